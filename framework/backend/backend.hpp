@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "framework/backend/map.hpp"
+#include "framework/backend/reduction.hpp"
+#include "framework/backend/rows.hpp"
+#include "framework/backend/update.hpp"
+#include "framework/core/random.hpp"
+#include "framework/core/tensor.hpp"
+
+namespace ember::detail {
+
+/// What `Backend::random` draws, from two parameters.
+struct Distribution {
+  enum class Kind : std::uint8_t {
+    uniform,  ///< floats in [a, b)
+    normal,   ///< mean a, standard deviation b
+    integer,  ///< integers in [a, b)
+  };
+  Kind kind;
+  Scalar a;
+  Scalar b;
+};
+
+/// The kernels of one device. Callers validate and allocate, so a kernel only computes.
+///
+/// Unless a kernel says otherwise, its tensors are on this device, may be empty and have any
+/// strides, and results do not overlap inputs. 16-bit floats are computed in float32. A device may
+/// queue the work: only kernels that return something wait for it. Results never depend on the
+/// number of threads.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// Copies with broadcasting and conversion. Either side may be on the host.
+  virtual void copy(const Tensor& from, const Tensor& to) = 0;
+
+  /// Converts the inputs to `compute`, applies `map` and converts to the dtype of `out`, which may
+  /// be the very same view as an input.
+  virtual void map(Map map, DType compute, std::span<const MapInput> inputs, const Tensor& out) = 0;
+
+  /// Fills a contiguous tensor. Element i depends on `state` and i alone.
+  virtual void random(const Distribution& distribution, RandomState state, const Tensor& out) = 0;
+
+  /// Fills a contiguous tensor with `start + i * step`.
+  virtual void arange(Scalar start, Scalar step, const Tensor& out) = 0;
+
+  /// Reduces `input` over `dims`. `out` has the input's rank, with extent 1 in those dimensions,
+  /// and the reduction is computed in its dtype.
+  virtual void reduce(const Reduction& reduction, const Tensor& input, DimSet dims,
+                      const Tensor& out) = 0;
+
+  /// `out = a @ b + bias` for `a` [..., m, k], `b` [..., k, n] and `out` [..., m, n], of one dtype
+  /// and equal batch extents (strides may be 0). `bias` is undefined or has shape [n].
+  virtual void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) = 0;
+
+  /// The first of the contiguous int64 `indices` that breaks the rule, if any does.
+  virtual std::optional<BadIndex> find_bad_index(const Tensor& indices, const IndexRule& rule) = 0;
+
+  /// Sorts the columns of `keys`, contiguous int64 [extents.size(), n], keeping equal ones in
+  /// order. Columns whose first key equals `skip` are left out. It allocates its results, whose
+  /// sizes depend on the data.
+  virtual Groups group(const Tensor& keys, const Shape& extents, std::int64_t skip) = 0;
+
+  /// Reduces rows of `table` [rows, width] by segment into `out` [segments, width]. Both have one
+  /// dtype, and `out` is contiguous.
+  virtual void gather_reduce(const GatherReduce& plan, const Tensor& table, const Tensor& out) = 0;
+
+  /// For each entry, the segment that holds it. See `GatherReduce::offsets`.
+  virtual void segment_ids(const Tensor& offsets, const Tensor& out) = 0;
+
+  /// Adds row i of the contiguous `values` [n, width] to row `rows[i]` of the contiguous `table`.
+  /// The int64 `rows` are distinct.
+  virtual void add_rows(const Tensor& values, const Tensor& rows, const Tensor& table) = 0;
+
+  /// One optimizer step on one parameter, in one pass.
+  virtual void update(const UpdateRule& rule, const UpdateTensors& tensors) = 0;
+};
+
+[[nodiscard]] Backend& backend_for(Device device);
+[[nodiscard]] inline Backend& backend_for(const Tensor& tensor) {
+  return backend_for(tensor.device());
+}
+
+}  // namespace ember::detail

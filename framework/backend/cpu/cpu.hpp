@@ -1,0 +1,30 @@
+#pragma once
+
+#include "framework/backend/backend.hpp"
+
+namespace ember::detail::cpu {
+
+/// The kernels on the host. Each family is defined in the file of its name.
+class CpuBackend final : public Backend {
+ public:
+  void copy(const Tensor& from, const Tensor& to) override;
+  void map(Map map, DType compute, std::span<const MapInput> inputs, const Tensor& out) override;
+
+  void random(const Distribution& distribution, RandomState state, const Tensor& out) override;
+  void arange(Scalar start, Scalar step, const Tensor& out) override;
+
+  void reduce(const Reduction& reduction, const Tensor& input, DimSet dims,
+              const Tensor& out) override;
+
+  void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) override;
+
+  std::optional<BadIndex> find_bad_index(const Tensor& indices, const IndexRule& rule) override;
+  Groups group(const Tensor& keys, const Shape& extents, std::int64_t skip) override;
+  void gather_reduce(const GatherReduce& plan, const Tensor& table, const Tensor& out) override;
+  void segment_ids(const Tensor& offsets, const Tensor& out) override;
+  void add_rows(const Tensor& values, const Tensor& rows, const Tensor& table) override;
+
+  void update(const UpdateRule& rule, const UpdateTensors& tensors) override;
+};
+
+}  // namespace ember::detail::cpu

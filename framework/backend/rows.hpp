@@ -1,0 +1,61 @@
+#pragma once
+
+// Descriptors of the kernels that carry the sparse path. Every tensor here is contiguous, and
+// int64 unless it says otherwise.
+
+#include <cstdint>
+#include <optional>
+
+#include "framework/core/tensor.hpp"
+
+namespace ember::detail {
+
+/// What indices must satisfy.
+struct IndexRule {
+  std::int64_t low = 0;
+  std::int64_t high = 0;                    ///< excluded
+  std::optional<std::int64_t> exempt = {};  ///< a value that is allowed anyway
+  bool ascending = false;                   ///< none may be below the one before it
+};
+
+struct BadIndex {
+  std::int64_t position;
+  std::int64_t value;
+};
+
+/// Entries grouped by equal keys, in ascending order of the keys.
+struct Groups {
+  Tensor keys;     ///< [key dimensions, groups]
+  Tensor offsets;  ///< [groups]: where each group starts in `order`
+  Tensor order;    ///< [entries kept]: their original positions
+};
+
+/// A `skip` that no index equals.
+inline constexpr std::int64_t skip_nothing = -1;
+
+/// A reduction of a table's rows by segment. Segment s takes the slots from `offsets[s]` up to the
+/// next offset, or for the last up to `slots`. Slot j holds entry `order[j]`, and entry e stands
+/// for row `rows[e]` times `weights[e]`. Each of the three may be undefined, and is then the
+/// identity. An empty segment gives zeros.
+struct GatherReduce {
+  enum class Kind : std::uint8_t { sum, mean, max };
+
+  Kind kind = Kind::sum;
+  Tensor offsets = {};  ///< undefined: one slot per segment
+  std::int64_t slots = 0;
+  Tensor order = {};
+  Tensor rows = {};
+  Tensor weights = {};               ///< in the table's dtype
+  std::int64_t skip = skip_nothing;  ///< entries of this row do not count
+
+  /// Optional, for sum and mean, shaped as the table: an entry adds only those elements of its row
+  /// where this holds the entry's number. It routes the gradient of a max.
+  Tensor only_where = {};
+  /// Optional result [segments]: the number of entries that counted.
+  Tensor counts = {};
+  /// Optional result of max, shaped as `out`: the entry that won, or -1. NaN wins, and of equal
+  /// values the first.
+  Tensor winners = {};
+};
+
+}  // namespace ember::detail

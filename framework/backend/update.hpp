@@ -1,0 +1,49 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "framework/core/tensor.hpp"
+
+namespace ember::detail {
+
+/// The arithmetic of one optimizer step; update_formulas-inl.hpp defines it. Whatever depends on
+/// the number of the step is already folded into the factors.
+struct UpdateRule {
+  enum class Kind : std::uint8_t {
+    sgd,           ///< no state
+    sgd_momentum,  ///< state: the momentum buffer
+    adagrad,       ///< state: the sum of squares
+    adam,          ///< state: both moments
+    amsgrad,       ///< state: both moments, and the largest second moment
+    count
+  };
+
+  Kind kind = Kind::sgd;
+  double lr = 0;
+  double gradient_sign = 1;  ///< -1 to maximise
+  double weight_decay = 0;   ///< adds this multiple of the parameter to its gradient
+  double momentum = 0;       ///< also Adam's beta1
+  double dampening = 0;
+  bool nesterov = false;
+  double beta2 = 0;
+  double root_scale = 1;  ///< multiplies the root of the second moment, before eps is added
+  double eps = 0;
+};
+
+inline constexpr int max_update_states = 3;
+
+/// The tensors of one step, all contiguous and seen as [rows, width].
+struct UpdateTensors {
+  Tensor parameter;
+  Tensor gradient;  ///< in the parameter's dtype
+  /// Undefined for a dense gradient. Otherwise the row of the parameter that each row of the
+  /// gradient belongs to: int64, distinct and ascending.
+  Tensor rows = {};
+  /// Whether the other rows take a step too, with a gradient of zero.
+  bool every_row = true;
+  /// As many as the rule has, shaped as the parameter, in its widened dtype.
+  std::array<Tensor, max_update_states> states = {};
+};
+
+}  // namespace ember::detail

@@ -1,0 +1,150 @@
+#include "framework/core/allocator.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "framework/core/fail.hpp"
+#include "framework/core/host.hpp"
+#include "framework/core/pool.hpp"
+#include "framework/core/sanitizers.hpp"
+
+#if EMBER_ADDRESS_SANITIZER
+#include <sanitizer/asan_interface.h>
+#endif
+
+namespace ember {
+namespace detail {
+namespace {
+
+constinit thread_local std::int64_t allocated_by_thread = 0;
+
+// Four classes per doubling, so rounding wastes less than a quarter.
+std::size_t class_of(std::size_t bytes) {
+  const std::size_t last = std::max<std::size_t>(bytes, 256) - 1;
+  const auto shift = static_cast<std::size_t>(std::bit_width(last)) - 3;
+  return 4 * shift + (last >> shift) - 4;
+}
+
+std::size_t bytes_of(std::size_t size_class) { return (size_class % 4 + 5) << (size_class / 4); }
+
+/// Tells AddressSanitizer that only the first `usable` bytes of a block may be touched.
+void fence([[maybe_unused]] void* block, [[maybe_unused]] std::size_t usable,
+           [[maybe_unused]] std::size_t bytes) {
+#if EMBER_ADDRESS_SANITIZER
+  __asan_poison_memory_region(block, bytes);
+  __asan_unpoison_memory_region(block, usable);
+#endif
+}
+
+}  // namespace
+
+void* Allocator::allocate(std::size_t bytes) {
+  const std::size_t size_class = class_of(bytes);
+  const std::size_t rounded = bytes_of(size_class);
+  void* block = nullptr;
+  {
+    const std::lock_guard lock(mutex_);
+    if (auto& idle = idle_[size_class]; !idle.empty()) {
+      block = idle.back().block;
+      idle.pop_back();
+      cached_ -= static_cast<std::int64_t>(rounded);
+    } else {
+      ++system_allocations_;
+    }
+  }
+  if (block == nullptr) block = source_.acquire(rounded);
+  if (block == nullptr) {
+    empty_cache();
+    block = source_.acquire(rounded);
+  }
+  if (block == nullptr) {
+    fail("out of memory: cannot allocate {} bytes, with {} bytes in use", bytes, in_use_.load());
+  }
+  fence(block, bytes, rounded);
+  count(static_cast<std::int64_t>(bytes));
+  return block;
+}
+
+void Allocator::release(void* block, std::size_t bytes) noexcept {
+  count(-static_cast<std::int64_t>(bytes));
+  const std::size_t size_class = class_of(bytes);
+  const std::size_t rounded = bytes_of(size_class);
+  const std::lock_guard lock(mutex_);
+  if (static_cast<std::int64_t>(rounded) > limit_) {
+    fence(block, rounded, rounded);
+    source_.release(block, rounded);
+    return;
+  }
+  fence(block, 0, rounded);
+  idle_[size_class].push_back({block, ++clock_});
+  cached_ += static_cast<std::int64_t>(rounded);
+  shrink_to(limit_);
+}
+
+void Allocator::count(std::int64_t bytes) noexcept {
+  const std::int64_t now = in_use_.fetch_add(bytes, std::memory_order_relaxed) + bytes;
+  if (bytes <= 0) return;
+  allocated_by_thread += bytes;
+  std::int64_t peak = peak_.load(std::memory_order_relaxed);
+  while (now > peak && !peak_.compare_exchange_weak(peak, now, std::memory_order_relaxed)) {
+  }
+}
+
+void Allocator::shrink_to(std::int64_t bytes) noexcept {
+  while (cached_ > bytes) {
+    auto* oldest = std::ranges::min_element(idle_, {}, [](const std::deque<Idle>& idle) {
+      return idle.empty() ? UINT64_MAX : idle.front().since;
+    });
+    const std::size_t rounded = bytes_of(static_cast<std::size_t>(oldest - idle_.data()));
+    fence(oldest->front().block, rounded, rounded);
+    source_.release(oldest->front().block, rounded);
+    oldest->pop_front();
+    cached_ -= static_cast<std::int64_t>(rounded);
+  }
+}
+
+MemoryStats Allocator::stats() {
+  const std::lock_guard lock(mutex_);
+  return {in_use_, peak_, cached_, limit_, system_allocations_};
+}
+
+void Allocator::reset_peak() { peak_ = in_use_.load(); }
+
+void Allocator::empty_cache() {
+  const std::lock_guard lock(mutex_);
+  shrink_to(0);
+}
+
+void Allocator::set_limit(std::int64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  limit_ = bytes;
+  shrink_to(limit_);
+}
+
+Allocator& allocator_for(Device device) {
+  if (!device.is_cpu()) fail("there is no allocator for {}", device);
+  // Never destroyed: tensors with static lifetime release their memory after main returns.
+  static auto& host =
+      *new Allocator({acquire_host_memory, release_host_memory}, usable_memory() / 8);
+  return host;
+}
+
+std::int64_t bytes_allocated_by_thread() { return allocated_by_thread; }
+
+}  // namespace detail
+
+MemoryStats memory_stats(Device device) { return detail::allocator_for(device).stats(); }
+
+void reset_peak_memory(Device device) { detail::allocator_for(device).reset_peak(); }
+
+void empty_cache(Device device) {
+  detail::allocator_for(device).empty_cache();
+  detail::empty_pool();
+}
+
+void set_cache_limit(std::int64_t bytes, Device device) {
+  if (bytes < 0) fail("set_cache_limit: expected 0 bytes or more, but got {}", bytes);
+  detail::allocator_for(device).set_limit(bytes);
+}
+
+}  // namespace ember

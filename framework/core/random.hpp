@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace ember {
+
+/// Names a sequence of random numbers. Element i of a draw is a function of this and of i alone, so
+/// it is the same for any number of threads.
+struct RandomState {
+  std::uint64_t seed = 0;
+  std::uint64_t draws = 0;  ///< how many tensors were drawn before
+
+  friend bool operator==(RandomState, RandomState) = default;
+};
+
+/// A source of random tensors. Several threads may draw from one.
+class Generator {
+ public:
+  explicit Generator(std::uint64_t seed = 0) : state_{seed, 0} {}
+
+  void manual_seed(std::uint64_t seed) { set_state({seed, 0}); }
+  [[nodiscard]] RandomState state() const;
+  void set_state(RandomState state);
+
+  /// The state for one draw; the generator moves on.
+  [[nodiscard]] RandomState next();
+
+ private:
+  RandomState state_;
+};
+
+/// The generator of every draw that names no other. It starts with seed 0.
+[[nodiscard]] Generator& default_generator();
+/// Seeds the default generator.
+void manual_seed(std::uint64_t seed);
+
+namespace detail {
+
+/// While it lives, this thread's draws from any generator repeat those in `log`, and further ones
+/// are added to it. So the first run over a log records, and later runs replay.
+class RepeatDraws {
+ public:
+  explicit RepeatDraws(std::vector<RandomState>& log);
+  RepeatDraws(const RepeatDraws&) = delete;
+  RepeatDraws& operator=(const RepeatDraws&) = delete;
+  ~RepeatDraws();
+
+ private:
+  friend Generator;
+
+  std::vector<RandomState>& log_;
+  std::size_t position_ = 0;
+  RepeatDraws* outer_;
+};
+
+}  // namespace detail
+}  // namespace ember
