@@ -1,19 +1,36 @@
+list(PREPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+
+# The installed package finds these again: see cmake/ember-config.cmake.in.
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(TBB REQUIRED)
-find_package(OpenBLAS REQUIRED)
+find_package(EmberOpenBLAS REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(ember ${sources})
 add_library(ember::ember ALIAS ember)
 
 target_compile_features(ember PUBLIC cxx_std_20)
-target_include_directories(ember PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
-target_include_directories(ember SYSTEM PRIVATE ${OpenBLAS_INCLUDE_DIRS})
-target_link_libraries(ember PRIVATE fmt::fmt hwy::hwy TBB::tbb ${OpenBLAS_LIBRARIES})
+target_include_directories(ember PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(ember PRIVATE fmt::fmt hwy::hwy TBB::tbb ember::openblas)
 
-# Without contraction, a formula gives the same bits wherever it is inlined.
-target_compile_options(ember PRIVATE -ffp-contract=off -fno-math-errno)
+# The static and the shared library are made of the same objects, so either can go into a plugin.
+set_target_properties(ember PROPERTIES
+  POSITION_INDEPENDENT_CODE ON
+  DEFINE_SYMBOL ""
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+  INSTALL_RPATH_USE_LINK_PATH ON) # keeps the flavour of OpenBLAS that was chosen
+if(NOT PROJECT_IS_TOP_LEVEL)
+  set_target_properties(ember PROPERTIES SYSTEM ON) # the user's warnings skip our headers
+endif()
+
+target_compile_options(ember PRIVATE
+  -ffp-contract=off # a formula gives the same bits wherever it is inlined
+  -fno-math-errno
+  -fno-semantic-interposition) # position-independent code may still inline its own functions
 target_compile_definitions(ember PRIVATE
   HWY_COMPILE_ALL_ATTAINABLE
   HWY_BROKEN_EMU128=1 # the fallback is the scalar target with every compiler

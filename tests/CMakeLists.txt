@@ -6,12 +6,33 @@ target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 # Tests spend their time in the library, so optimising them would only slow the build.
 target_compile_options(test_main PUBLIC -O0)
 
+# ThreadSanitizer runs the test suite "threads" alone, so it builds only the files that add to it.
+function(keep_threaded list)
+  foreach(source ${${list}})
+    file(STRINGS ${source} mentions REGEX "(TEST_SUITE|TEST_SUITE_BEGIN|test_suite)\\(\"threads\"")
+    if(NOT mentions)
+      list(REMOVE_ITEM ${list} ${source})
+    endif()
+  endforeach()
+  return(PROPAGATE ${list})
+endfunction()
+
 # One program per layer: build/tests/test_core runs the *_test.cpp files of tests/core, and so on.
-foreach(layer core backend sparse autograd ops nn optim data testing)
+foreach(layer core backend sparse autograd ops io nn optim data distributed testing)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*_test.cpp)
+  if(EMBER_SANITIZER STREQUAL "thread")
+    keep_threaded(sources)
+    set(filter --test-suite=threads)
+  endif()
   if(sources)
     add_executable(test_${layer} ${sources})
     target_link_libraries(test_${layer} PRIVATE test_main)
-    add_test(NAME ${layer} COMMAND test_${layer})
+    add_test(NAME ${layer} COMMAND test_${layer} ${filter})
   endif()
 endforeach()
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/conformance/CMakeLists.txt
+   AND NOT EMBER_SANITIZER STREQUAL "thread")
+  # The runner itself is build/tests/conformance, so its folder needs another name.
+  add_subdirectory(conformance conformance_build)
+endif()

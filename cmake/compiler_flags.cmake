@@ -1,0 +1,21 @@
+# Flags for everything in this project. They belong to its folders, so none reaches a user's targets.
+
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${EMBER_WARNINGS_AS_ERRORS})
+
+# An enclosing project that names no build type would otherwise get unoptimised kernels.
+add_compile_options("$<$<CONFIG:>:-O3;-DNDEBUG>")
+
+if(EMBER_SANITIZER STREQUAL "address")
+  set(sanitizer_flags -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+elseif(EMBER_SANITIZER STREQUAL "thread")
+  set(sanitizer_flags -fsanitize=thread)
+elseif(EMBER_SANITIZER)
+  message(FATAL_ERROR "EMBER_SANITIZER is \"${EMBER_SANITIZER}\"; expected address or thread")
+endif()
+
+if(EMBER_SANITIZER)
+  # Line tables are all that a report needs, and instrumented code is slow to optimise.
+  add_compile_options(${sanitizer_flags} -O1 -g1 -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  add_link_options(${sanitizer_flags})
+endif()
