@@ -1,0 +1,76 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+namespace ember::detail::cpu {
+
+/// Where the elements of a matrix lie. Strides count elements, and may be 0 for an input.
+template <class T>
+struct Matrix {
+  T* data = nullptr;
+  std::int64_t row_stride = 0;
+  std::int64_t column_stride = 1;
+
+  [[nodiscard]] T& operator()(std::int64_t row, std::int64_t column) const {
+    return data[row * row_stride + column * column_stride];
+  }
+  /// The part that starts at this element. A null matrix stays null.
+  [[nodiscard]] Matrix from(std::int64_t row, std::int64_t column) const {
+    return {data == nullptr ? nullptr : &(*this)(row, column), row_stride, column_stride};
+  }
+  [[nodiscard]] Matrix transposed() const { return {data, column_stride, row_stride}; }
+  [[nodiscard]] Matrix<const T> as_input() const { return {data, row_stride, column_stride}; }
+};
+
+/// `c = a @ b + addend`, for `a` [m, k], `b` [k, n] and `c` [m, n].
+template <class T>
+struct Product {
+  std::int64_t m = 0;
+  std::int64_t n = 0;
+  std::int64_t k = 0;
+  Matrix<const T> a = {};
+  Matrix<const T> b = {};
+  Matrix<T> c = {};
+  /// Null for none, a bias with one stride of 0, or `c.as_input()` to accumulate.
+  Matrix<const T> addend = {};
+
+  /// The product that gives up to `rows` by `columns` elements of the result, from this one on.
+  [[nodiscard]] Product tile(std::int64_t row, std::int64_t column, std::int64_t rows,
+                             std::int64_t columns) const {
+    return {std::min(rows, m - row),
+            std::min(columns, n - column),
+            k,
+            a.from(row, 0),
+            b.from(0, column),
+            c.from(row, column),
+            addend.from(row, column)};
+  }
+  /// The product of up to `depth` of the k terms of each sum, from this one on.
+  [[nodiscard]] Product layer(std::int64_t first, std::int64_t depth) const {
+    return {m, n, std::min(depth, k - first), a.from(0, first), b.from(first, 0), c, addend};
+  }
+  /// The same result, by way of its transpose.
+  [[nodiscard]] Product transposed() const {
+    return {n, m, k, b.transposed(), a.transposed(), c.transposed(), addend.transposed()};
+  }
+};
+
+/// The time that a product takes, in multiply-adds. A thin one is bound by memory instead.
+[[nodiscard]] constexpr std::int64_t product_cost(std::int64_t m, std::int64_t n, std::int64_t k) {
+  return m * n == 0 ? 0 : (m * n + 4 * (m + n)) * k;
+}
+
+/// Below this cost, calling on another thread takes longer than it saves.
+inline constexpr std::int64_t least_shared_cost = 1 << 19;
+
+/// Computes a product of floats or doubles on the calling thread, which may be inside
+/// `parallel_for`. It is fastest where `b` and `c` have a column stride of 1.
+template <class T>
+void gemm(const Product<T>& product);
+
+/// Shares a product among the threads, in tiles that depend on its shape and strides alone.
+template <class T>
+void parallel_gemm(const Product<T>& product);
+
+}  // namespace ember::detail::cpu

@@ -1,0 +1,18 @@
+#pragma once
+
+// The routes that `gemm` chooses among. Each takes a product with no extent of 0, whose `c` and
+// `addend` have a column stride of 1.
+
+#include "framework/backend/cpu/gemm.hpp"
+
+namespace ember::detail::cpu {
+
+/// Adds up rows of `b`, scaled by elements of `a`. Both may have any strides.
+template <class T>
+void multiply_by_panels(const Product<T>& product);
+
+/// Takes dot products, which needs no copy of `b`. Both operands have a stride of 1 along k.
+template <class T>
+void multiply_by_dots(const Product<T>& product);
+
+}  // namespace ember::detail::cpu
