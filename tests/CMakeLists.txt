@@ -36,3 +36,9 @@ if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/conformance/CMakeLists.txt
   # The runner itself is build/tests/conformance, so its folder needs another name.
   add_subdirectory(conformance conformance_build)
 endif()
+
+if(NOT EMBER_SANITIZER STREQUAL "thread")
+  add_executable(ulp_sweep tools/ulp_sweep.cpp)
+  target_link_libraries(ulp_sweep PRIVATE ember::ember)
+  add_test(NAME ulp_sample COMMAND ulp_sweep --stride 4099)
+endif()

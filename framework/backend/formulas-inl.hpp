@@ -66,6 +66,7 @@ EMBER_DEFINE formula(Of<Map::sin>, V x) { return sin(x); }
 EMBER_DEFINE formula(Of<Map::cos>, V x) { return cos(x); }
 EMBER_DEFINE formula(Of<Map::tan>, V x) { return tan(x); }
 EMBER_DEFINE formula(Of<Map::erf>, V x) { return erf(x); }
+EMBER_DEFINE formula(Of<Map::erfc>, V x) { return erfc(x); }
 EMBER_DEFINE formula(Of<Map::atan2>, V a, V b) { return atan2(a, b); }
 
 EMBER_DEFINE formula(Of<Map::logaddexp>, V a, V b) {

@@ -18,7 +18,7 @@ enum class Map : std::uint8_t {
   add, add_scaled, sub, mul, div, div_trunc, floor_divide, remainder, fmod, pow,
   maximum, minimum, clamp, where, lerp,
   // transcendental
-  exp, expm1, log, log1p, log2, sin, cos, tan, erf, atan2, logaddexp,
+  exp, expm1, log, log1p, log2, sin, cos, tan, erf, erfc, atan2, logaddexp,
   // predicates
   eq, ne, lt, le, gt, ge, logical_not, logical_and, logical_or, isnan, isinf, isfinite,
   // activations

@@ -1,4 +1,8 @@
-// The C library's transcendental functions on Packs. Compiled once per target.
+// The C library's functions on Packs, with its results at zeros, infinities and NaN, and within
+// 4 ULP elsewhere. A lane's result never depends on its neighbours. Compiled once per target.
+//
+// The polynomials in math/ are minimax fits by the Remez exchange, weighted by their effect on the
+// function's relative error. tests/tools/ulp_sweep.cpp measures what comes of them.
 
 #if defined(EMBER_MATH_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef EMBER_MATH_INL
@@ -7,80 +11,45 @@
 #define EMBER_MATH_INL
 #endif
 
-#include "framework/backend/cpu/pack-inl.hpp"
+#include "framework/backend/cpu/math/erf-inl.hpp"
+#include "framework/backend/cpu/math/exp-inl.hpp"
+#include "framework/backend/cpu/math/fmod-inl.hpp"
+#include "framework/backend/cpu/math/log-inl.hpp"
+#include "framework/backend/cpu/math/pow-inl.hpp"
+#include "framework/backend/cpu/math/trig-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
 
-template <class T>
-HWY_INLINE Pack<T> exp(Pack<T> x) {
-  return lanewise([](T lane) { return std::exp(lane); }, x);
-}
+// Where math/ has no overload for the type or the target, the C library takes each lane.
 
-template <class T>
-HWY_INLINE Pack<T> expm1(Pack<T> x) {
-  return lanewise([](T lane) { return std::expm1(lane); }, x);
-}
+#define EMBER_FROM_C(name)                                      \
+  template <class T>                                            \
+  HWY_INLINE Pack<T> name(Pack<T> x) {                          \
+    return lanewise([](T lane) { return std::name(lane); }, x); \
+  }
+EMBER_FROM_C(exp)
+EMBER_FROM_C(expm1)
+EMBER_FROM_C(tanh)
+EMBER_FROM_C(log)
+EMBER_FROM_C(log1p)
+EMBER_FROM_C(log2)
+EMBER_FROM_C(sin)
+EMBER_FROM_C(cos)
+EMBER_FROM_C(tan)
+EMBER_FROM_C(erf)
+EMBER_FROM_C(erfc)
+#undef EMBER_FROM_C
 
-template <class T>
-HWY_INLINE Pack<T> log(Pack<T> x) {
-  return lanewise([](T lane) { return std::log(lane); }, x);
-}
-
-template <class T>
-HWY_INLINE Pack<T> log1p(Pack<T> x) {
-  return lanewise([](T lane) { return std::log1p(lane); }, x);
-}
-
-template <class T>
-HWY_INLINE Pack<T> log2(Pack<T> x) {
-  return lanewise([](T lane) { return std::log2(lane); }, x);
-}
-
-template <class T>
-HWY_INLINE Pack<T> sin(Pack<T> x) {
-  return lanewise([](T lane) { return std::sin(lane); }, x);
-}
-
-template <class T>
-HWY_INLINE Pack<T> cos(Pack<T> x) {
-  return lanewise([](T lane) { return std::cos(lane); }, x);
-}
-
-template <class T>
-HWY_INLINE Pack<T> tan(Pack<T> x) {
-  return lanewise([](T lane) { return std::tan(lane); }, x);
-}
-
-template <class T>
-HWY_INLINE Pack<T> tanh(Pack<T> x) {
-  return lanewise([](T lane) { return std::tanh(lane); }, x);
-}
-
-template <class T>
-HWY_INLINE Pack<T> erf(Pack<T> x) {
-  return lanewise([](T lane) { return std::erf(lane); }, x);
-}
-
-template <class T>
-HWY_INLINE Pack<T> erfc(Pack<T> x) {
-  return lanewise([](T lane) { return std::erfc(lane); }, x);
-}
-
-template <class T>
-HWY_INLINE Pack<T> pow(Pack<T> a, Pack<T> b) {
-  return lanewise([](T x, T y) { return std::pow(x, y); }, a, b);
-}
-
-template <class T>
-HWY_INLINE Pack<T> atan2(Pack<T> a, Pack<T> b) {
-  return lanewise([](T x, T y) { return std::atan2(x, y); }, a, b);
-}
-
-template <class T>
-HWY_INLINE Pack<T> fmod(Pack<T> a, Pack<T> b) {
-  return lanewise([](T x, T y) { return std::fmod(x, y); }, a, b);
-}
+#define EMBER_FROM_C(name)                                           \
+  template <class T>                                                 \
+  HWY_INLINE Pack<T> name(Pack<T> a, Pack<T> b) {                    \
+    return lanewise([](T x, T y) { return std::name(x, y); }, a, b); \
+  }
+EMBER_FROM_C(pow)
+EMBER_FROM_C(atan2)
+EMBER_FROM_C(fmod)
+#undef EMBER_FROM_C
 
 }  // namespace ember::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

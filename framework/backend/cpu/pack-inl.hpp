@@ -15,6 +15,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "framework/backend/cpu/half-inl.hpp"
 #include "framework/backend/cpu/targets.hpp"
 #include "framework/core/dtype.hpp"
 #include "framework/core/sanitizers.hpp"
@@ -31,6 +32,7 @@ template <class T>
 struct Pack {
   using Lane = T;
   using Tag = hn::ScalableTag<T>;
+  using BitsTag = hn::RebindToUnsigned<Tag>;
   static constexpr std::int64_t lanes = hn::MaxLanes(Tag());
 
   hn::Vec<Tag> raw;
@@ -51,6 +53,17 @@ struct Mask {
 template <class T>
 using Like = std::type_identity_t<Pack<T>>;
 
+/// Each lane's representation, as an unsigned integer.
+template <class T>
+HWY_INLINE auto to_bits(Pack<T> x) {
+  return hn::BitCast(typename Pack<T>::BitsTag(), x.raw);
+}
+
+template <class T, class Bits>
+HWY_INLINE Pack<T> from_bits(Bits bits) {
+  return hn::BitCast(typename Pack<T>::Tag(), bits);
+}
+
 // Memory. A count below the number of lanes touches only that many elements, and loads zeros
 // for the rest. The 16-bit floats are widened and narrowed on the way.
 
@@ -58,14 +71,10 @@ inline constexpr bool has_masked_memory = HWY_TARGET == HWY_AVX3 && EMBER_ADDRES
 
 template <class S>
 HWY_INLINE Pack<Widened<S>> load(const S* from) {
-  using P = Pack<Widened<S>>;
-  const typename P::Tag tag;
   if constexpr (std::same_as<S, Widened<S>>) {
-    return hn::LoadU(tag, from);
+    return hn::LoadU(typename Pack<S>::Tag(), from);
   } else {
-    HWY_ALIGN float lanes[P::lanes];
-    for (std::int64_t i = 0; i < P::lanes; ++i) lanes[i] = from[i];
-    return hn::Load(tag, lanes);
+    return halves::load(from);
   }
 }
 
@@ -85,14 +94,10 @@ HWY_INLINE Pack<Widened<S>> load(const S* from, std::int64_t count) {
 
 template <class S>
 HWY_INLINE void store(Pack<Widened<S>> value, S* to) {
-  using P = Pack<Widened<S>>;
-  const typename P::Tag tag;
   if constexpr (std::same_as<S, Widened<S>>) {
-    hn::StoreU(value.raw, tag, to);
+    hn::StoreU(value.raw, typename Pack<S>::Tag(), to);
   } else {
-    HWY_ALIGN float lanes[P::lanes];
-    hn::Store(value.raw, tag, lanes);
-    for (std::int64_t i = 0; i < P::lanes; ++i) to[i] = S(lanes[i]);
+    halves::store(value.raw, to);
   }
 }
 

@@ -1,0 +1,54 @@
+// erf and erfc on vectors of floats. Compiled once per target.
+
+#if defined(EMBER_ERF_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef EMBER_ERF_INL
+#undef EMBER_ERF_INL
+#else
+#define EMBER_ERF_INL
+#endif
+
+#include "framework/backend/cpu/math/exp-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ember::detail::cpu::HWY_NAMESPACE {
+
+template <VectorFloat T>
+HWY_INLINE Pack<T> erf(Pack<T> x) {
+  const Pack<T> a = math::at_most(abs(x), 4);
+  // Fits erf(a) / a - 1 as a function of a^2 in [0, 1].
+  const Pack<T> excess =
+      math::polynomial(a * a, 0.128379166F, -0.376126289F, 0.112836182F, -0.026855126F,
+                       0.00519073335F, -0.000803075032F, 7.92030332e-05F);
+  // Fits log(erfc(a)) as a function of a - 1 in [0, 3].
+  const Pack<T> log_rest =
+      math::polynomial(a - 1, -1.84960556F, -2.63896275F, -0.843172491F, -0.0412613451F,
+                       0.00945061073F, -0.00147907622F, 8.94518816e-05F);
+  return copysign(select(a < 1, mul_add(a, excess, a), -math::expm1_bounded(log_rest)), x);
+}
+
+/// For a >= 0, erfc(a) is `exp(-a^2) (1 + p) / (1 + 2a)`, where p stays between 0 and 0.3.
+template <VectorFloat T>
+HWY_INLINE Pack<T> erfc(Pack<T> x) {
+  const Pack<T> a = math::at_most(abs(x), 10.1F);
+  // Fits p / q as a function of q - 1/2, for a in [0, 10.1].
+  const Pack<T> q = a / (a + 2);
+  const Pack<T> p =
+      q * math::polynomial(q - 0.5F, 0.553956807F, -1.47896945F, 1.62968767F, -0.634489059F,
+                           -0.465562135F, 0.415274411F, 0.27434656F, -0.212264776F, -0.205371693F);
+
+  // The square is never rounded before its reduction, since exp would magnify that error.
+  const Pack<T> rounded = mul_add(a * a, -math::log2_e<T>, math::rounder<T>);
+  const Pack<T> n = rounded - math::rounder<T>;
+  constexpr T ln2_short = 0x1.62E4p-1F;  // its products with n are exact
+  const Pack<T> reduced = mul_add(n, -1.42860677e-6F, mul_add(-a, a, n * -ln2_short));
+  const Pack<T> excess = math::expm1_near_zero(reduced);
+
+  const Pack<T> product = 1 + (mul_add(excess, p, p) + excess);
+  const Pack<T> tail = math::scale(product / mul_add(a, 2, 1), n);
+  return select(x < 0, 2 - tail, tail);
+}
+
+}  // namespace ember::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

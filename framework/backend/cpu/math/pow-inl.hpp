@@ -1,0 +1,69 @@
+// pow on vectors of floats. Compiled once per target.
+
+#if defined(EMBER_POW_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef EMBER_POW_INL
+#undef EMBER_POW_INL
+#else
+#define EMBER_POW_INL
+#endif
+
+#include "framework/backend/cpu/math/log-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ember::detail::cpu::HWY_NAMESPACE {
+
+namespace math {
+
+/// `(2^exponent (1 + excess))^power`. It takes doubles, because the exponential magnifies the
+/// logarithm's error up to a hundredfold, but is only as accurate as a float needs.
+template <class T>
+HWY_INLINE Pack<T> raise(Pack<T> exponent, Pack<T> excess, Pack<T> power) {
+  const Pack<T> s = excess / (2 + excess);
+  // Fits log2((1 + s) / (1 - s)) / s as a function of s^2 in [0, 0.02944].
+  const Pack<T> slope = polynomial(s * s, 2.8853900817901508, 0.96179667327437, 0.5770835962246729,
+                                   0.4116721138845366, 0.3407402961660109);
+  const Pack<T> octaves = at_least(at_most(power * mul_add(slope, s, exponent), 200), -200);
+  const Pack<T> rounded = octaves + rounder<T>;
+  const Pack<T> r = octaves - (rounded - rounder<T>);
+  // Fits 2^r on [-1/2, 1/2].
+  return power_of_two(rounded) * polynomial(r, 1.0, 0.6931472028430292, 0.2402264791571606,
+                                            0.05550332497708598, 0.009618437158612866,
+                                            0.0013398864697842052, 0.00015353403920736534);
+}
+
+/// `base^power` for a base that is not negative, but for 1^inf, 0^0 and their like.
+/// Highway's scalar target declares no UpperHalf or Combine, so they are found by their arguments.
+template <class T>
+HWY_INLINE Pack<T> pow_of_magnitude(Pack<T> base, Pack<T> power) {
+  using Wide = Pack<double>;
+  const hn::Half<typename Pack<T>::Tag> half;
+  const Wide::Tag wide;
+  const Factored<T> parts = factor(base);
+  const Pack<T> exponent = with_log_edges(base, parts.exponent);
+  const Wide low = raise<double>(hn::PromoteTo(wide, hn::LowerHalf(half, exponent.raw)),
+                                 hn::PromoteTo(wide, hn::LowerHalf(half, parts.excess.raw)),
+                                 hn::PromoteTo(wide, hn::LowerHalf(half, power.raw)));
+  const Wide high = raise<double>(hn::PromoteTo(wide, UpperHalf(half, exponent.raw)),
+                                  hn::PromoteTo(wide, UpperHalf(half, parts.excess.raw)),
+                                  hn::PromoteTo(wide, UpperHalf(half, power.raw)));
+  return Combine(typename Pack<T>::Tag(), hn::DemoteTo(half, high.raw),
+                 hn::DemoteTo(half, low.raw));
+}
+
+}  // namespace math
+
+template <VectorFloat T>
+HWY_INLINE Pack<T> pow(Pack<T> a, Pack<T> b) {
+  const Pack<T> magnitude = math::pow_of_magnitude(abs(a), b);
+  const Mask<T> whole = trunc(b) == b;
+  const Mask<T> odd = whole && trunc(b * 0.5F) != b * 0.5F;
+  const Mask<T> imaginary = a < 0 && !isinf(a) && !whole;
+  const Mask<T> unit = b == 0 || a == 1 || (a == -1 && isinf(b));
+  const Pack<T> real = select(odd, copysign(magnitude, a), magnitude);
+  return select(unit, 1, select(imaginary, math::nan<T>, real));
+}
+
+}  // namespace ember::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
