@@ -164,6 +164,23 @@ TEST_CASE_TEMPLATE("binary math functions agree with the C library", T, float, d
   check_map(Map::fmod, [](Wide x, Wide y) { return std::fmod(x, y); }, 0, a, b);
 }
 
+TEST_CASE("gelu keeps its precision far into the tail") {
+  std::vector<float> x;
+  for (int i = -12000; i <= 6000; ++i) x.push_back(static_cast<float>(i) / 1000);
+  on_every_target([&] {
+    const std::vector<float> results = run_kernel(Map::gelu, x);
+    int wrong = 0;
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      const double at = x[i];
+      const double exact = at * std::erfc(-at / std::sqrt(2.0)) / 2;
+      wrong += std::abs(results[i] - exact) <= 1e-7 * (5 + at * at) * std::abs(exact) ? 0 : 1;
+    }
+    CHECK(wrong == 0);
+    CHECK(run_kernel(Map::gelu, std::vector{-3e38F, -20.0F, 3e38F}) ==
+          std::vector{0.0F, 0.0F, 3e38F});
+  });
+}
+
 TEST_CASE("results that a float can hold are exact") {
   using Floats = std::vector<float>;
   on_every_target([] {

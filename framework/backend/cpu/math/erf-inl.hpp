@@ -1,4 +1,4 @@
-// erf and erfc on vectors of floats. Compiled once per target.
+// erf, erfc and the normal distribution on vectors of floats. Compiled once per target.
 
 #if defined(EMBER_ERF_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef EMBER_ERF_INL
@@ -46,6 +46,26 @@ HWY_INLINE Pack<T> erfc(Pack<T> x) {
   const Pack<T> product = 1 + (mul_add(excess, p, p) + excess);
   const Pack<T> tail = math::scale(product / mul_add(a, 2, 1), n);
   return select(x < 0, 2 - tail, tail);
+}
+
+/// Takes over from the formula of that name, in half the steps of erfc. The relative error is below
+/// 1e-7 (5 + x^2), much as the formula's, and results below 1e-39 are zero.
+template <VectorFloat T>
+HWY_INLINE Pack<T> normal_cdf(Pack<T> x) {
+  const Pack<T> a = math::at_most(abs(x), 13.27F);  // where n reaches -127, whose power is zero
+  const Pack<T> t = 4 / (4 + a);
+  // Fits cdf(-a) exp(a^2 / 2) / t as a function of t, for a in [0, 13.3].
+  const Pack<T> ratio =
+      math::polynomial(t, 0.0998048931F, 0.0983968377F, 0.104565896F, 0.0298450198F, 0.208764628F,
+                       -0.215648606F, 0.304543793F, -0.156803101F, 0.026530616F);
+  const Pack<T> slope = a * (-math::log2_e<T> / 2);
+  const Pack<T> rounded = mul_add(slope, a, math::rounder<T>);
+  // Fits 2^r on [-1/2, 1/2].
+  const Pack<T> density =
+      math::polynomial(mul_add(slope, a, math::rounder<T> - rounded), 1.0F, 0.693147004F,
+                       0.240222424F, 0.0555073433F, 0.0096715074F, 0.0013264569F);
+  const Pack<T> tail = (t * math::power_of_two(rounded)) * (ratio * density);
+  return select(x < 0, tail, 1 - tail);
 }
 
 }  // namespace ember::detail::cpu::HWY_NAMESPACE

@@ -47,25 +47,30 @@ inline constexpr T ln2_rest = by_type<T>(-1.90465421e-9F, 2.3190468138462996e-17
 template <class T>
 inline constexpr T log2_e = T(1.4426950408889634);
 
-/// `first + second x + third x^2 + ...`
+/// `first + second x + third x^2 + ...`, two terms a step. That halves the chain of dependent
+/// operations, which is what limits the speed.
 template <class T, class... Rest>
-HWY_INLINE Pack<T> polynomial(Pack<T> x, T first, Rest... rest) {
+HWY_INLINE Pack<T> polynomial(Pack<T> x, T first, T second, Rest... rest) {
+  const Pack<T> pair = mul_add(x, second, first);
   if constexpr (sizeof...(Rest) == 0) {
-    return first;
+    return pair;
+  } else if constexpr (sizeof...(Rest) == 1) {
+    return mul_add(x * x, rest..., pair);
   } else {
-    return mul_add(polynomial(x, rest...), x, first);
+    return mul_add(x * x, polynomial(x, rest...), pair);
   }
 }
 
-/// Keeps NaN, in fewer steps than `minimum`.
+// These keep a NaN in x. On x86 that takes one instruction, which then gives its second operand.
+
 template <class T>
 HWY_INLINE Pack<T> at_most(Pack<T> x, Like<T> limit) {
-  return select(x > limit, limit, x);
+  return HWY_ARCH_X86 ? Pack<T>(hn::Min(limit.raw, x.raw)) : select(x > limit, limit, x);
 }
 
 template <class T>
 HWY_INLINE Pack<T> at_least(Pack<T> x, Like<T> limit) {
-  return select(x < limit, limit, x);
+  return HWY_ARCH_X86 ? Pack<T>(hn::Max(limit.raw, x.raw)) : select(x < limit, limit, x);
 }
 
 /// Negates the lanes of `x` where `sign` has its sign bit set.

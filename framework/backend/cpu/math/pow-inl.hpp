@@ -31,20 +31,17 @@ HWY_INLINE Pack<T> raise(Pack<T> exponent, Pack<T> excess, Pack<T> power) {
                                             0.0013398864697842052, 0.00015353403920736534);
 }
 
-/// `base^power` for a base that is not negative, but for 1^inf, 0^0 and their like.
 /// Highway's scalar target declares no UpperHalf or Combine, so they are found by their arguments.
 template <class T>
-HWY_INLINE Pack<T> pow_of_magnitude(Pack<T> base, Pack<T> power) {
+HWY_INLINE Pack<T> raise_in_halves(Factored<T> base, Pack<T> power) {
   using Wide = Pack<double>;
   const hn::Half<typename Pack<T>::Tag> half;
   const Wide::Tag wide;
-  const Factored<T> parts = factor(base);
-  const Pack<T> exponent = with_log_edges(base, parts.exponent);
-  const Wide low = raise<double>(hn::PromoteTo(wide, hn::LowerHalf(half, exponent.raw)),
-                                 hn::PromoteTo(wide, hn::LowerHalf(half, parts.excess.raw)),
+  const Wide low = raise<double>(hn::PromoteTo(wide, hn::LowerHalf(half, base.exponent.raw)),
+                                 hn::PromoteTo(wide, hn::LowerHalf(half, base.excess.raw)),
                                  hn::PromoteTo(wide, hn::LowerHalf(half, power.raw)));
-  const Wide high = raise<double>(hn::PromoteTo(wide, UpperHalf(half, exponent.raw)),
-                                  hn::PromoteTo(wide, UpperHalf(half, parts.excess.raw)),
+  const Wide high = raise<double>(hn::PromoteTo(wide, UpperHalf(half, base.exponent.raw)),
+                                  hn::PromoteTo(wide, UpperHalf(half, base.excess.raw)),
                                   hn::PromoteTo(wide, UpperHalf(half, power.raw)));
   return Combine(typename Pack<T>::Tag(), hn::DemoteTo(half, high.raw),
                  hn::DemoteTo(half, low.raw));
@@ -54,7 +51,13 @@ HWY_INLINE Pack<T> pow_of_magnitude(Pack<T> base, Pack<T> power) {
 
 template <VectorFloat T>
 HWY_INLINE Pack<T> pow(Pack<T> a, Pack<T> b) {
-  const Pack<T> magnitude = math::pow_of_magnitude(abs(a), b);
+  // A shortcut past the special cases, with the same bits.
+  const Mask<T> ordinary = a >= std::numeric_limits<T>::min() && a + abs(b) < math::infinity<T>;
+  if (!any(!ordinary)) return math::raise_in_halves(math::factor_normal(a), b);
+
+  const auto [exponent, excess] = math::factor(abs(a));
+  const Pack<T> magnitude =
+      math::raise_in_halves({math::with_log_edges(abs(a), exponent), excess}, b);
   const Mask<T> whole = trunc(b) == b;
   const Mask<T> odd = whole && trunc(b * 0.5F) != b * 0.5F;
   const Mask<T> imaginary = a < 0 && !isinf(a) && !whole;
