@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+namespace ember::data {
+
+/// Shows how far a loop has come: a bar with the rate and the time left on a terminal, and a plain
+/// line for each quarter in a pipe or a file. It writes to standard error, and any thread may
+/// advance it.
+///
+///     data::Progress bar("epoch 1", steps);
+///     for (...) {
+///       bar.set("loss", loss.item<double>());
+///       bar.advance();
+///     }
+class Progress {
+ public:
+  Progress(std::string label, std::int64_t total);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress();
+
+  /// Counts steps as done.
+  void advance(std::int64_t steps = 1);
+  /// Shows a named number beside the bar, in place of any earlier one of that name.
+  void set(const std::string& name, double value);
+  /// Leaves a last line with the time taken, and shows nothing more. The destructor calls it.
+  void finish();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace ember::data
