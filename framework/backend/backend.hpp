@@ -49,9 +49,8 @@ class Backend {
   virtual void arange(Scalar start, Scalar step, const Tensor& out) = 0;
 
   /// Reduces `input` over `dims`. `out` has the input's rank, with extent 1 in those dimensions,
-  /// and the reduction is computed in its dtype.
-  virtual void reduce(const Reduction& reduction, const Tensor& input, DimSet dims,
-                      const Tensor& out) = 0;
+  /// and any dtype: the arithmetic is at least as wide as both.
+  virtual void reduce(const Reduce& plan, const Tensor& input, DimSet dims, const Tensor& out) = 0;
 
   /// `out = a @ b + bias` for `a` [..., m, k], `b` [..., k, n] and `out` [..., m, n], of one dtype
   /// and equal batch extents (strides may be 0). `bias` is undefined or has shape [n].

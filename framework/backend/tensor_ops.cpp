@@ -57,7 +57,7 @@ Tensor summed_to(const Tensor& tensor, const Shape& shape) {
   for (int dim = 0; dim < tensor.dim(); ++dim) {
     if (kept.shape[dim] != tensor.size(dim)) dims.insert(dim);
   }
-  backend_for(tensor).reduce({.kind = Reduction::Kind::sum}, tensor, dims, result.view(kept));
+  backend_for(tensor).reduce({.kind = Reduce::Kind::sum}, tensor, dims, result.view(kept));
   return result;
 }
 

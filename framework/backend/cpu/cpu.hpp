@@ -13,8 +13,7 @@ class CpuBackend final : public Backend {
   void random(const Distribution& distribution, RandomState state, const Tensor& out) override;
   void arange(Scalar start, Scalar step, const Tensor& out) override;
 
-  void reduce(const Reduction& reduction, const Tensor& input, DimSet dims,
-              const Tensor& out) override;
+  void reduce(const Reduce& plan, const Tensor& input, DimSet dims, const Tensor& out) override;
 
   void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) override;
 
