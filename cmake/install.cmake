@@ -14,5 +14,4 @@ get_target_property(library_type ember TYPE)
 configure_file(cmake/ember-config.cmake.in ember-config.cmake @ONLY)
 write_basic_package_version_file(ember-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/ember-config.cmake ${PROJECT_BINARY_DIR}/ember-config-version.cmake
-              cmake/FindEmberOpenBLAS.cmake
         DESTINATION ${package_dir})

@@ -4,6 +4,7 @@ list(PREPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(TBB REQUIRED)
+
 find_package(EmberOpenBLAS REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
@@ -14,7 +15,12 @@ target_compile_features(ember PUBLIC cxx_std_20)
 target_include_directories(ember PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(ember PRIVATE fmt::fmt hwy::hwy TBB::tbb ember::openblas)
+target_link_libraries(ember PRIVATE fmt::fmt hwy::hwy TBB::tbb ${CMAKE_DL_LIBS})
+
+# OpenBLAS is not linked: the one file that calls it opens it on first use.
+set_source_files_properties(backend/cpu/blas.cpp PROPERTIES
+  COMPILE_OPTIONS "-isystem;${EMBER_OPENBLAS_INCLUDE_DIR}"
+  COMPILE_DEFINITIONS EMBER_OPENBLAS_LIBRARY="${EMBER_OPENBLAS_LIBRARY}")
 
 # The static and the shared library are made of the same objects, so either can go into a plugin.
 set_target_properties(ember PROPERTIES
@@ -22,7 +28,7 @@ set_target_properties(ember PROPERTIES
   DEFINE_SYMBOL ""
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
-  INSTALL_RPATH_USE_LINK_PATH ON) # keeps the flavour of OpenBLAS that was chosen
+  INSTALL_RPATH_USE_LINK_PATH ON)
 if(NOT PROJECT_IS_TOP_LEVEL)
   set_target_properties(ember PROPERTIES SYSTEM ON) # the user's warnings skip our headers
 endif()

@@ -1,9 +1,9 @@
+#include <dlfcn.h>
 #include <doctest/doctest.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstring>
 #include <limits>
 #include <random>
 #include <thread>
@@ -130,7 +130,8 @@ TEST_CASE("matmul takes any strides") {
 }
 
 TEST_CASE("matmul is right across tiles and blocks") {
-  constexpr std::array<Extents, 7> sizes{{{101, 139, 150},
+  constexpr std::array<Extents, 8> sizes{{{101, 139, 150},
+                                          {301, 70, 400},
                                           {14, 270, 520},
                                           {256, 45, 64},
                                           {1, 2100, 130},
@@ -140,6 +141,7 @@ TEST_CASE("matmul is right across tiles and blocks") {
   for (const Extents size : sizes) {
     check_product(size, DType::float32, Order::rows, Order::columns, Order::rows, true);
     check_product(size, DType::float32, Order::columns, Order::rows, Order::gaps, true);
+    check_product(size, DType::float64, Order::columns, Order::columns, Order::rows, false);
     check_product(size, DType::float64, Order::rows, Order::rows, Order::columns, false);
   }
 }
@@ -199,6 +201,25 @@ TEST_CASE("a product has the same bits on any number of threads, and from severa
     }
   }
   set_num_threads(before);
+}
+
+TEST_CASE("OpenBLAS gives the same bits to several callers, and keeps the host's thread count") {
+  const SimdTarget target = simd_target();
+  set_simd_target(SimdTarget::scalar);
+  const Tensor a = noise({300, 300}, DType::float32, Order::rows, 0.137);
+  const std::vector<double> expected = product_of(a, a);
+  void* blas = dlopen("libopenblas.so.0", RTLD_NOW | RTLD_NOLOAD);
+  REQUIRE(blas != nullptr);
+  const auto get_threads = reinterpret_cast<int (*)()>(dlsym(blas, "openblas_get_num_threads"));
+  reinterpret_cast<void (*)(int)>(dlsym(blas, "openblas_set_num_threads"))(3);
+
+  std::array<std::vector<double>, 4> results;
+  std::vector<std::jthread> callers;
+  for (auto& result : results) callers.emplace_back([&] { result = product_of(a, a); });
+  callers.clear();
+  for (const auto& result : results) CHECK((result == expected));
+  CHECK(get_threads() == 3);
+  set_simd_target(target);
 }
 
 TEST_CASE("gemm accumulates, and adds a bias per row") {

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "framework/backend/cpu/blas.hpp"
 #include "framework/backend/cpu/gemm_kernels.hpp"
+#include "framework/backend/simd.hpp"
 #include "framework/core/allocator.hpp"
 #include "framework/core/parallel.hpp"
 #include "framework/core/shape.hpp"
@@ -34,9 +36,17 @@ Product<T> oriented(const Product<T>& product) {
   return result;
 }
 
+/// On AVX2 and AVX-512 our kernel is level with OpenBLAS on large products and faster on others,
+/// and it does not depend on OpenBLAS knowing the processor. It is not tuned for the other targets.
+bool suits_blas(std::int64_t m, std::int64_t n, std::int64_t k) {
+  const SimdTarget target = simd_target();
+  return target != SimdTarget::avx2 && target != SimdTarget::avx512 && std::min({m, n, k}) >= 48;
+}
+
 /// Takes what the kernels take; see gemm_kernels.hpp.
 template <class T>
 void multiply(Product<T> product) {
+  if (suits_blas(product.m, product.n, product.k) && multiply_by_blas(product)) return;
   if (product.m > most_rows_for_dots || product.b.row_stride != 1 || product.k < 16) {
     return multiply_by_panels(product);
   }
@@ -66,14 +76,15 @@ Tile choose_tile(std::int64_t m, std::int64_t n, std::int64_t k) {
   for (std::int64_t tiles = 1; tiles < 256; tiles *= 2) {
     // The more tiles there are already, the more work a further cut must leave in each.
     if (product_cost(tile.rows, tile.columns, tile.depth) < least_shared_cost * tiles) break;
-    const bool flat = tile.rows <= 16;
+    // Thin products stream through memory, which goes fastest in long rows.
+    const bool thin = std::min(tile.rows, tile.depth) <= 16;
+    const bool wide = tile.columns >= (thin ? 1024 : tiles < 4 ? 128 : 512);
+    const bool tall = tile.rows >= (tiles < 4 ? 32 : 256);
     if (tile.depth >= 1024 && tile.depth >= 16 * std::max(m, n)) {
       tile.depth = halved(tile.depth, 64);
-    } else if (tile.columns >= (flat ? 1024 : 128) && 4 * tile.columns > tile.rows) {
-      tile.columns = halved(tile.columns, 64);
-    } else if (tile.rows >= (tiles < 4 ? 48 : 256)) {
+    } else if (tall && (!wide || thin || tile.rows > 4 * tile.columns)) {
       tile.rows = halved(tile.rows, 6);
-    } else if (tile.columns >= 128 && tiles < 4) {
+    } else if (wide) {
       tile.columns = halved(tile.columns, 64);
     } else {
       break;

@@ -29,7 +29,7 @@ constexpr int patch_vectors = HWY_TARGET == HWY_AVX2 || is_scalar_target ? 2 : 4
 template <class T>
 constexpr std::int64_t panel_width = patch_vectors * Pack<T>::lanes;
 
-constexpr std::int64_t block_depth = 512;
+constexpr std::int64_t block_depth = 256;
 constexpr std::int64_t block_bytes = 256 << 10;
 
 /// Computes `Rows` rows of a product whose `b` is readable for `Vectors` whole vectors per row.
@@ -37,6 +37,10 @@ template <class T, int Rows, int Vectors>
 void multiply_patch(const Product<T>& patch) {
   constexpr std::int64_t lanes = Pack<T>::lanes;
   const auto [m, n, k, a, b, c, addend] = patch;
+  for (int row = 0; row < Rows; ++row) {
+    for (std::int64_t j = 0; j < Vectors * lanes; j += 64 / sizeof(T))
+      hwy::Prefetch(c.data + row * c.row_stride + j);
+  }
   Pack<T> sums[Rows][Vectors];
 #pragma GCC unroll 2
   for (std::int64_t p = 0; p < k; ++p) {
@@ -71,26 +75,25 @@ constexpr auto patch_kernels = []<int... I>(std::integer_sequence<int, I...>) {
 
 #if HWY_TARGET != HWY_SCALAR
 
-/// A vector of 16-byte pieces that lie `stride` elements apart.
+/// A vector of 16-byte pieces, each from the line of its first lane.
 template <class Tag, class T>
-HWY_INLINE hn::Vec<Tag> load_pieces(Tag tag, const T* from, std::int64_t stride) {
-  constexpr std::int64_t pieces = hn::MaxLanes(Tag()) * sizeof(T) / 16;
-  if constexpr (pieces == 1) {
-    return hn::LoadU(tag, from);
+HWY_INLINE hn::Vec<Tag> load_pieces(Tag tag, const T* const* lines, std::int64_t offset) {
+  if constexpr (hn::MaxLanes(Tag()) * sizeof(T) == 16) {
+    return hn::LoadU(tag, *lines + offset);
   } else {
     const hn::Half<Tag> half;
-    return hn::Combine(tag, load_pieces(half, from + pieces / 2 * stride, stride),
-                       load_pieces(half, from, stride));
+    return hn::Combine(tag, load_pieces(half, lines + hn::MaxLanes(half), offset),
+                       load_pieces(half, lines, offset));
   }
 }
 
-/// Transposes 16 bytes of each of `lanes` lines, `stride` apart, into rows of a panel.
+/// Transposes 16 bytes of each of `lanes` lines into rows of a panel.
 template <class T>
-HWY_INLINE void transpose_pieces(const T* from, std::int64_t stride, T* to) {
+HWY_INLINE void transpose_pieces(const T* const* lines, std::int64_t offset, T* to) {
   constexpr int side = 16 / sizeof(T);
   const typename Pack<T>::Tag tag;
   Pack<T> rows[side];
-  for (int i = 0; i < side; ++i) rows[i] = load_pieces(tag, from + i * stride, side * stride);
+  for (int i = 0; i < side; ++i) rows[i] = load_pieces(tag, lines + i, offset);
   for (int round = 1; round < side; round *= 2) {
     Pack<T> old[side];
     for (int i = 0; i < side; ++i) old[i] = rows[i];
@@ -104,25 +107,27 @@ HWY_INLINE void transpose_pieces(const T* from, std::int64_t stride, T* to) {
 
 #endif
 
-/// Copies up to one vector's width of columns that are not neighbours into a panel.
+/// Copies one vector's width of columns that are not neighbours into a panel. Where there are too
+/// few, the last is repeated.
 template <class T>
 void gather_columns(Matrix<const T> b, std::int64_t depth, std::int64_t columns, T* to) {
-  std::int64_t done = 0;
+  constexpr std::int64_t lanes = Pack<T>::lanes;
+  const T* lines[lanes];
+  for (std::int64_t j = 0; j < lanes; ++j) lines[j] = &b(0, std::min(j, columns - 1));
+  std::int64_t p = 0;
 #if HWY_TARGET != HWY_SCALAR
   constexpr std::int64_t side = 16 / sizeof(T);
-  if (b.row_stride == 1 && columns == Pack<T>::lanes) {
-    for (; done + side <= depth; done += side) {
-      transpose_pieces(b.data + done, b.column_stride, to + done * panel_width<T>);
-    }
+  for (; b.row_stride == 1 && p + side <= depth; p += side) {
+    transpose_pieces(lines, p, to + p * panel_width<T>);
   }
 #endif
-  for (std::int64_t p = done; p < depth; ++p) {
-    store(Pack<T>(), to + p * panel_width<T>);
-    for (std::int64_t j = 0; j < columns; ++j) to[p * panel_width<T> + j] = b(p, j);
+  for (; p < depth; ++p) {
+    for (std::int64_t j = 0; j < lanes; ++j)
+      to[p * panel_width<T> + j] = lines[j][p * b.row_stride];
   }
 }
 
-/// Copies a block of `b` into consecutive panels, and pads the last vector with zeros.
+/// Copies a block of `b` into consecutive panels, and fills up the last vector.
 template <class T>
 void pack_panels(Matrix<const T> b, std::int64_t depth, std::int64_t columns, T* panels) {
   constexpr std::int64_t lanes = Pack<T>::lanes;
@@ -132,7 +137,7 @@ void pack_panels(Matrix<const T> b, std::int64_t depth, std::int64_t columns, T*
   };
   if (b.column_stride != 1) {
     for (std::int64_t j = 0; j < columns; j += lanes) {
-      gather_columns(b.from(0, j), depth, std::min(lanes, columns - j), top_of(j));
+      gather_columns(b.from(0, j), depth, columns - j, top_of(j));
     }
     return;
   }
@@ -161,6 +166,24 @@ void multiply_block(const Product<T>& block, std::int64_t in_place, const T* pan
   }
 }
 
+/// The same for an `a` whose columns lie far apart, which would take a line of the cache and an
+/// entry of the address cache for a few elements each. Bands of its rows are copied first.
+template <class T>
+void multiply_block_in_bands(const Product<T>& block, std::int64_t in_place, const T* panels) {
+  constexpr std::int64_t height = 48;
+  const Scratch<T> copy(height * block.k);
+  for (std::int64_t i = 0; i < block.m; i += height) {
+    Product<T> band = block.tile(i, 0, height, block.n);
+    for (std::int64_t p = 0; p < band.k; ++p) {
+      for (std::int64_t row = 0; row < band.m; row += Pack<T>::lanes) {
+        store(load(&band.a(row, p), band.m - row), &copy[p * height + row]);
+      }
+    }
+    band.a = {copy.data(), 1, height};
+    multiply_block(band, in_place, panels);
+  }
+}
+
 /// How many columns of `b` are better read where they are than copied first.
 template <class T>
 std::int64_t columns_in_place(const Product<T>& block) {
@@ -185,7 +208,9 @@ void by_panels(const Product<T>& product) {
       const std::int64_t copied = block.n - in_place;
       const Scratch<T> panels(ceil_div(copied, width) * width * block.k);
       if (copied > 0) pack_panels(block.b.from(0, in_place), block.k, copied, panels.data());
-      multiply_block(block, in_place, panels.data());
+      const bool sprawls = block.a.row_stride == 1 && block.n > width &&
+                           block.k * block.a.column_stride * std::int64_t{sizeof(T)} > block_bytes;
+      (sprawls ? multiply_block_in_bands<T> : multiply_block<T>)(block, in_place, panels.data());
     }
   }
 }

@@ -1,0 +1,136 @@
+// OpenBLAS is opened on first use. Linked in, it would start a spinning thread per core in every
+// program, whether or not that ever needed it.
+
+#include "framework/backend/cpu/blas.hpp"
+
+#include <cblas.h>
+#include <dlfcn.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <limits>
+#include <mutex>
+#include <optional>
+
+namespace ember::detail::cpu {
+namespace {
+
+struct Library {
+  decltype(&cblas_sgemm) sgemm = nullptr;
+  decltype(&cblas_dgemm) dgemm = nullptr;
+  decltype(&openblas_get_num_threads) get_threads = nullptr;
+  decltype(&openblas_set_num_threads) set_threads = nullptr;
+  decltype(&openblas_get_num_procs) get_cores = nullptr;
+  decltype(&openblas_get_parallel) get_flavour = nullptr;
+};
+
+/// OpenBLAS reserves a large buffer per thread, and retries for ever if that is refused.
+bool memory_is_limited() {
+  return std::ranges::any_of(std::initializer_list<int>{RLIMIT_AS, RLIMIT_DATA}, [](int resource) {
+    rlimit limit{};
+    return getrlimit(resource, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
+  });
+}
+
+std::optional<Library> open_library() {
+  void* handle = dlopen(EMBER_OPENBLAS_LIBRARY, RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) handle = dlopen("libopenblas.so.0", RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) return std::nullopt;
+  const auto find = [&]<class Function>(const char* name, Function& function) {
+    function = reinterpret_cast<Function>(dlsym(handle, name));
+    return function != nullptr;
+  };
+  Library blas;
+  const bool complete = find("cblas_sgemm", blas.sgemm) && find("cblas_dgemm", blas.dgemm) &&
+                        find("openblas_get_num_threads", blas.get_threads) &&
+                        find("openblas_set_num_threads", blas.set_threads) &&
+                        find("openblas_get_num_procs", blas.get_cores) &&
+                        find("openblas_get_parallel", blas.get_flavour);
+  // From several threads the serial flavour gives wrong products, and the OpenMP one cannot be
+  // kept on its thread without changing the program's OpenMP settings.
+  if (!complete || blas.get_flavour() != OPENBLAS_THREAD) return std::nullopt;
+  return blas;
+}
+
+/// Keeps OpenBLAS on the calling thread. Its thread count is one for the whole process, so the
+/// first caller in lowers it and the last one out puts it back.
+class Turn {
+ public:
+  explicit Turn(const Library& blas) : blas_(blas) {
+    std::unique_lock lock(mutex);
+    // It has a fixed number of buffers, enough for one caller per core.
+    vacancy.wait(lock, [&] { return callers == 0 || callers < blas.get_cores(); });
+    if (callers++ > 0) return;
+    host_threads = blas.get_threads();
+    blas.set_threads(1);
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    const std::lock_guard lock(mutex);
+    if (--callers == 0) blas_.set_threads(host_threads);
+    vacancy.notify_one();
+  }
+
+ private:
+  static inline std::mutex mutex;
+  static inline std::condition_variable vacancy;
+  static inline int callers = 0;
+  static inline int host_threads = 1;
+
+  const Library& blas_;
+};
+
+/// A matrix as BLAS describes it: lines of neighbouring elements, `pitch` apart.
+struct Lines {
+  CBLAS_TRANSPOSE order;
+  blasint pitch;
+};
+
+template <class T>
+std::optional<Lines> lines_of(Matrix<T> matrix, std::int64_t rows, std::int64_t columns) {
+  const bool by_rows = matrix.column_stride == 1 && matrix.row_stride >= columns;
+  const bool by_columns = matrix.row_stride == 1 && matrix.column_stride >= rows;
+  const std::int64_t pitch = by_rows ? matrix.row_stride : matrix.column_stride;
+  const bool fits = std::max({rows, columns, pitch}) <= std::numeric_limits<blasint>::max();
+  if (!fits || !(by_rows || by_columns)) return std::nullopt;
+  return Lines{by_rows ? CblasNoTrans : CblasTrans, static_cast<blasint>(pitch)};
+}
+
+const Library* usable_library() {
+  if (memory_is_limited()) return nullptr;
+  static const std::optional<Library> library = open_library();
+  return library ? &*library : nullptr;
+}
+
+auto routine(const Library& blas, float /*type*/) { return blas.sgemm; }
+auto routine(const Library& blas, double /*type*/) { return blas.dgemm; }
+
+}  // namespace
+
+template <class T>
+bool multiply_by_blas(const Product<T>& product) {
+  const auto& [m, n, k, a, b, c, addend] = product;
+  const auto left = lines_of(a, m, k);
+  const auto right = lines_of(b, k, n);
+  const auto result = lines_of(c, m, n);
+  if (!left || !right || !result) return false;
+  const Library* blas = usable_library();
+  if (blas == nullptr) return false;
+
+  const bool adds = addend.data != nullptr;
+  if (adds && addend.data != c.data) {
+    for (std::int64_t i = 0; i < m; ++i) std::copy_n(&addend(i, 0), n, &c(i, 0));
+  }
+  const Turn turn(*blas);
+  routine(*blas, T())(CblasRowMajor, left->order, right->order, static_cast<blasint>(m),
+                      static_cast<blasint>(n), static_cast<blasint>(k), 1, a.data, left->pitch,
+                      b.data, right->pitch, adds ? 1 : 0, c.data, result->pitch);
+  return true;
+}
+
+template bool multiply_by_blas(const Product<float>&);
+template bool multiply_by_blas(const Product<double>&);
+
+}  // namespace ember::detail::cpu
