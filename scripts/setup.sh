@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# What scripts/demo, scripts/test and .ci/run share. Source it; it leaves the directory unchanged.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+# Debian's and Ubuntu's names.
+library_packages=(g++ cmake ninja-build libfmt-dev libhwy-dev libtbb-dev libopenblas-pthread-dev)
+demo_packages=("${library_packages[@]}" libcli11-dev wordnet-base)
+# shellcheck disable=SC2034 # for the scripts that source this one
+test_packages=("${demo_packages[@]}" doctest-dev nlohmann-json3-dev zlib1g-dev)
+
+# install_packages NAME...: installs the missing ones through apt. Without apt it names them all,
+# and leaves it to CMake to find them.
+install_packages() {
+  if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+    echo "There is no apt here, so make sure that you have the equivalents of: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    if [[ $(dpkg-query --show --showformat='${db:Status-Abbrev}' "$package" 2>/dev/null) != ?i* ]]; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "Packages are missing. As root, run: apt-get install ${missing[*]}" >&2
+      return 1
+    fi
+    as_root=(sudo)
+  fi
+  echo "Installing the missing packages with ${as_root[*]:+sudo }apt-get: ${missing[*]}" >&2
+  # One unreachable source should not stop an installation from the others.
+  "${as_root[@]}" apt-get update -qq >&2 || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# configure FOLDER [OPTION...]: a folder that is already configured keeps its other settings.
+configure() {
+  local folder=$1 first_time=()
+  shift
+  if [[ ! -f $folder/CMakeCache.txt ]]; then
+    if command -v ninja >/dev/null; then first_time+=(-G Ninja); fi
+    if command -v ccache >/dev/null; then first_time+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+  fi
+  cmake -S "$root" -B "$folder" --log-level=WARNING "${first_time[@]}" "$@"
+}
+
+# build FOLDER [OPTION...]
+build() {
+  cmake --build "$@" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+}

@@ -1,0 +1,19 @@
+# A user's project. It finds an installed Ember, or fetches one if EMBER_URL is set.
+cmake_minimum_required(VERSION 3.25)
+project(user LANGUAGES CXX)
+
+if(EMBER_URL)
+  include(FetchContent)
+  FetchContent_Declare(ember GIT_REPOSITORY ${EMBER_URL} GIT_TAG ${EMBER_COMMIT})
+  FetchContent_MakeAvailable(ember)
+else()
+  find_package(ember 0.1 REQUIRED)
+endif()
+
+add_executable(train train.cpp)
+target_link_libraries(train PRIVATE ember::ember)
+
+# Ember can be linked into a shared library as well.
+add_library(plugin SHARED train.cpp)
+target_link_libraries(plugin PRIVATE ember::ember)
+target_link_options(plugin PRIVATE LINKER:--no-undefined)
