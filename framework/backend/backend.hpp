@@ -52,6 +52,15 @@ class Backend {
   /// and any dtype: the arithmetic is at least as wide as both.
   virtual void reduce(const Reduce& plan, const Tensor& input, DimSet dims, const Tensor& out) = 0;
 
+  /// Normalises along one dimension. The tensors are contiguous, of one shape with at least one
+  /// dimension, and all float32 or all float64.
+  virtual void softmax(const Softmax& plan, const Tensor& input, const Tensor& out) = 0;
+
+  /// The loss of contiguous float32 or float64 logits: one number, or one for each row. Given the
+  /// loss's `gradient`, `out` receives that of the logits instead.
+  virtual void cross_entropy(const CrossEntropy& plan, const Tensor& logits, const Tensor& gradient,
+                             const Tensor& out) = 0;
+
   /// `out = a @ b + bias` for `a` [..., m, k], `b` [..., k, n] and `out` [..., m, n], of one dtype
   /// and equal batch extents (strides may be 0). `bias` is undefined or has shape [n].
   virtual void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) = 0;

@@ -32,4 +32,28 @@ struct Reduce {
   Tensor positions = {};
 };
 
+/// What `Backend::softmax` computes.
+struct Softmax {
+  int dim = 0;
+  bool logarithm = false;
+  /// If defined, the kernel runs backward: its input is the forward result, whose gradient this is.
+  Tensor gradient = {};
+};
+
+/// The cross entropy of logits [rows, classes] against one class per row. Every tensor here is
+/// contiguous, and has the logits' dtype unless it says otherwise.
+struct CrossEntropy {
+  enum class Kind : std::uint8_t { each, mean, sum };
+
+  Kind kind = Kind::mean;
+  Tensor targets = {};  ///< int64 [rows]: each a class or `ignored`
+  Tensor weights = {};  ///< optional [classes]
+  std::int64_t ignored = 0;
+  double smoothing = 0;
+  /// [memo_size(rows)]: what the forward pass leaves for the backward pass.
+  Tensor memo = {};
+
+  [[nodiscard]] static std::int64_t memo_size(std::int64_t rows) { return 3 * rows + 1; }
+};
+
 }  // namespace ember::detail

@@ -14,6 +14,9 @@ class CpuBackend final : public Backend {
   void arange(Scalar start, Scalar step, const Tensor& out) override;
 
   void reduce(const Reduce& plan, const Tensor& input, DimSet dims, const Tensor& out) override;
+  void softmax(const Softmax& plan, const Tensor& input, const Tensor& out) override;
+  void cross_entropy(const CrossEntropy& plan, const Tensor& logits, const Tensor& gradient,
+                     const Tensor& out) override;
 
   void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) override;
 

@@ -171,6 +171,12 @@ HWY_INLINE Pack<T> shift(Pack<T> top) {
   return select(isinf(top), 0, top);
 }
 
+/// What turns the exponentials into probabilities. A line with an infinite top has none.
+template <class T>
+HWY_INLINE Pack<T> divisor(const Exponentials<T>& sum) {
+  return select(isinf(sum.top), std::numeric_limits<T>::quiet_NaN(), sum.total);
+}
+
 /// Sums the exponentials of `x`, and shows each to `keep(spot, exponential)`.
 template <class Line, class T, class Keep>
 HWY_INLINE Exponentials<T> exponentials(const Line& line, const T* x, Keep keep) {
