@@ -129,6 +129,14 @@ Allocator& allocator_for(Device device) {
   return host;
 }
 
+std::size_t checked_bytes(std::int64_t count, std::size_t element_size) {
+  std::int64_t bytes = 0;
+  if (count < 0 || __builtin_mul_overflow(count, element_size, &bytes)) {
+    fail("out of memory: cannot allocate {} elements of {} bytes", count, element_size);
+  }
+  return static_cast<std::size_t>(bytes);
+}
+
 std::int64_t bytes_allocated_by_thread() { return allocated_by_thread; }
 
 }  // namespace detail

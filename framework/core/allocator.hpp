@@ -62,12 +62,15 @@ class Allocator {
 /// The bytes that the calling thread has allocated so far, on any device.
 [[nodiscard]] std::int64_t bytes_allocated_by_thread();
 
+/// The size of `count` elements. Throws where no memory could hold them.
+[[nodiscard]] std::size_t checked_bytes(std::int64_t count, std::size_t element_size);
+
 /// Uninitialised host memory for the length of a kernel, aligned to a cache line.
 template <class T>
 class Scratch {
  public:
   explicit Scratch(std::int64_t count)
-      : bytes_(static_cast<std::size_t>(count) * sizeof(T)),
+      : bytes_(checked_bytes(count, sizeof(T))),
         data_(count == 0 ? nullptr
                          : static_cast<T*>(allocator_for(Device::cpu()).allocate(bytes_))) {}
   Scratch(const Scratch&) = delete;

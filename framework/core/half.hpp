@@ -3,6 +3,7 @@
 #include <bit>
 #include <concepts>
 #include <cstdint>
+#include <type_traits>
 
 namespace ember {
 namespace detail {
@@ -13,9 +14,11 @@ constexpr float rounded_to_odd(T value) {
   if constexpr (std::same_as<T, float>) {
     return value;
   } else {
-    const auto wide = static_cast<double>(value);
+    // Only a long double holds every 64-bit integer.
+    using Exact = std::conditional_t<std::same_as<T, double> || sizeof(T) < 8, double, long double>;
+    const auto wide = static_cast<Exact>(value);
     const auto nearest = static_cast<float>(wide);
-    if (static_cast<double>(nearest) == wide || wide != wide) return nearest;
+    if (nearest == wide || wide != wide) return nearest;
     const bool overshot = wide < 0 ? nearest < wide : nearest > wide;
     return std::bit_cast<float>((std::bit_cast<std::uint32_t>(nearest) - (overshot ? 1 : 0)) | 1U);
   }

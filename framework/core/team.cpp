@@ -42,14 +42,14 @@ struct Team::Arena {
   }
 
   void run(int members, FunctionRef<void(int)> work) {
+    // Every member takes on the caller's floating-point settings, which the context records here:
+    // inside the arena they are already replaced by those of its first use.
+    tbb::task_group_context context(tbb::task_group_context::isolated,
+                                    tbb::task_group_context::fp_settings);
     arena.execute([&] {
-      // Workers take on the caller's floating-point settings, or results would depend on who ran.
-      tbb::task_group_context context(tbb::task_group_context::isolated,
-                                      tbb::task_group_context::fp_settings);
       tbb::task_group group(context);
       for (int member = 1; member < members; ++member) group.run([work, member] { work(member); });
-      work(0);
-      group.wait();
+      group.run_and_wait([work] { work(0); });
     });
   }
 };
