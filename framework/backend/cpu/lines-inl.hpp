@@ -89,25 +89,32 @@ struct Spot {
   }
 };
 
-/// Joins `term(0)` up to `term(count - 1)`. Four chains hide the latency, and starting them afresh
-/// now and then keeps rounding errors from piling up.
+/// Joins `term(0)` up to `term(count - 1)`. On vectors, four chains hide the latency. Starting them
+/// afresh now and then keeps rounding errors from piling up.
 template <class Op, class T, class Term>
 HWY_INLINE Pack<T> join_terms(std::int64_t count, Term term) {
-  constexpr std::int64_t stretch = 256;
+  constexpr int chain_count = is_scalar_target ? 1 : 4;
+  constexpr std::int64_t stretch = std::int64_t{64} * chain_count;
   const Pack<T> neutral = Op::template neutral<T>;
   Pack<T> total = neutral;
   std::int64_t i = 0;
-  while (i + 4 <= count) {
+  while (i + chain_count <= count) {
     Pack<T> chains[] = {neutral, neutral, neutral, neutral};
-    for (const std::int64_t end = std::min(count, i + stretch); i + 4 <= end; i += 4) {
-#pragma GCC unroll 4
-      for (int k = 0; k < 4; ++k) chains[k] = Op::join(chains[k], term(i + k));
-    }
-    total =
-        Op::join(total, Op::join(Op::join(chains[0], chains[1]), Op::join(chains[2], chains[3])));
-  }
+    const std::int64_t end = std::min(count, i + stretch);
 #pragma GCC unroll 1
-  for (; i < count; ++i) total = Op::join(total, term(i));
+    for (; i + chain_count <= end; i += chain_count) {
+#pragma GCC unroll 4
+      for (int k = 0; k < chain_count; ++k) chains[k] = Op::join(chains[k], term(i + k));
+    }
+    if constexpr (chain_count > 1) {
+      chains[0] = Op::join(Op::join(chains[0], chains[1]), Op::join(chains[2], chains[3]));
+    }
+    total = Op::join(total, chains[0]);
+  }
+  if constexpr (chain_count > 1) {
+#pragma GCC unroll 1
+    for (; i < count; ++i) total = Op::join(total, term(i));
+  }
   return total;
 }
 
@@ -125,7 +132,7 @@ struct Along {
     Pack<T> total = join_terms<Op, T>(whole, [&](std::int64_t i) EMBER_INLINED {
       return term(Spot{i * lanes, i * lanes, lanes});
     });
-    if (const std::int64_t rest = length - whole * lanes; rest > 0) {
+    if (const std::int64_t rest = length - whole * lanes; lanes > 1 && rest > 0) {
       const Pack<T> last = term(Spot{whole * lanes, whole * lanes, rest});
       total = Op::join(total, select(lane_numbers<T>() < rest, last, Op::template neutral<T>));
     }

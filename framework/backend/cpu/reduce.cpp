@@ -28,17 +28,6 @@ constexpr std::int64_t fewest_rows = 16;
 /// With fewer tiles than this, their lines are cut into chunks for the threads to share.
 constexpr std::int64_t enough_tasks = 16;
 
-DType compute_dtype(const Reduce& plan, const Tensor& input, const Tensor& out) {
-  const DType wider = promote_types(input.dtype(), out.dtype());
-  if (!is_floating(wider)) return DType::int64;
-  // A variance cancels digits, and positions are carried in the same type as the values.
-  const bool needs_digits = plan.kind == Reduce::Kind::variance ||
-                            plan.kind == Reduce::Kind::stddev ||
-                            (plan.positions.defined() && input.numel() / out.numel() > 1 << 24);
-  if (plan.positions.defined() && !is_floating(input.dtype())) return DType::int64;
-  return needs_digits ? DType::float64 : widened(wider);
-}
-
 /// The elements that are worth a thread's while.
 std::int64_t grain_of(const Reduce& plan) {
   return plan.kind > Reduce::Kind::mean || plan.positions.defined() ? 16384 : 65536;
@@ -126,7 +115,7 @@ class Reducer {
       : plan_(plan),
         input_(input),
         out_(out),
-        dtype_(compute_dtype(plan, input, out)),
+        dtype_(reduce_dtype(plan, input, out)),
         kernels_(reduce_kernels(plan, dtype_)),
         tiles_(out.shape(), {input.numel() > 0 ? &input.layout() : nullptr, &out.layout(),
                              plan.positions.defined() ? &plan.positions.layout() : nullptr}),

@@ -203,14 +203,12 @@ void finish(const Partials& partials, double parameter, void* out) {
 template <class R, class Finisher = R>
 constexpr ReduceKernels kernels = {&along<R>, &across<R>, &merge<R>, &finish<Finisher>};
 
-template <class T>
-const ReduceKernels& norm_kernels(double order) {
-  if (order == 0) return kernels<Fold<T, Plus, Truth>>;
-  if (order == 1) return kernels<Fold<T, Plus, Magnitude>>;
-  if (order == 2) return kernels<EuclideanNorm<T>>;
-  if (order == highest<double>) return kernels<Fold<T, Greatest, Magnitude>>;
-  if (order == lowest<double>) return kernels<Fold<T, Least, Magnitude>>;
-  return kernels<AnyNorm<T>>;
+const ReduceKernels& rare_norm_kernels(double order) {
+  if (order == 0) return kernels<Fold<double, Plus, Truth>>;
+  if (order == 1) return kernels<Fold<double, Plus, Magnitude>>;
+  if (order == highest<double>) return kernels<Fold<double, Greatest, Magnitude>>;
+  if (order == lowest<double>) return kernels<Fold<double, Least, Magnitude>>;
+  return kernels<AnyNorm<double>>;
 }
 
 /// Over no elements, `any` must give 0.
@@ -228,14 +226,15 @@ const ReduceKernels& kernels_of(const Reduce& plan) {
   if (kind == prod) return kernels<Fold<T, Times>>;
   if (kind == max) return locates ? kernels<Winner<T, Greatest>> : kernels<Fold<T, Greatest>>;
   if (kind == min) return locates ? kernels<Winner<T, Least>> : kernels<Fold<T, Least>>;
-  if (kind == any) return kernels<Fold<T, Either, Truth>>;
-  if (kind == all) return kernels<Fold<T, Times, Truth>>;
   if constexpr (std::floating_point<T>) {
+    if (kind == any) return kernels<Fold<T, Either, Truth>>;
+    if (kind == all) return kernels<Fold<T, Times, Truth>>;
     if (kind == mean) return kernels<Fold<T, Plus>, Mean<T>>;
     if (kind == logsumexp) return kernels<LogSumExp<T>>;
-    if (kind == norm) return norm_kernels<T>(plan.parameter);
+    if (kind == norm && plan.parameter == 2) return kernels<EuclideanNorm<T>>;
   }
   if constexpr (std::same_as<T, double>) {
+    if (kind == norm) return rare_norm_kernels(plan.parameter);
     if (kind == variance) return kernels<Variance<T>>;
     if (kind == stddev) return kernels<Variance<T>, Deviation<T>>;
   }
@@ -253,6 +252,24 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace ember::detail::cpu {
+
+DType reduce_dtype(const Reduce& plan, const Tensor& input, const Tensor& out) {
+  using enum Reduce::Kind;
+  const DType wider = widened(promote_types(input.dtype(), out.dtype()));
+  if (plan.positions.defined()) {
+    // Positions are carried in the same type as the values, and must stay exact.
+    if (!is_floating(input.dtype())) return DType::int64;
+    return input.numel() / out.numel() > 1 << 24 ? DType::float64 : wider;
+  }
+  switch (plan.kind) {
+    case any:
+    case all: return promote_types(wider, DType::float32);
+    case variance:
+    case stddev: return DType::float64;  // the subtraction cancels digits
+    case norm: return plan.parameter == 2 ? wider : DType::float64;
+    default: return is_floating(wider) ? wider : DType::int64;
+  }
+}
 
 const ReduceKernels& reduce_kernels(const Reduce& plan, DType dtype) {
   return EMBER_FOR_TARGET(kernels_for)(plan, dtype);

@@ -41,7 +41,9 @@ struct ReduceKernels {
   void (*finish)(const Partials& partials, double parameter, void* out);
 };
 
-/// `dtype` is float64, float32 except for a variance, or int64 for a kind that can give integers.
+/// The dtype of the arithmetic, and of the numbers in blocks and partials.
+[[nodiscard]] DType reduce_dtype(const Reduce& plan, const Tensor& input, const Tensor& out);
+
 [[nodiscard]] const ReduceKernels& reduce_kernels(const Reduce& plan, DType dtype);
 
 }  // namespace ember::detail::cpu
