@@ -18,7 +18,7 @@ constexpr float rounded_to_odd(T value) {
     using Exact = std::conditional_t<std::same_as<T, double> || sizeof(T) < 8, double, long double>;
     const auto wide = static_cast<Exact>(value);
     const auto nearest = static_cast<float>(wide);
-    if (nearest == wide || wide != wide) return nearest;
+    if (nearest == wide || wide != wide) return nearest;  // NOLINT(misc-redundant-expression)
     const bool overshot = wide < 0 ? nearest < wide : nearest > wide;
     return std::bit_cast<float>((std::bit_cast<std::uint32_t>(nearest) - (overshot ? 1 : 0)) | 1U);
   }
