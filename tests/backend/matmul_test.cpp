@@ -214,9 +214,9 @@ TEST_CASE("OpenBLAS gives the same bits to several callers, and keeps the host's
   reinterpret_cast<void (*)(int)>(dlsym(blas, "openblas_set_num_threads"))(3);
 
   std::array<std::vector<double>, 4> results;
-  std::vector<std::jthread> callers;
-  for (auto& result : results) callers.emplace_back([&] { result = product_of(a, a); });
-  callers.clear();
+  std::array<std::thread, 4> callers;
+  for (int i = 0; i < 4; ++i) callers[i] = std::thread([&, i] { results[i] = product_of(a, a); });
+  for (std::thread& caller : callers) caller.join();
   for (const auto& result : results) CHECK((result == expected));
   CHECK(get_threads() == 3);
   set_simd_target(target);
