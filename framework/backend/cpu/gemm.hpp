@@ -62,7 +62,7 @@ struct Product {
 }
 
 /// Below this cost, calling on another thread takes longer than it saves.
-inline constexpr std::int64_t least_shared_cost = 1 << 19;
+inline constexpr std::int64_t least_shared_cost = 1 << 18;
 
 /// Computes a product of floats or doubles on the calling thread, which may be inside
 /// `parallel_for`. It is fastest where `b` and `c` have a column stride of 1.
