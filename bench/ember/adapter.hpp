@@ -1,0 +1,45 @@
+#pragma once
+
+// What the workloads need from Ember and cannot spell the same way for libtorch.
+
+#include <ember.hpp>
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace bench {
+
+namespace lib = ember;
+
+using Tensor = ember::Variable;
+using Tensors = std::vector<Tensor>;
+using ember::BagMode;
+using ember::cross_entropy;
+using ember::optim::Adam;
+using ember::optim::SGD;
+
+template <class T>
+Tensor tensor_of(const std::vector<T>& values, const std::vector<std::int64_t>& shape) {
+  return ember::from_values<T>(values, shape);
+}
+
+inline std::vector<float> values_of(const Tensor& tensor) {
+  return to_dense(tensor.detach()).to(ember::DType::float32).to_vector<float>();
+}
+
+inline Tensor trainable(Tensor tensor) { return tensor.requires_grad_(); }
+
+inline void clear_grad(const Tensor& tensor) { tensor.set_grad({}); }
+
+template <class Optimizer>
+std::shared_ptr<Optimizer> make_optimizer(const Tensors& parameters, double lr) {
+  return std::make_shared<Optimizer>(parameters, typename Optimizer::Options{.lr = lr});
+}
+
+/// The table's gradient is sparse.
+inline Tensor bag(const Tensor& ids, const Tensor& table, const Tensor& offsets, BagMode mode) {
+  return embedding_bag(ids, table, offsets, {.mode = mode, .sparse = true});
+}
+
+}  // namespace bench

@@ -1,0 +1,154 @@
+#include "bench/harness/harness.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdint>
+#include <fstream>
+#include <iostream>
+#include <map>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+namespace bench {
+namespace {
+
+constexpr const char* usage = R"(usage:
+  list                 print the name of each workload
+  save NAME FILE       write the workload's results to a file
+  check NAME FILE      compare its results with those in a file
+  time NAME SECONDS    print the median microseconds of one step
+)";
+
+std::map<std::string, Workload (*)()>& registry() {
+  static std::map<std::string, Workload (*)()> rows;
+  return rows;
+}
+
+Workload prepare(const std::string& name) {
+  const auto row = registry().find(name);
+  if (row == registry().end()) throw std::runtime_error("there is no workload named " + name);
+  return row->second();
+}
+
+/// The file holds, for each result, the number of elements and then the elements.
+void save(const Results& results, const std::string& path) {
+  std::ofstream file(path, std::ios::binary);
+  for (const std::vector<float>& values : results) {
+    const auto count = static_cast<std::int64_t>(values.size());
+    file.write(reinterpret_cast<const char*>(&count), sizeof count);
+    file.write(reinterpret_cast<const char*>(values.data()), count * std::int64_t{sizeof(float)});
+  }
+  if (!file.flush()) throw std::runtime_error("cannot write " + path);
+}
+
+Results load(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw std::runtime_error("cannot read " + path);
+  Results results;
+  for (std::int64_t count = 0; file.read(reinterpret_cast<char*>(&count), sizeof count);) {
+    std::vector<float>& values = results.emplace_back(count);
+    file.read(reinterpret_cast<char*>(values.data()), count * std::int64_t{sizeof(float)});
+  }
+  return results;
+}
+
+template <class... Parts>
+[[noreturn]] void disagree(const Parts&... parts) {
+  std::ostringstream message;
+  (message << ... << parts);
+  throw std::runtime_error("the libraries disagree: " + message.str());
+}
+
+double root_mean_square(const std::vector<float>& values) {
+  double squares = 0;
+  for (const double value : values) squares += value * value;
+  return std::sqrt(squares / static_cast<double>(values.size()));
+}
+
+void check(const Results& actual, const Results& expected, double tolerance) {
+  if (actual.size() != expected.size())
+    disagree(actual.size(), " results against ", expected.size());
+  for (std::size_t result = 0; result < actual.size(); ++result) {
+    const std::vector<float>& ours = actual[result];
+    const std::vector<float>& theirs = expected[result];
+    if (ours.size() != theirs.size()) {
+      disagree("result ", result, " has ", ours.size(), " elements against ", theirs.size());
+    }
+    const double scale = root_mean_square(theirs);
+    if (!std::isnormal(scale))
+      disagree("result ", result, " is all zeros or not finite, which proves nothing");
+    for (std::size_t i = 0; i < ours.size(); ++i) {
+      if (std::abs(ours[i] - theirs[i]) <= tolerance * (std::abs(theirs[i]) + scale)) continue;
+      disagree("element ", i, " of result ", result, " is ", ours[i], " against ", theirs[i]);
+    }
+  }
+}
+
+double seconds_for(const Workload& workload, std::int64_t steps) {
+  const auto start = std::chrono::steady_clock::now();
+  for (std::int64_t i = 0; i < steps; ++i) workload.step();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+/// The seconds per step of each sample. A sample takes a millisecond or more, so that reading the
+/// clock does not count.
+std::vector<double> sample(const Workload& workload, double seconds, std::size_t least_samples) {
+  std::vector<double> samples;
+  std::int64_t steps = 1;
+  while (seconds > 0 || samples.size() < least_samples) {
+    const double taken = seconds_for(workload, steps);
+    seconds -= taken;
+    if (taken < 1e-3) {
+      steps *= 2;
+    } else {
+      samples.push_back(taken / static_cast<double>(steps));
+    }
+  }
+  return samples;
+}
+
+double median_microseconds(const Workload& workload, double seconds) {
+  sample(workload, seconds / 2, 2);  // warms up threads, caches and allocators
+  std::vector<double> samples = sample(workload, seconds, 5);
+  std::ranges::sort(samples);
+  return samples[samples.size() / 2] * 1e6;
+}
+
+int run(const std::vector<std::string>& arguments) {
+  const auto is = [&](const char* command, std::size_t count) {
+    return arguments.size() == count + 1 && arguments[0] == command;
+  };
+  if (is("list", 0)) {
+    for (const auto& row : registry()) std::cout << row.first << '\n';
+  } else if (is("save", 2)) {
+    save(prepare(arguments[1]).results(), arguments[2]);
+  } else if (is("check", 2)) {
+    const Workload workload = prepare(arguments[1]);
+    check(workload.results(), load(arguments[2]), workload.tolerance);
+  } else if (is("time", 2)) {
+    std::cout << median_microseconds(prepare(arguments[1]), std::stod(arguments[2])) << '\n';
+  } else {
+    std::cerr << usage;
+    return 2;
+  }
+  return 0;
+}
+
+}  // namespace
+
+Group::Group(std::initializer_list<Row> rows) noexcept {
+  for (const Row& row : rows) registry().emplace(row.name, row.prepare);
+}
+
+}  // namespace bench
+
+int main(int count, char** arguments) {
+  try {
+    return bench::run({arguments + 1, arguments + count});
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}

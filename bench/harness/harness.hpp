@@ -1,0 +1,35 @@
+#pragma once
+
+// The part of a benchmark program that knows neither library: it lists, checks and times workloads.
+
+#include <functional>
+#include <initializer_list>
+#include <vector>
+
+namespace bench {
+
+/// The elements of each result of a workload.
+using Results = std::vector<std::vector<float>>;
+
+/// A workload whose data is ready.
+struct Workload {
+  /// What is timed.
+  std::function<void()> step;
+  /// Does the same work from the first state, and returns what both libraries must agree on.
+  std::function<Results()> results;
+  /// The error allowed, relative to an element's magnitude plus its tensor's root mean square.
+  double tolerance = 1e-4;
+};
+
+/// A row of targets.tsv, and how to set it up.
+struct Row {
+  const char* name;
+  Workload (*prepare)();
+};
+
+/// Each file of workloads/ defines one, which adds its rows to the program.
+struct Group {
+  Group(std::initializer_list<Row> rows) noexcept;
+};
+
+}  // namespace bench

@@ -1,0 +1,55 @@
+#pragma once
+
+// What the workloads need from libtorch and cannot spell the same way for Ember.
+
+#include <torch/torch.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace bench {
+
+namespace lib = torch;
+
+using Tensor = torch::Tensor;
+using Tensors = std::vector<Tensor>;
+using Adam = torch::optim::Adam;
+using SGD = torch::optim::SGD;
+
+/// In the order of libtorch's numbers for them.
+enum class BagMode : std::uint8_t { sum, mean, max };
+
+template <class T>
+Tensor tensor_of(const std::vector<T>& values, const std::vector<std::int64_t>& shape) {
+  Tensor result = torch::empty(shape, c10::CppTypeToScalarType<T>::value);
+  std::ranges::copy(values, result.data_ptr<T>());
+  return result;
+}
+
+inline std::vector<float> values_of(const Tensor& tensor) {
+  const Tensor packed = tensor.detach().to_dense().to(torch::kFloat32).contiguous();
+  return {packed.data_ptr<float>(), packed.data_ptr<float>() + packed.numel()};
+}
+
+inline Tensor trainable(const Tensor& tensor) { return tensor.requires_grad_(); }
+
+inline void clear_grad(const Tensor& tensor) { tensor.mutable_grad().reset(); }
+
+template <class Optimizer>
+std::shared_ptr<Optimizer> make_optimizer(const Tensors& parameters, double lr) {
+  return std::make_shared<Optimizer>(parameters, lr);
+}
+
+inline Tensor cross_entropy(const Tensor& logits, const Tensor& labels) {
+  return torch::cross_entropy_loss(logits, labels);
+}
+
+/// The table's gradient is sparse, except in max mode, where libtorch has only a dense one.
+inline Tensor bag(const Tensor& ids, const Tensor& table, const Tensor& offsets, BagMode mode) {
+  return std::get<0>(torch::embedding_bag(table, ids, offsets, /*scale_grad_by_freq=*/false,
+                                          static_cast<std::int64_t>(mode), mode != BagMode::max));
+}
+
+}  // namespace bench

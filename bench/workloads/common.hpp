@@ -1,0 +1,109 @@
+#pragma once
+
+// What the groups of workloads are made of. Each program finds its own library's adapter.hpp.
+// The data comes from one stream, so draw it in statements whose order is defined.
+
+#include <cmath>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <numeric>
+#include <vector>
+
+#include "adapter.hpp"
+#include "bench/harness/data.hpp"
+#include "bench/harness/harness.hpp"
+
+namespace bench {
+
+using Extents = std::vector<std::int64_t>;
+
+inline Tensor uniform(const Extents& shape, double low = -1, double high = 1) {
+  const std::int64_t count =
+      std::reduce(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
+  return tensor_of(uniform_values(count, low, high), shape);
+}
+
+/// A weight or bias with PyTorch's initial range.
+inline Tensor parameter(const Extents& shape, std::int64_t fan_in) {
+  const double bound = 1 / std::sqrt(static_cast<double>(fan_in));
+  return trainable(uniform(shape, -bound, bound));
+}
+
+/// Times a function, and compares the tensor that it returns from each of its first `calls`.
+template <class Function>
+Workload calling(Function function, int calls = 1) {
+  const auto shared = std::make_shared<Function>(std::move(function));
+  return {.step = [shared] { static_cast<void>((*shared)()); },
+          .results =
+              [shared, calls] {
+                Results results;
+                for (int call = 0; call < calls; ++call) results.push_back(values_of((*shared)()));
+                return results;
+              }};
+}
+
+/// Sixteen batches in rotation. With one, caches would hold it, and training on it would decay into
+/// denormals.
+class Batches {
+ public:
+  template <class Make>
+  explicit Batches(Make make) {
+    for (int i = 0; i < 16; ++i) batches_.push_back(make());
+  }
+  const Tensor& next() { return batches_[turn_++ % batches_.size()]; }
+
+ private:
+  Tensors batches_;
+  std::size_t turn_ = 0;
+};
+
+/// A step of Adam on the cross entropy of `model(inputs)`. The logits of later steps show whether
+/// the gradients and the updates of earlier ones agreed.
+template <class Model>
+Workload training_step(Model model, const Tensors& parameters, Batches inputs, Batches labels) {
+  const auto optimizer = make_optimizer<Adam>(parameters, 1e-3);
+  const auto step = [=]() mutable {
+    optimizer->zero_grad();
+    Tensor logits = model(inputs.next());
+    cross_entropy(logits, labels.next()).backward();
+    optimizer->step();
+    return logits;
+  };
+  Workload workload = calling(step, 4);
+  workload.tolerance = 1e-3;  // Adam magnifies the rounding of a gradient that is nearly zero
+  return workload;
+}
+
+/// 2048 bags of 32 skewed ids, in a table of a million rows of 64.
+struct Bags {
+  static constexpr std::int64_t rows = 1'000'000;
+  static constexpr std::int64_t width = 64;
+  static constexpr std::int64_t count = 2048;
+  static constexpr std::int64_t length = 32;
+
+  Tensor table = uniform({rows, width});
+  Tensor offsets = lib::arange(count) * length;
+  Batches ids{[] { return tensor_of(skewed_ids(count * length, rows), {count * length}); }};
+
+  Tensor next(BagMode mode) { return bag(ids.next(), table, offsets, mode); }
+};
+
+/// A step of an optimizer on the table, from a random gradient of the bags.
+template <class Optimizer>
+Workload bag_step(BagMode mode) {
+  Bags bags;
+  bags.table = trainable(bags.table);
+  const Tensor gradient = uniform({Bags::count, Bags::width});
+  const auto optimizer = make_optimizer<Optimizer>({bags.table}, 0.01);
+  const auto step = [=]() mutable {
+    optimizer->zero_grad();
+    Tensor result = bags.next(mode);
+    result.backward(gradient);
+    optimizer->step();
+    return result;
+  };
+  return calling(step, 4);
+}
+
+}  // namespace bench

@@ -1,0 +1,80 @@
+// The cost of a call, dense training steps, matrix products and bags of embeddings.
+
+#include "bench/workloads/common.hpp"
+
+namespace bench {
+namespace {
+
+Workload tiny_add() {
+  const Tensor a = uniform({16});
+  const Tensor b = uniform({16});
+  return calling([=] { return a + b; });
+}
+
+Workload tiny_chain() {
+  const Tensor start = uniform({16});
+  const Tensor w = trainable(uniform({16}));
+  const Tensor b = uniform({16});
+  return calling([=] {
+    clear_grad(w);
+    Tensor x = start;
+    for (int i = 0; i < 100; ++i) x = lib::tanh(x * w + b);
+    x.sum().backward();
+    return w.grad();
+  });
+}
+
+template <class Activation>
+Workload mlp_step(const Extents& widths, std::int64_t batch, Activation activation) {
+  Tensors parameters;
+  for (std::size_t layer = 1; layer < widths.size(); ++layer) {
+    const std::int64_t fan_in = widths[layer - 1];
+    parameters.push_back(parameter({widths[layer], fan_in}, fan_in));
+    parameters.push_back(parameter({widths[layer]}, fan_in));
+  }
+  const auto model = [=](const Tensor& input) {
+    Tensor x = lib::linear(input, parameters[0], parameters[1]);
+    for (std::size_t i = 2; i < parameters.size(); i += 2) {
+      x = lib::linear(activation(x), parameters[i], parameters[i + 1]);
+    }
+    return x;
+  };
+  const Batches inputs([&] { return uniform({batch, widths.front()}); });
+  const Batches labels([&] { return tensor_of(uniform_ids(batch, widths.back()), {batch}); });
+  return training_step(model, parameters, inputs, labels);
+}
+
+Workload small_mlp_step() {
+  return mlp_step({32, 64, 64, 4}, 32, [](const Tensor& x) { return lib::tanh(x); });
+}
+
+Workload large_mlp_step() {
+  return mlp_step({784, 256, 128, 10}, 128, [](const Tensor& x) { return lib::relu(x); });
+}
+
+Workload square_product(std::int64_t side) {
+  const Tensor a = uniform({side, side});
+  const Tensor b = uniform({side, side});
+  return calling([=] { return lib::matmul(a, b); });
+}
+
+Workload bag_forward(BagMode mode) {
+  return calling([mode, bags = Bags()]() mutable { return bags.next(mode); });
+}
+
+const Group core{
+    {"tiny-add", tiny_add},
+    {"tiny-chain", tiny_chain},
+    {"step-mlp-small", small_mlp_step},
+    {"step-mlp", large_mlp_step},
+    {"matmul-64", [] { return square_product(64); }},
+    {"matmul-256", [] { return square_product(256); }},
+    {"matmul-1024", [] { return square_product(1024); }},
+    {"bag-sum", [] { return bag_forward(BagMode::sum); }},
+    {"bag-mean", [] { return bag_forward(BagMode::mean); }},
+    {"bag-max", [] { return bag_forward(BagMode::max); }},
+    {"bag-sum-sgd", [] { return bag_step<SGD>(BagMode::sum); }},
+};
+
+}  // namespace
+}  // namespace bench
