@@ -11,6 +11,7 @@
 
 #include "framework/backend/simd.hpp"
 #include "tests/support/accuracy.hpp"
+#include "tests/support/settings.hpp"
 
 using namespace ember;
 using detail::Map;
@@ -20,13 +21,12 @@ namespace {
 
 template <class Body>
 void on_every_target(Body body) {
-  const SimdTarget before = simd_target();
+  const test::RestoreSettings restore;
   for (const SimdTarget target : supported_simd_targets()) {
     INFO("target ", to_string(target));
     set_simd_target(target);
     body();
   }
-  set_simd_target(before);
 }
 
 /// The ends of the range and the places where a function changes its method, with their
