@@ -24,7 +24,7 @@ struct UpdateRule {
   double gradient_sign = 1;  ///< -1 to maximise
   double weight_decay = 0;   ///< adds this multiple of the parameter to its gradient
   double momentum = 0;       ///< also Adam's beta1
-  double dampening = 0;
+  double dampening = 0;      ///< also Adam's beta1
   bool nesterov = false;
   double beta2 = 0;
   double root_scale = 1;  ///< multiplies the root of the second moment, before eps is added
@@ -32,6 +32,15 @@ struct UpdateRule {
 };
 
 inline constexpr int max_update_states = 3;
+
+[[nodiscard]] constexpr int state_count(UpdateRule::Kind kind) {
+  switch (kind) {
+    case UpdateRule::Kind::sgd: return 0;
+    case UpdateRule::Kind::adam: return 2;
+    case UpdateRule::Kind::amsgrad: return 3;
+    default: return 1;
+  }
+}
 
 /// The tensors of one step, all contiguous and seen as [rows, width].
 struct UpdateTensors {

@@ -1,0 +1,203 @@
+// Shares the segments of a GatherReduce among threads. Each row of the result has one writer.
+
+#include <algorithm>
+#include <cstring>
+
+#include "framework/backend/cpu/cpu.hpp"
+#include "framework/core/allocator.hpp"
+#include "framework/core/fail.hpp"
+#include "framework/core/parallel.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "framework/backend/cpu/gather_reduce.cpp"
+#include <hwy/foreach_target.h>
+
+#include "framework/backend/cpu/segment-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ember::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+using Kind = GatherReduce::Kind;
+
+template <class S>
+class SegmentLoop {
+ public:
+  SegmentLoop(const GatherReduce& plan, const Tensor& table, const Tensor& out)
+      : reducer_(plan, table),
+        kind_(plan.kind),
+        offsets_(plan.offsets.data_or_null<const std::int64_t>()),
+        slots_(plan.slots),
+        segments_(out.size(0)),
+        width_(out.size(1)),
+        grain_(std::max<std::int64_t>(elements_per_task / std::max<std::int64_t>(width_, 32), 16)),
+        out_(out.data<S>()),
+        counts_(plan.counts.data_or_null<std::int64_t>()),
+        winners_(plan.winners.data_or_null<std::int64_t>()) {}
+
+  /// Work is counted as slots plus segments, so tasks are even however skewed the lengths.
+  void run() const {
+    const std::int64_t work = slots_ + segments_;
+    parallel_for(work, grain_, [this](std::int64_t begin, std::int64_t end) {
+      reduce_range(first_from(begin), first_from(end));
+    });
+
+    // A segment that is left out is longer than a task, so it was the last of its own.
+    for (std::int64_t end = grain_, previous = -1; end < work; end += grain_) {
+      const std::int64_t segment = first_from(end) - 1;
+      if (segment != previous && is_shared(start(segment + 1) - start(segment)))
+        sum_together(segment);
+      previous = segment;
+    }
+  }
+
+ private:
+  static constexpr std::int64_t elements_per_task = 65536;
+
+  [[nodiscard]] HWY_INLINE std::int64_t start(std::int64_t segment) const {
+    return segment == segments_ ? slots_ : offsets_ != nullptr ? offsets_[segment] : segment;
+  }
+
+  /// The first segment that has at least this much work before it.
+  [[nodiscard]] std::int64_t first_from(std::int64_t work) const {
+    std::int64_t low = 0;
+    for (std::int64_t high = segments_; low < high;) {
+      const std::int64_t middle = (low + high) / 2;
+      if (start(middle) + middle < work) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    return low;
+  }
+
+  [[nodiscard]] HWY_INLINE bool is_shared(std::int64_t length) const {
+    return length > 4 * grain_ && kind_ != Kind::max;
+  }
+
+  void reduce_range(std::int64_t first, std::int64_t last) const {
+    const SegmentReducer<S> reducer = reducer_;  // a local, which the stores below cannot alias
+    for (std::int64_t segment = first; segment < last; ++segment) {
+      const std::int64_t begin = start(segment);
+      const std::int64_t end = start(segment + 1);
+      const std::int64_t count = reducer.count(begin, end);
+      if (counts_ != nullptr) counts_[segment] = count;
+      if (kind_ == Kind::max) {
+        find_max(segment, begin, count > 0 ? end : begin);
+      } else if (!is_shared(end - begin)) {
+        reducer.sum(begin, end, kind_ == Kind::mean ? count : 1, out_ + segment * width_);
+      }
+    }
+  }
+
+  HWY_NOINLINE void find_max(std::int64_t segment, std::int64_t begin, std::int64_t end) const {
+    S* const out = out_ + segment * width_;
+    if (end - begin > UINT32_MAX)
+      fail("a maximum over {} rows is beyond the limit of 2^32", end - begin);
+    if (begin == end) {
+      std::fill_n(out, width_, S(0));
+      if (winners_ != nullptr) std::fill_n(winners_ + segment * width_, width_, -1);
+    } else if (winners_ != nullptr) {
+      reducer_.template max<true>(begin, end, out, winners_ + segment * width_);
+    } else {
+      reducer_.template max<false>(begin, end, out, nullptr);
+    }
+  }
+
+  /// One long segment on all threads.
+  void sum_together(std::int64_t segment) const {
+    const std::int64_t first = start(segment);
+    const std::int64_t length = start(segment + 1) - first;
+    const std::int64_t part_size = std::max(grain_, ceil_div(length, 256));
+    const std::int64_t parts = ceil_div(length, part_size);
+    const Scratch<Widened<S>> sums(parts * width_);
+    parallel_for(length, part_size, [&](std::int64_t begin, std::int64_t end) {
+      sum_part(first + begin, first + end, sums.data() + begin / part_size * width_);
+    });
+    const std::int64_t divisor =
+        kind_ == Kind::mean ? std::max<std::int64_t>(reducer_.count(first, first + length), 1) : 1;
+    for (std::int64_t column = 0; column < width_; ++column) {
+      double total = 0;
+      for (std::int64_t part = 0; part < parts; ++part) total += sums[part * width_ + column];
+      out_[segment * width_ + column] = S(total / static_cast<double>(divisor));
+    }
+  }
+
+  HWY_NOINLINE void sum_part(std::int64_t begin, std::int64_t end, Widened<S>* out) const {
+    reducer_.sum(begin, end, 1, out);
+  }
+
+  SegmentReducer<S> reducer_;
+  Kind kind_;
+  const std::int64_t* offsets_;
+  std::int64_t slots_;
+  std::int64_t segments_;
+  std::int64_t width_;
+  std::int64_t grain_;
+  S* out_;
+  std::int64_t* counts_;
+  std::int64_t* winners_;
+};
+
+void reduce_segments(const GatherReduce& plan, const Tensor& table, const Tensor& out) {
+  dispatch_floating("gather_reduce", table.dtype(),
+                    [&]<class S>() { SegmentLoop<S>(plan, table, out).run(); });
+}
+
+}  // namespace
+}  // namespace ember::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ember::detail::cpu {
+namespace {
+
+bool is_plain_gather(const GatherReduce& plan) {
+  return plan.rows.defined() && plan.skip == skip_nothing && !plan.offsets.defined() &&
+         !plan.order.defined() && !plan.weights.defined() && !plan.only_where.defined() &&
+         !plan.counts.defined() && !plan.winners.defined();
+}
+
+/// Moves bytes, so it serves every dtype.
+void copy_rows(const Tensor& rows, const Tensor& table, const Tensor& out) {
+  const auto* picks = rows.data<const std::int64_t>();
+  const std::int64_t count = out.size(0);
+  const std::int64_t bytes = out.size(1) * size_of(out.dtype());
+  const std::int64_t stride = table.stride(0) * size_of(out.dtype());
+  if (bytes == 0) return;
+  parallel_for(count, ceil_div(131072, std::max<std::int64_t>(bytes, 32)),
+               [=, from = table.bytes(), to = out.bytes()](std::int64_t begin, std::int64_t end) {
+                 for (std::int64_t i = begin; i < end; ++i) {
+                   if (i + prefetch_distance < count)
+                     prefetch_row(from + picks[i + prefetch_distance] * stride, bytes);
+                   std::memcpy(to + i * bytes, from + picks[i] * stride,
+                               static_cast<std::size_t>(bytes));
+                 }
+               });
+}
+
+}  // namespace
+
+void CpuBackend::gather_reduce(const GatherReduce& plan, const Tensor& table, const Tensor& out) {
+  if (out.size(0) == 0) return;
+  if (table.numel() > 0 && table.size(1) > 1 && table.stride(1) != 1) {
+    // The kernels want each row contiguous. A row that is repeated needs packing only once.
+    const Tensor distinct = table.stride(0) == 0 ? table.narrow(0, 0, 1) : table;
+    const Tensor packed = distinct.empty_like(table.dtype());
+    copy(distinct, packed);
+    gather_reduce(plan, packed.expand(table.shape()), out);
+  } else if (is_plain_gather(plan)) {
+    copy_rows(plan.rows, table, out);
+  } else {
+    EMBER_FOR_TARGET(reduce_segments)(plan, table, out);
+  }
+}
+
+void CpuBackend::add_rows(const Tensor& values, const Tensor& rows, const Tensor& table) {
+  update({.kind = UpdateRule::Kind::sgd, .lr = -1},
+         {.parameter = table, .gradient = values, .rows = rows, .every_row = false});
+}
+
+}  // namespace ember::detail::cpu
+#endif

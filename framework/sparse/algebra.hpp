@@ -1,0 +1,30 @@
+#pragma once
+
+// The algebra of sparse tensors, without gradients. Shapes, dtypes and devices of operands agree.
+// A result may share its pattern or values with an operand.
+
+#include "framework/sparse/sparse_tensor.hpp"
+
+namespace ember::detail {
+
+/// Sorted by index, with repeats added up.
+[[nodiscard]] SparseTensor coalesced(const SparseTensor& tensor);
+/// The pattern of `coalesced`.
+[[nodiscard]] Ref<Pattern> distinct(const Ref<Pattern>& pattern);
+
+/// The same tensor with more of its dimensions sparse: each block becomes several entries.
+[[nodiscard]] SparseTensor split_finer(const SparseTensor& tensor, int sparse_dim);
+
+/// The sum of any two splits. A zero-filled operand takes the other's; otherwise the result has the
+/// larger `sparse_dim` and is coalesced, so that repeated sums never outgrow the dense equal.
+[[nodiscard]] SparseTensor sum_of(const SparseTensor& a, const SparseTensor& b);
+
+/// Adds to a dense tensor in place. Where that is contiguous, the cost follows what is stored.
+void add_into(const Tensor& dense, const SparseTensor& tensor);
+[[nodiscard]] Tensor densified(const SparseTensor& tensor);
+
+/// What a tensor holds at each entry of a pattern, shaped as that pattern's values.
+[[nodiscard]] Tensor sampled(const Tensor& dense, const Pattern& pattern);
+[[nodiscard]] Tensor sampled(const SparseTensor& tensor, const Ref<Pattern>& pattern);
+
+}  // namespace ember::detail
