@@ -1,9 +1,10 @@
 find_package(CLI11 REQUIRED)
 
-add_library(example_support STATIC support/command_line.cpp)
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(example_support STATIC ${support_sources})
 target_link_libraries(example_support PUBLIC ember::ember PRIVATE CLI11::CLI11)
 # Optimising CLI11 would take longer than compiling any example.
-target_compile_options(example_support PRIVATE -O0)
+set_source_files_properties(support/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 # Each NAME.cpp becomes build/examples/NAME.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)

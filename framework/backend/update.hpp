@@ -42,10 +42,10 @@ inline constexpr int max_update_states = 3;
   }
 }
 
-/// The tensors of one step, all contiguous and seen as [rows, width].
+/// The tensors of one step, all contiguous. With `rows`, parameter and gradient are [rows, width].
 struct UpdateTensors {
   Tensor parameter;
-  Tensor gradient;  ///< in the parameter's dtype
+  Tensor gradient = {};  ///< in the parameter's dtype
   /// Undefined for a dense gradient. Otherwise the row of the parameter that each row of the
   /// gradient belongs to: int64, distinct and ascending.
   Tensor rows = {};

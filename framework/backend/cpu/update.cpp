@@ -44,9 +44,9 @@ class Stepper {
         parameter_(tensors.parameter.data<S>()),
         gradient_(tensors.gradient.data<const S>()),
         rows_(tensors.rows.data_or_null<const std::int64_t>()),
-        stored_(tensors.gradient.size(0)),
-        height_(tensors.parameter.size(0)),
-        width_(tensors.parameter.size(1)) {
+        stored_(tensors.rows.numel()),
+        height_(rows_ != nullptr ? tensors.parameter.size(0) : 1),
+        width_(rows_ != nullptr ? tensors.parameter.size(1) : tensors.parameter.numel()) {
     for (int k = 0; k < max_update_states; ++k)
       states_[k] = tensors.states[k].template data_or_null<T>();
   }

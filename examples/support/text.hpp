@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace example {
+
+/// The runs of letters and digits, with ASCII lower-cased. Bytes beyond ASCII count as letters.
+[[nodiscard]] std::vector<std::string> words_of(std::string_view text);
+
+/// 64-bit FNV-1a. Unlike `std::hash`, it is the same everywhere.
+[[nodiscard]] std::uint64_t hash_of(std::string_view bytes);
+
+}  // namespace example

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string_view>
+
+#include "framework/autograd/variable.hpp"
+
+namespace ember::detail {
+
+/// Whether the caller holds the only way to a gradient's elements, which are contiguous and off the
+/// tape. Only such a gradient is adopted or updated in place.
+[[nodiscard]] bool is_expendable(const Variable& gradient);
+
+/// The sum of two gradients, dense or sparse. It may reuse either, which is then left undefined.
+[[nodiscard]] Variable accumulate(Variable& a, Variable& b);
+
+/// Brings a gradient to the shape and dtype of its value, and for a sparse value to its pattern.
+/// `source` names where the gradient came from.
+[[nodiscard]] Variable conform(Variable gradient, const Signature& value, std::string_view source);
+
+}  // namespace ember::detail

@@ -1,0 +1,308 @@
+#include "framework/autograd/engine.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "framework/autograd/accumulate.hpp"
+#include "framework/autograd/grad_mode.hpp"
+#include "framework/autograd/graph.hpp"
+#include "framework/autograd/hooks.hpp"
+#include "framework/autograd/leaf.hpp"
+#include "framework/autograd/primitives.hpp"
+#include "framework/backend/tensor_ops.hpp"
+#include "framework/core/fail.hpp"
+
+namespace ember {
+namespace detail {
+namespace {
+
+using Index = Graph::Index;
+
+PoolVector<Edge> edges_of(const char* operation, const char* role,
+                          std::span<const Variable> variables) {
+  PoolVector<Edge> edges;
+  for (const Variable& variable : variables) {
+    if (!variable.requires_grad()) {
+      fail(
+          "{}: {} {}, of shape {}, does not require a gradient and was not computed from anything "
+          "that does",
+          operation, role, edges.size(), variable.shape());
+    }
+    edges.push_back(variable.state().current_edge());
+  }
+  return edges;
+}
+
+Variable starting_gradient(const char* operation, const Variable& output, const Variable& given) {
+  if (!given.defined()) {
+    if (output.numel() != 1) {
+      fail(
+          "{}: an output of shape {} needs an upstream gradient; give one, or reduce it with sum() "
+          "or mean()",
+          operation, output.shape());
+    }
+    return Variable(filled(output.shape(), 1, output.dtype(), output.device()));
+  }
+  if (given.shape() != output.shape()) {
+    fail("{}: the upstream gradient has shape {}, but its output has shape {}", operation,
+         given.shape(), output.shape());
+  }
+  return is_grad_enabled() ? given : given.detach();
+}
+
+/// Calls the hooks on one gradient, each on what the one before it left.
+void run_hooks(const Node& node, int output, Variable& gradient) {
+  for (const Hooks::Function& hook : node.hooks()->functions(output)) {
+    const Signature signature = value_of(gradient).signature();
+    const Tensor elements = value_of(gradient).tensor;
+    const std::uint64_t version = elements.storage().version();
+    Variable replacement = hook(gradient);
+    if (elements.storage().version() != version ||
+        !elements.shares_storage(value_of(gradient).tensor)) {
+      fail(
+          "backward: a hook on the result of {} changed its gradient in place, which others may "
+          "share; return a new one instead",
+          node.name);
+    }
+    if (!replacement.defined()) continue;
+    if (replacement.shape() != signature.shape) {
+      fail("backward: a hook replaced a gradient of shape {} by one of shape {}", signature.shape,
+           replacement.shape());
+    }
+    gradient =
+        conform(std::move(replacement),
+                {signature.shape, node.outputs[output].pattern, signature.dtype, signature.device},
+                "a hook");
+  }
+}
+
+/// One walk back along the tape, from the newest node to the oldest.
+class Pass {
+ public:
+  Pass(const char* operation, std::span<const Variable> outputs,
+       std::span<const Variable> gradients, const BackwardOptions& options)
+      : recording_(options.create_graph),
+        retain_(options.retain_graph.value_or(options.create_graph)),
+        roots_(edges_of(operation, "output", outputs)),
+        graph_(roots_),
+        order_(graph_.newest_first()),
+        tasks_(graph_.size()) {
+    if (!gradients.empty() && gradients.size() != outputs.size()) {
+      fail("{}: got {} upstream gradients for {} outputs", operation, gradients.size(),
+           outputs.size());
+    }
+    std::size_t slots = 0;
+    for (Index index = 0; index < graph_.size(); ++index) {
+      tasks_[index].first_slot = std::exchange(slots, slots + graph_.node(index).outputs.size());
+    }
+    slots_.resize(slots);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const Variable start =
+          starting_gradient(operation, outputs[i], gradients.empty() ? Variable() : gradients[i]);
+      deliver(graph_.find(roots_[i].node.get()), roots_[i].output,
+              conform(start, value_of(outputs[i]).signature(), "the caller"));
+    }
+  }
+
+  /// Runs every node, and adds to the gradient of each leaf as soon as its last use is past.
+  void accumulate_into_leaves() {
+    for (Index index = 0; index < graph_.size(); ++index) {
+      tasks_[index].wanted = true;
+      for (const Index source : graph_.sources(index)) {
+        if (source != Graph::none) ++tasks_[source].uses_left;
+      }
+    }
+    for (const Index index : order_) {
+      settle(index);
+      if (!graph_.node(index).is_leaf()) propagate(index);
+      for (const Index source : graph_.sources(index)) {
+        if (source != Graph::none && --tasks_[source].uses_left == 0 &&
+            graph_.node(source).is_leaf())
+          settle(source);
+      }
+    }
+  }
+
+  /// Runs only the nodes that lead to the targets, and returns the gradients that reach those.
+  Variables collect(std::span<const Edge> targets) {
+    for (const Edge& target : targets) {
+      if (const Index index = graph_.find(target.node.get()); index != Graph::none)
+        tasks_[index].is_target = true;
+    }
+    std::for_each(order_.rbegin(), order_.rend(), [&](Index index) {
+      tasks_[index].wanted = tasks_[index].is_target || leads_on(index);
+    });
+    for (const Index index : order_) {
+      if (!tasks_[index].wanted) continue;
+      call_hooks(index);
+      if (leads_on(index)) propagate(index);
+    }
+    Variables found;
+    for (const Edge& target : targets) {
+      const Index index = graph_.find(target.node.get());
+      found.push_back(index == Graph::none ? Variable() : slots_of(index)[target.output]);
+    }
+    return found;
+  }
+
+ private:
+  struct Task {
+    std::size_t first_slot = 0;
+    std::size_t uses_left = 0;
+    bool wanted = false;
+    bool is_target = false;
+  };
+
+  /// The gradients that have reached a node so far, one per result.
+  std::span<Variable> slots_of(Index index) {
+    return std::span(slots_).subspan(tasks_[index].first_slot, graph_.node(index).outputs.size());
+  }
+
+  [[nodiscard]] bool is_wanted(Index index) const {
+    return index != Graph::none && tasks_[index].wanted;
+  }
+
+  [[nodiscard]] bool leads_on(Index index) const {
+    return std::ranges::any_of(graph_.sources(index),
+                               [this](Index source) { return is_wanted(source); });
+  }
+
+  void deliver(Index index, int output, Variable gradient) {
+    Variable& slot = slots_of(index)[output];
+    slot = slot.defined() ? accumulate(slot, gradient) : std::move(gradient);
+  }
+
+  void call_hooks(Index index) {
+    const Node& node = graph_.node(index);
+    if (node.hooks() == nullptr) return;
+    int output = 0;
+    for (Variable& gradient : slots_of(index)) {
+      if (gradient.defined()) run_hooks(node, output, gradient);
+      ++output;
+    }
+  }
+
+  /// Hands a node's complete gradients to whatever keeps them.
+  void settle(Index index) {
+    Node& node = graph_.node(index);
+    const std::span<Variable> gradients = slots_of(index);
+    call_hooks(index);
+    if (node.is_leaf()) {
+      if (gradients[0].defined()) static_cast<Leaf&>(node).accumulate(std::move(gradients[0]));
+      return;
+    }
+    for (std::size_t output = 0; node.hooks() != nullptr && output < gradients.size(); ++output) {
+      if (!gradients[output].defined()) continue;
+      for (const Ref<Node>& retainer : node.hooks()->retainers(static_cast<int>(output))) {
+        static_cast<Leaf&>(*retainer).accumulate(gradients[output]);
+      }
+    }
+  }
+
+  /// Turns a node's gradients into those of its inputs.
+  void propagate(Index index) {
+    Node& node = graph_.node(index);
+    const std::span<Variable> arrived = slots_of(index);
+    if (std::ranges::none_of(arrived, &Variable::defined)) return;
+    upstream_.resize(arrived.size());
+    for (std::size_t output = 0; output < arrived.size(); ++output) {
+      const bool is_missing = !arrived[output].defined() && is_floating(node.outputs[output].dtype);
+      upstream_[output] = is_missing                ? zeros_for(node.outputs[output])
+                          : tasks_[index].is_target ? arrived[output]
+                                                    : std::move(arrived[output]);
+    }
+
+    const std::span<const Index> sources = graph_.sources(index);
+    wanted_.resize(sources.size());
+    std::ranges::transform(sources, wanted_.begin(),
+                           [this](Index source) { return is_wanted(source); });
+    results_.resize(sources.size());
+    apply_rules(node);
+    upstream_.clear();
+
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      if (wanted_[i] == 0 || !results_[i].defined()) continue;
+      if (anomaly_enabled && holds_nan(results_[i])) {
+        fail("anomaly: the gradient that {} gives its input of shape {} holds a NaN", node.name,
+             node.inputs[i].signature.shape);
+      }
+      deliver(sources[i], node.inputs[i].edge.output,
+              conform(std::move(results_[i]), node.inputs[i].signature, node.name));
+    }
+    results_.clear();
+  }
+
+  void apply_rules(Node& node) {
+    // A NaN inside a rule is the fault of the rule's operation, and only if it comes out.
+    const DetectAnomaly unchecked(false);
+    const Ref<Rule> rules = node.rules_for_backward(retain_);
+    for (const bool takes_sparse : {true, false}) {
+      for (const Rule* rule = rules.get(); rule != nullptr; rule = rule->next.get()) {
+        const auto wanted = std::span(wanted_).subspan(rule->first_input, rule->input_count);
+        if (rule->takes_sparse != takes_sparse || std::ranges::count(wanted, 1) == 0) continue;
+        if (rule->once_differentiable && is_grad_enabled()) {
+          fail("backward: {} is once-differentiable, so create_graph cannot pass through it",
+               node.name);
+        }
+        if (!takes_sparse) densify_upstream(node);
+        rule->apply({node, upstream_, wanted,
+                     std::span(results_).subspan(rule->first_input, rule->input_count)});
+      }
+    }
+  }
+
+  void densify_upstream(const Node& node) {
+    for (std::size_t output = 0; output < upstream_.size(); ++output) {
+      Variable& gradient = upstream_[output];
+      if (gradient.defined() && gradient.is_sparse() && !node.outputs[output].pattern)
+        gradient = densify(gradient);
+    }
+  }
+
+  EnableGrad recording_;
+  bool retain_;
+  PoolVector<Edge> roots_;
+  Graph graph_;
+  PoolVector<Index> order_;
+  PoolVector<Task> tasks_;
+  PoolVector<Variable> slots_;
+
+  // Of the node in hand; members only so that their memory is reused.
+  PoolVector<Variable> upstream_;
+  PoolVector<std::uint8_t> wanted_;
+  PoolVector<Variable> results_;
+};
+
+}  // namespace
+
+void run_backward(std::span<const Variable> outputs, std::span<const Variable> gradients,
+                  const BackwardOptions& options) {
+  Pass("backward", outputs, gradients, options).accumulate_into_leaves();
+}
+
+}  // namespace detail
+
+void backward(const Variables& outputs, const Variables& gradients,
+              const BackwardOptions& options) {
+  detail::run_backward(outputs, gradients, options);
+}
+
+Variables grad(const Variables& outputs, const Variables& inputs, const GradOptions& options) {
+  const auto targets = detail::edges_of("grad", "input", inputs);
+  Variables gradients = detail::Pass("grad", outputs, options.grad_outputs,
+                                     {options.retain_graph, options.create_graph})
+                            .collect(targets);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (gradients[i].defined() || (options.allow_unused && !options.materialize_grads)) continue;
+    if (!options.materialize_grads) {
+      fail(
+          "grad: the outputs do not depend on input {}, of shape {}; give {{.allow_unused = true}} "
+          "if that is expected",
+          i, inputs[i].shape());
+    }
+    gradients[i] = detail::zeros_for(detail::value_of(inputs[i]).signature());
+  }
+  return gradients;
+}
+
+}  // namespace ember

@@ -1,0 +1,57 @@
+#include "framework/autograd/hooks.hpp"
+
+#include <utility>
+
+namespace ember {
+namespace detail {
+
+std::uint64_t Hooks::add(int output, Function function) {
+  const std::lock_guard lock(mutex_);
+  entries_.push_back({output, ++added_, std::move(function), {}});
+  return added_;
+}
+
+void Hooks::remove(std::uint64_t id) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(entries_, [&](const Entry& entry) { return entry.id == id; });
+}
+
+std::vector<Hooks::Function> Hooks::functions(int output) const {
+  const std::lock_guard lock(mutex_);
+  std::vector<Function> found;
+  for (const Entry& entry : entries_) {
+    if (entry.output == output && entry.function) found.push_back(entry.function);
+  }
+  return found;
+}
+
+void Hooks::add_retainer(int output, Ref<Node> leaf) {
+  drop_retainer(leaf);
+  const std::lock_guard lock(mutex_);
+  entries_.push_back({output, ++added_, {}, std::move(leaf)});
+}
+
+bool Hooks::drop_retainer(const Ref<Node>& leaf) {
+  const std::lock_guard lock(mutex_);
+  return std::erase_if(entries_, [&](const Entry& entry) { return entry.retainer == leaf; }) > 0;
+}
+
+std::vector<Ref<Node>> Hooks::retainers(int output) const {
+  const std::lock_guard lock(mutex_);
+  std::vector<Ref<Node>> found;
+  for (const Entry& entry : entries_) {
+    if (entry.output == output && entry.retainer) found.push_back(entry.retainer);
+  }
+  return found;
+}
+
+}  // namespace detail
+
+HookHandle::HookHandle(detail::Hooks& hooks, std::uint64_t id)
+    : remove_([kept = detail::Ref<detail::Hooks>::share(&hooks), id] { kept->remove(id); }) {}
+
+void HookHandle::remove() {
+  if (remove_) std::exchange(remove_, nullptr)();
+}
+
+}  // namespace ember

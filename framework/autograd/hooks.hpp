@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <vector>
+
+#include "framework/autograd/variable.hpp"
+
+namespace ember::detail {
+
+/// Whatever watches the gradients that reach a node.
+class Hooks : public RefCounted {
+ public:
+  /// May return an undefined Variable, which keeps the gradient.
+  using Function = std::function<Variable(const Variable&)>;
+  /// In place of an output's number: after a leaf has accumulated.
+  static constexpr int after_accumulation = -1;
+
+  static void destroy(Hooks* hooks) { delete hooks; }
+
+  [[nodiscard]] std::uint64_t add(int output, Function function);
+  void remove(std::uint64_t id);
+  /// A copy, so that a hook may add and remove hooks.
+  [[nodiscard]] std::vector<Function> functions(int output) const;
+
+  /// A retainer is a Leaf that collects the gradient of a Variable that is no leaf.
+  void add_retainer(int output, Ref<Node> leaf);
+  /// Whether it was there.
+  bool drop_retainer(const Ref<Node>& leaf);
+  [[nodiscard]] std::vector<Ref<Node>> retainers(int output) const;
+
+ private:
+  struct Entry {
+    int output;
+    std::uint64_t id;
+    Function function;
+    Ref<Node> retainer;
+  };
+
+  mutable std::mutex mutex_;
+  std::vector<Entry> entries_;
+  std::uint64_t added_ = 0;
+};
+
+}  // namespace ember::detail

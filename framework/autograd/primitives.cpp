@@ -1,0 +1,102 @@
+#include "framework/autograd/primitives.hpp"
+
+#include "framework/autograd/record.hpp"
+#include "framework/backend/tensor_ops.hpp"
+#include "framework/sparse/algebra.hpp"
+
+namespace ember::detail {
+namespace {
+
+/// The sparse algebra may hand back an operand's values, but a result must be free to change.
+Tensor apart_from(const Tensor& result, const Variable& a, const Variable& b) {
+  const bool shared =
+      result.shares_storage(value_of(a).tensor) || result.shares_storage(value_of(b).tensor);
+  return shared ? copied(result) : result;
+}
+
+Value sum_of(const Value& a, const Value& b) {
+  if (a.is_sparse() && b.is_sparse()) return sum_of(a.sparse(), b.sparse());
+  if (a.is_sparse()) return sum_of(b, a);
+  const Tensor total = a.tensor.empty_like(a.tensor.dtype());
+  if (b.is_sparse()) {
+    copy_into(a.tensor, total);
+    add_into(total, b.sparse());
+  } else {
+    map_into(total, Map::add, {a.tensor, b.tensor});
+  }
+  return total;
+}
+
+}  // namespace
+
+Variable copy_of(const Variable& x) {
+  const Value& value = value_of(x);
+  return record("clone", Variable(value.with(copied(value.tensor))),
+                wrt(x, pass_on).takes_sparse());
+}
+
+Variable cast(const Variable& x, DType dtype, Device device) {
+  if (x.dtype() == dtype && x.device() == device) return x;
+  // Converting is not linear, so repeated entries are added up first.
+  Value value = x.is_sparse() ? coalesced(value_of(x).sparse()) : value_of(x);
+  value.tensor = on_device(converted(value.tensor, dtype), device);
+  if (value.is_sparse() && x.device() != device) {
+    value.pattern =
+        make_ref<Pattern>(value.shape(), on_device(value.pattern->indices, device), true);
+  }
+  const auto back = [home = x.device()](const Variable& g) { return cast(g, g.dtype(), home); };
+  return record("to", Variable(std::move(value)), wrt(x, back).takes_sparse());
+}
+
+Variable plus(const Variable& a, const Variable& b) {
+  const Value total = sum_of(value_of(a), value_of(b));
+  return record("add", Variable(total.with(apart_from(total.tensor, a, b))),
+                wrt(a, pass_on).takes_sparse(), wrt(b, pass_on).takes_sparse());
+}
+
+Variable sum_to(const Variable& x, const Shape& shape) {
+  return record("sum_to", Variable(summed_to(value_of(x).tensor, shape)),
+                wrt(x, [from = x.shape()](const Variable& g) { return broadcast_to(g, from); }));
+}
+
+Variable broadcast_to(const Variable& x, const Shape& shape) {
+  return record_view("expand", x, value_of(x).tensor.layout().expand(shape), wrt(x, pass_on));
+}
+
+Variable densify(const Variable& x) {
+  if (!x.is_sparse()) return x;
+  return record("to_dense", Variable(densified(value_of(x).sparse())),
+                wrt(x, pass_on).takes_sparse());
+}
+
+Variable assemble(const Ref<Pattern>& pattern, const Variable& values) {
+  return record("sparse_coo", Variable(SparseTensor{pattern, packed(value_of(values).tensor)}),
+                wrt(values, sample, pattern));
+}
+
+Variable sample(const Variable& x, const Ref<Pattern>& pattern) {
+  const Value& value = value_of(x);
+  const auto back = [](const Variable& g, const Ref<Pattern>& entries) {
+    return assemble(entries, g);
+  };
+  return record("values",
+                Variable(value.is_sparse() ? sampled(value.sparse(), pattern)
+                                           : sampled(value.tensor, *pattern)),
+                wrt(x, back, pattern));
+}
+
+Variable zeros_for(const Signature& signature) {
+  const auto& [shape, pattern, dtype, device] = signature;
+  if (pattern) return Variable(SparseTensor::zeros(shape, pattern->sparse_dim(), dtype, device));
+  return Variable(filled(shape, 0, dtype, device));
+}
+
+bool holds_nan(const Variable& x) {
+  if (!x.defined() || !is_floating(x.dtype())) return false;
+  const Tensor& elements = value_of(x).tensor;
+  const Tensor flags = elements.empty_like(elements.dtype());
+  map_into(flags, Map::isnan, {elements});
+  return read_scalar(summed_to(flags, {})).to<bool>();
+}
+
+}  // namespace ember::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "framework/autograd/node.hpp"
+
+namespace ember::detail {
+
+/// What the copies of a Variable share: a value and its place on the tape.
+struct State : RefCounted, Pooled {
+  explicit State(Tensor&& dense) : value(std::move(dense)) {}
+  explicit State(Value initial) : value(std::move(initial)) {}
+  static void destroy(State* state);
+
+  /// A view's place is out of date once its base has been given another.
+  [[nodiscard]] bool is_stale() const {
+    return follows_base && __atomic_load_n(&base_epoch, __ATOMIC_ACQUIRE) != base->epoch;
+  }
+  [[nodiscard]] bool requires_grad() const {
+    return static_cast<bool>(is_stale() ? base->edge.node : edge.node);
+  }
+  [[nodiscard]] const Edge& current_edge() {
+    if (is_stale()) follow_base();
+    return edge;
+  }
+  /// Moves to a new place on the tape. Views follow when they are next used.
+  void move_to(Edge place);
+
+  Value value;
+  Edge edge;        ///< without a node where no gradient is wanted
+  Ref<Node> leaf;   ///< a Leaf, which holds `grad()`; on the tape only if the Variable is a leaf
+  Ref<State> base;  ///< for a view, the Variable that is no view; else null
+  std::uint64_t epoch = 0;
+  std::uint64_t base_epoch = 0;
+  bool follows_base = false;  ///< not for a view that was made under NoGrad
+
+ private:
+  void follow_base();
+};
+
+}  // namespace ember::detail

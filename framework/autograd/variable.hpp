@@ -1,0 +1,242 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "framework/autograd/span.hpp"
+#include "framework/autograd/state.hpp"
+#include "framework/core/scalar.hpp"
+
+namespace ember {
+
+class Operand;
+struct ReduceOptions;
+
+struct BackwardOptions {
+  /// Keep the saved values for another backward. The default is `create_graph`.
+  std::optional<bool> retain_graph = {};
+  /// Record backward itself, so that the gradients can be differentiated.
+  bool create_graph = false;
+};
+
+/// Removes a hook when told to. Dropping the handle leaves the hook in place.
+class HookHandle {
+ public:
+  HookHandle() = default;
+  HookHandle(detail::Hooks& hooks, std::uint64_t id);
+  void remove();
+
+ private:
+  std::function<void()> remove_;
+};
+
+/// A dense or sparse tensor, and its place on the tape. Like a pointer, it is cheap to copy, copies
+/// share their elements, and `const` does not protect those.
+class Variable {
+ public:
+  /// Undefined: it stands for an absent argument or gradient.
+  Variable() = default;
+  explicit Variable(detail::Tensor&& dense)
+      : state_(detail::make_ref<detail::State>(std::move(dense))) {}
+  explicit Variable(detail::Value value)
+      : state_(detail::make_ref<detail::State>(std::move(value))) {}
+  explicit Variable(const detail::Tensor& dense) : Variable(detail::Tensor(dense)) {}
+  explicit Variable(detail::Ref<detail::State> state) : state_(std::move(state)) {}
+  Variable(const Variable&) = default;
+  Variable(Variable&&) noexcept = default;
+
+  /// Assigning to a named Variable rebinds it.
+  Variable& operator=(const Variable&) & = default;
+  Variable& operator=(Variable&&) & noexcept = default;
+  /// Assigning to a temporary writes through it: `x[0] = y`.
+  void operator=(const Variable& source) && {
+    copy_(source);
+  }  // NOLINT(misc-unconventional-assign-operator)
+  void operator=(Scalar value) && { fill_(value); }  // NOLINT(misc-unconventional-assign-operator)
+
+  // What it is
+
+  [[nodiscard]] bool defined() const { return static_cast<bool>(state_); }
+  [[nodiscard]] Shape shape() const { return state().value.shape(); }
+  [[nodiscard]] int dim() const { return state().value.shape().size(); }
+  /// The extent of a dimension; a negative one counts from the end.
+  [[nodiscard]] std::int64_t size(std::int64_t dim) const { return state().value.shape()[dim]; }
+  [[nodiscard]] std::int64_t numel() const { return state().value.shape().numel(); }
+  [[nodiscard]] DType dtype() const { return state().value.tensor.dtype(); }
+  [[nodiscard]] Device device() const { return state().value.tensor.device(); }
+  [[nodiscard]] Strides strides() const;
+  [[nodiscard]] bool is_contiguous() const {
+    return !is_sparse() && state().value.tensor.is_contiguous();
+  }
+  /// Whether both are copies of one handle.
+  [[nodiscard]] bool is_same(const Variable& other) const { return state_ == other.state_; }
+
+  [[nodiscard]] bool is_sparse() const { return state().value.is_sparse(); }
+  /// The number of stored entries of a sparse Variable.
+  [[nodiscard]] std::int64_t nnz() const;
+  /// How many leading dimensions the indices cover; 0 when dense.
+  [[nodiscard]] int sparse_dim() const {
+    return is_sparse() ? state().value.pattern->sparse_dim() : 0;
+  }
+  [[nodiscard]] int dense_dim() const { return dim() - sparse_dim(); }
+  /// Whether a sparse Variable's indices are known to be sorted and distinct.
+  [[nodiscard]] bool is_coalesced() const;
+
+  // Its elements
+
+  /// The only element, converted to `T`.
+  template <class T>
+  [[nodiscard]] T item() const {
+    return only_element().to<T>();
+  }
+  /// A copy of the elements in row-major order, converted to `T`.
+  template <class T>
+  [[nodiscard]] std::vector<T> to_vector() const {
+    const detail::Tensor host = host_elements(dtype_of<T>);
+    return std::vector<T>(host.data<T>(), host.data<T>() + host.numel());
+  }
+  /// The elements in place. The Variable must be contiguous, on the CPU, of exactly this type, and
+  /// not being recorded: `x.detach().contiguous().span<const float>()`.
+  template <class T>
+  [[nodiscard]] Span<T> span() const {
+    return Span<T>(raw_elements("span", dtype_of<T>, true));
+  }
+
+  // Gradients
+
+  [[nodiscard]] bool requires_grad() const { return state().requires_grad(); }
+  /// Makes a float Variable a leaf that collects a gradient, or freezes a leaf.
+  const Variable& requires_grad_(bool wanted = true) const;
+  /// Whether it is no result of a recorded operation.
+  [[nodiscard]] bool is_leaf() const;
+
+  /// Adds the gradient of this one-element Variable to the `grad()` of each leaf behind it.
+  void backward(const BackwardOptions& options = {}) const;
+  /// The same for any shape, starting from the given upstream gradient.
+  void backward(const Variable& gradient, const BackwardOptions& options = {}) const;
+
+  /// Dense or sparse; undefined until backward has reached this Variable.
+  [[nodiscard]] Variable grad() const;
+  /// Replaces the gradient. An undefined one clears it.
+  void set_grad(const Variable& gradient) const;
+  /// Makes `grad()` work for a Variable that is no leaf.
+  void retain_grad() const;
+
+  /// Calls `hook(gradient)` when the gradient of this Variable is complete. A hook may return a
+  /// replacement, but must not change the gradient in place.
+  template <class Hook>
+  HookHandle register_hook(Hook hook) const {
+    if constexpr (std::is_void_v<std::invoke_result_t<Hook&, const Variable&>>) {
+      return add_hook([hook = std::move(hook)](const Variable& gradient) mutable {
+        return hook(gradient), Variable();
+      });
+    } else {
+      return add_hook(std::move(hook));
+    }
+  }
+  /// Calls `hook(leaf)` each time backward has added to this leaf's gradient.
+  HookHandle register_post_accumulate_grad_hook(std::function<void(const Variable&)> hook) const;
+
+  /// The same elements, off the tape.
+  [[nodiscard]] Variable detach() const { return Variable(state().value); }
+  /// A contiguous copy, through which gradients flow.
+  [[nodiscard]] Variable clone() const;
+  /// Each of these returns the Variable itself if it already is what is asked for.
+  [[nodiscard]] Variable contiguous() const;
+  [[nodiscard]] Variable to(DType dtype) const;
+  [[nodiscard]] Variable to(Device device) const;
+
+  // Updates in place. They are differentiable, through views too.
+
+  /// Copies with broadcasting and conversion.
+  const Variable& copy_(const Variable& source) const;
+  const Variable& fill_(Scalar value) const;
+  const Variable& zero_() const;
+  const Variable& operator+=(Operand other) const;
+  const Variable& operator-=(Operand other) const;
+  const Variable& operator*=(Operand other) const;
+  const Variable& operator/=(Operand other) const;
+
+  // Shorthands for the functions of the same names in ops/.
+
+  /// A view of one slice along the first dimension.
+  [[nodiscard]] Variable operator[](std::int64_t index) const;
+  [[nodiscard]] Variable select(std::int64_t dim, std::int64_t index) const;
+  [[nodiscard]] Variable slice(std::int64_t dim = 0, std::optional<std::int64_t> start = {},
+                               std::optional<std::int64_t> end = {}, std::int64_t step = 1) const;
+  [[nodiscard]] Variable narrow(std::int64_t dim, std::int64_t start, std::int64_t length) const;
+  [[nodiscard]] Variable reshape(const Shape& shape) const;
+  [[nodiscard]] Variable view(const Shape& shape) const;
+  [[nodiscard]] Variable flatten(std::int64_t start_dim = 0, std::int64_t end_dim = -1) const;
+  [[nodiscard]] Variable squeeze() const;
+  [[nodiscard]] Variable squeeze(const Dims& dims) const;
+  [[nodiscard]] Variable unsqueeze(std::int64_t dim) const;
+  [[nodiscard]] Variable expand(const Shape& shape) const;
+  [[nodiscard]] Variable permute(const Dims& dims) const;
+  [[nodiscard]] Variable transpose(std::int64_t dim0, std::int64_t dim1) const;
+  [[nodiscard]] Variable t() const;
+  [[nodiscard]] Variable sum() const;
+  [[nodiscard]] Variable sum(const Dims& dims) const;
+  [[nodiscard]] Variable sum(const Dims& dims, const ReduceOptions& options) const;
+  [[nodiscard]] Variable mean() const;
+  [[nodiscard]] Variable mean(const Dims& dims) const;
+  [[nodiscard]] Variable mean(const Dims& dims, const ReduceOptions& options) const;
+  [[nodiscard]] Variable argmax() const;
+  [[nodiscard]] Variable argmax(std::int64_t dim) const;
+  [[nodiscard]] Variable matmul(const Variable& other) const;
+  [[nodiscard]] Variable abs() const;
+  [[nodiscard]] Variable square() const;
+  [[nodiscard]] Variable sqrt() const;
+  [[nodiscard]] Variable exp() const;
+  [[nodiscard]] Variable log() const;
+  [[nodiscard]] Variable pow(Operand exponent) const;
+  [[nodiscard]] Variable relu() const;
+  [[nodiscard]] Variable tanh() const;
+  [[nodiscard]] Variable sigmoid() const;
+
+  /// For Ember's own layers. Throws if the Variable is undefined.
+  [[nodiscard]] detail::State& state() const {
+    if (!state_) refuse_undefined();
+    return *state_;
+  }
+
+ private:
+  [[noreturn]] static void refuse_undefined();
+  [[nodiscard]] Scalar only_element() const;
+  [[nodiscard]] detail::Tensor host_elements(DType dtype) const;
+  [[nodiscard]] const detail::Tensor& raw_elements(const char* operation, DType dtype,
+                                                   bool contiguous) const;
+  HookHandle add_hook(std::function<Variable(const Variable&)> hook) const;
+
+  detail::Ref<detail::State> state_;
+};
+
+using Variables = std::vector<Variable>;
+
+/// The elements, with the middle of a large tensor left out, then shape, dtype and gradient state.
+[[nodiscard]] std::string to_string(const Variable& variable);
+std::ostream& operator<<(std::ostream& stream, const Variable& variable);
+
+namespace detail {
+
+[[nodiscard]] inline const Value& value_of(const Variable& variable) {
+  return variable.state().value;
+}
+
+[[noreturn]] void refuse_as_dense(const char* operation, const Variable& variable);
+
+/// The elements of an operation's argument, which must be defined and dense.
+[[nodiscard]] inline const Tensor& dense(const char* operation, const Variable& variable) {
+  if (!variable.defined() || variable.is_sparse()) refuse_as_dense(operation, variable);
+  return value_of(variable).tensor;
+}
+
+/// Refuses two tensors on different devices.
+void check_same_device(const char* operation, const Tensor& a, const Tensor& b);
+
+}  // namespace detail
+}  // namespace ember

@@ -1,0 +1,113 @@
+#include "framework/autograd/write.hpp"
+
+#include "framework/autograd/primitives.hpp"
+#include "framework/autograd/record.hpp"
+#include "framework/autograd/window.hpp"
+#include "framework/backend/tensor_ops.hpp"
+#include "framework/core/fail.hpp"
+
+namespace ember::detail {
+namespace {
+
+Variable base_of(const Variable& target) {
+  return target.state().base ? Variable(target.state().base) : target;
+}
+
+void check_recordable(const char* operation, const Variable& target) {
+  const Variable base = base_of(target);
+  const bool is_view = !base.is_same(target);
+  if (base.requires_grad() && base.is_leaf()) {
+    fail(
+        "{}: the target is {}a leaf that requires a gradient; change it under NoGrad, or change a "
+        "clone()",
+        operation, is_view ? "a view of " : "");
+  }
+  if (is_view && !target.state().follows_base) {
+    fail(
+        "{}: the target is a view that was made under NoGrad, so a write to it cannot be recorded; "
+        "make the view again",
+        operation);
+  }
+  check_writable(operation, value_of(base).tensor);
+}
+
+void check_source(const char* operation, const Variable& target, const Variable& source) {
+  if (!target.defined() || !source.defined() || !target.is_sparse()) {
+    check_writable(operation, dense(operation, target));
+    (void)dense(operation, source);
+  } else if (!source.is_sparse()) {
+    fail(
+        "{}: a dense value cannot be written into a sparse Variable; call to_dense on the target "
+        "first",
+        operation);
+  }
+  if (target.is_sparse() ? source.shape() != target.shape()
+                         : !broadcasts_to(source.shape(), target.shape())) {
+    fail("{}: a value of shape {} does not fit a target of shape {}", operation, source.shape(),
+         target.shape());
+  }
+}
+
+void overwrite(const Variable& target, const Value& source) {
+  Value& value = target.state().value;
+  if (value.is_sparse()) {
+    value = source.with(copied(source.tensor));
+    return;
+  }
+  value.tensor.storage().bump_version();
+  copy_into(source.tensor.may_overlap(value.tensor) ? copied(source.tensor) : source.tensor,
+            value.tensor);
+}
+
+/// A stand-in for the base as it will be after the write, recorded.
+Variable record_write(const char* operation, const Variable& target, const Variable& source,
+                      OldValue old) {
+  const Variable base = base_of(target);
+  Variable after = (target.is_sparse() ? source : base).detach();
+  if (base.is_same(target)) {
+    const Variable discarded = old == OldValue::discarded ? base : Variable();
+    const auto zero = [](const Variable& g) { return zeros_for(value_of(g).signature()); };
+    record_results<Variable>(operation, {&after, 1}, Aliasing::allow,
+                             wrt(discarded, zero).takes_sparse(),
+                             wrt(source, pass_on).takes_sparse());
+  } else {
+    const Window window(target.state());
+    record_results<Variable>(
+        operation, {&after, 1}, Aliasing::allow,
+        wrt(base, [window](const Variable& g) { return window.cleared(g); }),
+        wrt(source, [window](const Variable& g) { return window.view_of(g); }));
+  }
+  return after;
+}
+
+}  // namespace
+
+bool write_is_recorded(const Variable& target) {
+  return is_grad_enabled() && base_of(target).requires_grad();
+}
+
+void check_writable(const char* operation, const Tensor& target) {
+  if (!target.is_contiguous() && target.layout().overlaps_itself()) {
+    fail(
+        "{}: the target, of shape {} and strides {}, has several elements at one address; write to "
+        "a clone()",
+        operation, target.shape(), target.strides());
+  }
+}
+
+void write(const char* operation, const Variable& target, const Variable& source, OldValue old) {
+  check_source(operation, target, source);
+  const bool recorded = write_is_recorded(target) || (is_grad_enabled() && source.requires_grad() &&
+                                                      is_floating(target.dtype()));
+  if (recorded) check_recordable(operation, target);
+  const Variable incoming =
+      cast(source, target.is_sparse() ? target.dtype() : source.dtype(), target.device());
+  if (anomaly_enabled) check_results(operation, {&incoming, 1});
+
+  const DetectAnomaly unchecked(false);
+  const Variable after = recorded ? record_write(operation, target, incoming, old) : Variable();
+  overwrite(target, value_of(incoming));
+  if (recorded) base_of(target).state().move_to(after.state().edge);
+}
+
+}  // namespace ember::detail

@@ -1,0 +1,129 @@
+#include "framework/nn/module.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "framework/autograd/grad_mode.hpp"
+#include "framework/autograd/write.hpp"
+#include "framework/core/fail.hpp"
+
+namespace ember::nn {
+namespace {
+
+NamedVariables without_repeats(NamedVariables named) {
+  std::unordered_set<const detail::State*> seen;
+  std::erase_if(named,
+                [&](const auto& entry) { return !seen.insert(&entry.second.state()).second; });
+  return named;
+}
+
+Variables without_names(const NamedVariables& named) {
+  Variables variables;
+  variables.reserve(named.size());
+  for (const auto& entry : named) variables.push_back(entry.second);
+  return variables;
+}
+
+}  // namespace
+
+Module::Member& Module::add(Member member) {
+  const std::string& name = member.name;
+  if (name.empty() || name.find('.') != std::string::npos)
+    fail("Module: the name \"{}\" is empty or has a dot", name);
+  if (std::ranges::any_of(members_, [&](const auto& other) { return other->name == name; })) {
+    fail("Module: the name \"{}\" is registered twice", name);
+  }
+  return *members_.emplace_back(std::make_unique<Member>(std::move(member)));
+}
+
+Variable& Module::parameter(std::string name, const Variable& value) {
+  const Variable leaf =
+      !value.defined() ? value : (value.is_leaf() ? value : value.detach()).requires_grad_();
+  return add({std::move(name), leaf, true, nullptr}).value;
+}
+
+Variable& Module::buffer(std::string name, Variable value) {
+  return add({std::move(name), std::move(value), false, nullptr}).value;
+}
+
+Module& Module::adopt(std::string name, std::unique_ptr<Module> module) {
+  return *add({std::move(name), {}, false, std::move(module)}).module;
+}
+
+void Module::collect(const std::string& prefix, bool parameters, NamedVariables& found) const {
+  for (const auto& member : members_) {
+    if (member->value.defined() && member->is_parameter == parameters)
+      found.emplace_back(prefix + member->name, member->value);
+  }
+  for (const auto& member : members_) {
+    if (member->module) member->module->collect(prefix + member->name + ".", parameters, found);
+  }
+}
+
+NamedVariables Module::named_parameters() const {
+  NamedVariables found;
+  collect("", true, found);
+  return without_repeats(std::move(found));
+}
+
+NamedVariables Module::named_buffers() const {
+  NamedVariables found;
+  collect("", false, found);
+  return without_repeats(std::move(found));
+}
+
+Variables Module::parameters() const { return without_names(named_parameters()); }
+
+Variables Module::buffers() const { return without_names(named_buffers()); }
+
+StateDict Module::state_dict() const {
+  NamedVariables found;
+  collect("", true, found);
+  collect("", false, found);
+  StateDict state;
+  for (const auto& [name, value] : found) state.emplace(name, value.detach());
+  return state;
+}
+
+void Module::load_state_dict(const StateDict& state) {
+  const StateDict own = state_dict();
+  std::string faults;
+  for (const auto& [name, target] : own) {
+    detail::check_writable("load_state_dict", detail::dense("load_state_dict", target));
+    const auto given = state.find(name);
+    if (given == state.end() || !given->second.defined()) {
+      faults += "\n  " + name + " is missing";
+    } else if (given->second.is_sparse() || given->second.shape() != target.shape()) {
+      faults += "\n  " + name + " must be dense with shape " + to_string(target.shape()) +
+                ", but has shape " + to_string(given->second.shape());
+    }
+  }
+  for (const auto& entry : state) {
+    if (!own.contains(entry.first)) faults += "\n  " + entry.first + " is unexpected";
+  }
+  if (!faults.empty()) fail("load_state_dict: the state does not fit the module:{}", faults);
+
+  // A value may be a view of another of the module's own, which must be read before it changes.
+  const NoGrad no_grad;
+  std::unordered_set<const detail::Storage*> overwritten;
+  for (const auto& entry : own)
+    overwritten.insert(&detail::value_of(entry.second).tensor.storage());
+  StateDict values = state;
+  for (auto& [name, value] : values) {
+    if (overwritten.contains(&detail::value_of(value).tensor.storage())) value = value.clone();
+  }
+  for (const auto& [name, target] : own) target.copy_(values.at(name));
+}
+
+void Module::train(bool training) {
+  training_ = training;
+  for (const auto& member : members_) {
+    if (member->module) member->module->train(training);
+  }
+}
+
+void Module::zero_grad() const {
+  for (const Variable& parameter : parameters()) parameter.set_grad({});
+}
+
+}  // namespace ember::nn

@@ -1,0 +1,117 @@
+#include "framework/ops/activation.hpp"
+
+#include <numbers>
+#include <utility>
+
+#include "framework/ops/arithmetic.hpp"
+#include "framework/ops/compare.hpp"
+#include "framework/ops/elementwise.hpp"
+#include "framework/ops/math.hpp"
+
+namespace ember {
+
+using namespace detail;
+
+namespace {
+
+using V = const Variable&;
+
+/// A rule that is one kernel, with a twin in differentiable operations for `create_graph`.
+constexpr auto fused(Map kernel, Variable (*twin)(V g, V saved)) {
+  return [kernel, twin](V g, V saved) {
+    if (is_grad_enabled()) return twin(g, saved);
+    Operand first = g;
+    Operand second = saved;
+    return Elementwise{"backward", kernel}({&first, &second}, {});
+  };
+}
+
+Variable silu_twin(V g, V x) {
+  const Variable gate = sigmoid(x);
+  return g * gate * (1 + x * (1 - gate));
+}
+
+Variable gelu_twin(V g, V x) {
+  using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
+  return g * (0.5 * (1 + erf(x / sqrt2)) + x * exp(-0.5 * x * x) * (inv_sqrtpi / sqrt2));
+}
+
+Variable gelu_tanh_twin(V g, V x) {
+  constexpr double scale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  constexpr double cubic = 0.044715;
+  const Variable t = tanh(scale * x * (1 + cubic * x * x));
+  return 0.5 * g * (1 + t + x * (1 - t * t) * scale * (1 + 3 * cubic * x * x));
+}
+
+}  // namespace
+
+Variable relu(VariableOperand x, const Into& into) {
+  constexpr auto rule = fused(Map::relu_backward, [](V g, V y) { return where(y <= 0, 0, g); });
+  return unary({"relu", Map::relu, Typing::no_bools}, x, into, rule, saved_result);
+}
+
+Variable relu6(VariableOperand x, const Into& into) { return clamp(std::move(x), 0, 6, into); }
+
+Variable leaky_relu(VariableOperand x, const LeakyReluOptions& options) {
+  const double slope = options.negative_slope;
+  return record(
+      "leaky_relu",
+      Elementwise{"leaky_relu", Map::leaky_relu, Typing::floats_only}({&x}, options.out, {slope}),
+      wrt(x, [slope](V g, V v) { return where(v > 0, g, g * slope); }, x));
+}
+
+Variable elu(VariableOperand x, const EluOptions& options) {
+  const double alpha = options.alpha;
+  // The inner choice keeps an overflow in the unused branch out of the second derivative.
+  const auto rule = [alpha](V g, V v) {
+    return where(v > 0, g, g * alpha * exp(where(v > 0, 0, v)));
+  };
+  return record("elu",
+                Elementwise{"elu", Map::elu, Typing::floats_only}({&x}, options.out, {alpha}),
+                wrt(x, rule, x));
+}
+
+Variable tanh(VariableOperand x, const Into& into) {
+  constexpr auto rule = fused(Map::tanh_backward, [](V g, V y) { return g * (1 - y * y); });
+  return unary({"tanh", Map::tanh, Typing::floating}, x, into, rule, saved_result);
+}
+
+Variable sigmoid(VariableOperand x, const Into& into) {
+  constexpr auto rule = fused(Map::sigmoid_backward, [](V g, V y) { return g * (1 - y) * y; });
+  return unary({"sigmoid", Map::sigmoid, Typing::floating}, x, into, rule, saved_result);
+}
+
+Variable logsigmoid(VariableOperand x, const Into& into) {
+  return unary(
+      {"logsigmoid", Map::logsigmoid, Typing::floats_only}, x, into,
+      [](V g, V v) { return g * sigmoid(-v); }, x);
+}
+
+Variable silu(VariableOperand x, const Into& into) {
+  return unary({"silu", Map::silu, Typing::floats_only}, x, into,
+               fused(Map::silu_backward, silu_twin), x);
+}
+
+Variable gelu(VariableOperand x, const GeluOptions& options) {
+  const bool exact = options.approximate == GeluForm::exact;
+  return unary(
+      {"gelu", exact ? Map::gelu : Map::gelu_tanh, Typing::floats_only}, x, {options.out},
+      exact ? fused(Map::gelu_backward, gelu_twin) : fused(Map::gelu_tanh_backward, gelu_tanh_twin),
+      x);
+}
+
+Variable softplus(VariableOperand x, const SoftplusOptions& options) {
+  const double beta = options.beta;
+  const double threshold = options.threshold;
+  return record("softplus",
+                Elementwise{"softplus", Map::softplus, Typing::floats_only}({&x}, options.out,
+                                                                            {beta, threshold}),
+                wrt(
+                    x,
+                    [beta, threshold](V g, V v) {
+                      return where(v * beta > threshold, g, g * sigmoid(v * beta));
+                    },
+                    x));
+}
+
+}  // namespace ember

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+
+#include "framework/autograd/operand.hpp"
+#include "framework/ops/into.hpp"
+
+namespace ember {
+
+enum class GeluForm : std::uint8_t { exact, tanh };
+
+struct GeluOptions {
+  GeluForm approximate = GeluForm::exact;
+  Variable out = {};
+};
+
+struct LeakyReluOptions {
+  double negative_slope = 0.01;
+  Variable out = {};
+};
+
+struct EluOptions {
+  double alpha = 1;
+  Variable out = {};
+};
+
+struct SoftplusOptions {
+  double beta = 1;
+  double threshold = 20;  ///< where `beta * x` exceeds it, the result is `x`
+  Variable out = {};
+};
+
+/// `max(x, 0)`.
+Variable relu(VariableOperand x, const Into& into = {});
+/// `min(max(x, 0), 6)`.
+Variable relu6(VariableOperand x, const Into& into = {});
+/// `x` above zero, else `negative_slope * x`.
+Variable leaky_relu(VariableOperand x, const LeakyReluOptions& options = {});
+/// `x` above zero, else `alpha * (exp(x) - 1)`.
+Variable elu(VariableOperand x, const EluOptions& options = {});
+/// The hyperbolic tangent.
+Variable tanh(VariableOperand x, const Into& into = {});
+/// `1 / (1 + exp(-x))`.
+Variable sigmoid(VariableOperand x, const Into& into = {});
+/// `log(sigmoid(x))`, accurate in both tails.
+Variable logsigmoid(VariableOperand x, const Into& into = {});
+/// `x * sigmoid(x)`.
+Variable silu(VariableOperand x, const Into& into = {});
+/// `x` times the standard normal distribution function at `x`.
+Variable gelu(VariableOperand x, const GeluOptions& options = {});
+/// `log(1 + exp(beta * x)) / beta`.
+Variable softplus(VariableOperand x, const SoftplusOptions& options = {});
+
+}  // namespace ember

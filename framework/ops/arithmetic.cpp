@@ -1,0 +1,192 @@
+#include "framework/ops/arithmetic.hpp"
+
+#include <array>
+#include <utility>
+
+#include "framework/autograd/primitives.hpp"
+#include "framework/core/fail.hpp"
+#include "framework/ops/compare.hpp"
+#include "framework/ops/elementwise.hpp"
+#include "framework/ops/math.hpp"
+#include "framework/ops/sparse_arithmetic.hpp"
+
+namespace ember {
+
+using namespace detail;
+
+namespace {
+
+bool is(const Operand& operand, double number) {
+  return operand.is_number() && operand.number().to<double>() == number;
+}
+
+Scalar negated(Scalar number) {
+  if (is_floating(number.dtype())) return -number.to<double>();
+  return std::uint64_t{0} - static_cast<std::uint64_t>(number.to<std::int64_t>());
+}
+
+/// `a + scale * b`, under the name and typing of `plain`.
+Variable add_scaled(Elementwise plain, Operand& a, Operand& b, Scalar scale, const Variable& out) {
+  if (is_floating(scale.dtype()) && !is_floating(common_dtype(plain.name, std::array{&a, &b}))) {
+    fail("{}: alpha is a float, but the operands are integers", plain.name);
+  }
+  if (is_sparse(a) || is_sparse(b)) return sparse_add(plain.name, a, b, scale, out);
+  const auto factor = scale.to<double>();
+  plain.map = factor == 1 ? Map::add : factor == -1 ? Map::sub : Map::add_scaled;
+  const auto scaled = [scale](const Variable& g) {
+    return scale.to<double>() == 1 ? g : g * scale;
+  };
+  return record(plain.name, plain({&a, &b}, out, {scale}), wrt(a, pass_on).takes_sparse(),
+                wrt(b, scaled).takes_sparse());
+}
+
+Variable rounded_quotient(const Elementwise& operation, Operand& a, Operand& b,
+                          const Variable& out) {
+  return record(operation.name, operation({&a, &b}, out), wrt(a, zero_gradient),
+                wrt(b, zero_gradient));
+}
+
+Variable rest_of_division(const Elementwise& operation, Operand& a, Operand& b, const Into& into,
+                          Rounding rounding) {
+  const auto by_divisor = [rounding](const Variable& g, const Operand& x, const Operand& y) {
+    return -g * div(as_float(x, g).detach(), as_float(y, g).detach(), {.rounding_mode = rounding});
+  };
+  return record(operation.name, operation({&a, &b}, into.out), wrt(a, pass_on),
+                wrt(b, by_divisor, a, b));
+}
+
+Variable rounded(const char* name, Map map, Operand& x, const Into& into) {
+  const bool is_whole = !is_floating(dense(name, x.variable()).dtype());
+  return unary({name, is_whole ? Map::identity : map, Typing::no_bools}, x, into, zero_gradient);
+}
+
+// At a zero base both of pow's derivatives would be 0 times infinity, where 0 is meant.
+
+Variable pow_by_base(const Variable& g, const Variable& base, const Operand& exponent) {
+  if (is(exponent, 0)) return zero_gradient(g);
+  if (exponent.is_number()) return g * exponent * pow(base, exponent.number().to<double>() - 1);
+  const Variable power = as_float(exponent, g);
+  return g * power * pow(where(logical_and(base == 0, power == 0), 1, base), power - 1);
+}
+
+Variable pow_by_exponent(const Variable& g, const Operand& base, const Variable& exponent,
+                         const Variable& y) {
+  const Variable x = as_float(base, g);
+  return g * y * log(where(logical_and(x == 0, exponent >= 0), 1, x));
+}
+
+}  // namespace
+
+Variable add(Operand a, Operand b, const AddOptions& options) {
+  return add_scaled({"add", Map::add, Typing::common, Saves::no_operand}, a, b, options.alpha,
+                    options.out);
+}
+
+Variable sub(Operand a, Operand b, const AddOptions& options) {
+  return add_scaled({"sub", Map::sub, Typing::no_bools, Saves::no_operand}, a, b,
+                    negated(options.alpha), options.out);
+}
+
+Variable mul(Operand a, Operand b, const Into& into) {
+  if (is_sparse(a) || is_sparse(b)) return sparse_mul(a, b, into.out);
+  const auto times = [](const Variable& g, const Operand& other) { return g * other; };
+  return record("mul", Elementwise{"mul", Map::mul}({&a, &b}, into.out), wrt(a, times, b),
+                wrt(b, times, a));
+}
+
+Variable div(Operand a, Operand b, const DivOptions& options) {
+  if (options.rounding_mode != Rounding::none) {
+    const Map map = options.rounding_mode == Rounding::floor ? Map::floor_divide : Map::div_trunc;
+    return rounded_quotient({"div", map, Typing::no_bools, Saves::no_operand}, a, b, options.out);
+  }
+  return record(
+      "div", Elementwise{"div", Map::div, Typing::floating}({&a, &b}, options.out),
+      wrt(
+          a, [](const Variable& g, const Operand& y) { return g / y; }, b),
+      wrt(
+          b,
+          [](const Variable& g, const Operand& x, const Variable& y) { return -g * (x / y / y); },
+          a, b));
+}
+
+Variable floor_divide(Operand a, Operand b, const Into& into) {
+  return rounded_quotient({"floor_divide", Map::floor_divide, Typing::no_bools, Saves::no_operand},
+                          a, b, into.out);
+}
+
+Variable remainder(Operand a, Operand b, const Into& into) {
+  return rest_of_division({"remainder", Map::remainder, Typing::no_bools}, a, b, into,
+                          Rounding::floor);
+}
+
+Variable fmod(Operand a, Operand b, const Into& into) {
+  return rest_of_division({"fmod", Map::fmod, Typing::no_bools}, a, b, into, Rounding::trunc);
+}
+
+Variable pow(Operand base, Operand exponent, const Into& into) {
+  const DType dtype = common_dtype("pow", std::array{&base, &exponent});
+  if (!is_floating(dtype) && exponent.is_number() && exponent.number().to<double>() < 0) {
+    fail("pow: integers cannot be raised to the negative power {}; convert them to a float dtype",
+         exponent.number());
+  }
+  // These powers have cheaper formulas with the same special values.
+  const Map shortcut = !is_floating(dtype) ? Map::pow
+                       : is(exponent, 1)   ? Map::identity
+                       : is(exponent, 2)   ? Map::square
+                       : is(exponent, -1)  ? Map::reciprocal
+                                           : Map::pow;
+  const Elementwise operation{"pow", shortcut,
+                              is_floating(dtype) ? Typing::floating : Typing::no_bools};
+  return record(
+      "pow",
+      shortcut == Map::pow ? operation({&base, &exponent}, into.out) : operation({&base}, into.out),
+      wrt(base, pow_by_base, base, exponent),
+      wrt(exponent, pow_by_exponent, base, exponent, saved_result));
+}
+
+Variable neg(VariableOperand x, const Into& into) {
+  if (is_sparse(x)) return mul(x, -1, into);
+  return unary({"neg", Map::neg, Typing::no_bools}, x, into, [](const Variable& g) { return -g; });
+}
+
+Variable abs(VariableOperand x, const Into& into) {
+  return unary(
+      {"abs", Map::abs, Typing::no_bools}, x, into,
+      [](const Variable& g, const Variable& v) { return g * sign(v.detach()); }, x);
+}
+
+Variable sign(VariableOperand x, const Into& into) {
+  return unary({"sign", Map::sign}, x, into, zero_gradient);
+}
+
+Variable square(VariableOperand x, const Into& into) {
+  return unary(
+      {"square", Map::square, Typing::no_bools}, x, into,
+      [](const Variable& g, const Variable& v) { return 2 * v * g; }, x);
+}
+
+Variable reciprocal(VariableOperand x, const Into& into) {
+  return unary(
+      {"reciprocal", Map::reciprocal, Typing::floating}, x, into,
+      [](const Variable& g, const Variable& y) { return -g * y * y; }, saved_result);
+}
+
+Variable floor(VariableOperand x, const Into& into) {
+  return rounded("floor", Map::floor, x, into);
+}
+Variable ceil(VariableOperand x, const Into& into) { return rounded("ceil", Map::ceil, x, into); }
+Variable round(VariableOperand x, const Into& into) {
+  return rounded("round", Map::round, x, into);
+}
+Variable trunc(VariableOperand x, const Into& into) {
+  return rounded("trunc", Map::trunc, x, into);
+}
+
+Variable operator+(Operand a, Operand b) { return add(std::move(a), std::move(b)); }
+Variable operator-(Operand a, Operand b) { return sub(std::move(a), std::move(b)); }
+Variable operator*(Operand a, Operand b) { return mul(std::move(a), std::move(b)); }
+Variable operator/(Operand a, Operand b) { return div(std::move(a), std::move(b)); }
+Variable operator%(Operand a, Operand b) { return remainder(std::move(a), std::move(b)); }
+Variable operator-(VariableOperand x) { return neg(std::move(x)); }
+
+}  // namespace ember

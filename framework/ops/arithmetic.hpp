@@ -1,0 +1,70 @@
+#pragma once
+
+// Elementwise arithmetic, with PyTorch's broadcasting and type promotion. Integers wrap around, and
+// an integer zero divisor is an error.
+
+#include <cstdint>
+
+#include "framework/autograd/operand.hpp"
+#include "framework/ops/into.hpp"
+
+namespace ember {
+
+struct AddOptions {
+  Scalar alpha = 1;  ///< multiplies the second operand
+  Variable out = {};
+};
+
+enum class Rounding : std::uint8_t { none, trunc, floor };
+
+struct DivOptions {
+  Rounding rounding_mode = Rounding::none;
+  Variable out = {};
+};
+
+/// `a + alpha * b`. Either may be sparse; the sum of two sparse Variables is sparse.
+Variable add(Operand a, Operand b, const AddOptions& options = {});
+/// `a - alpha * b`, sparse as for `add`.
+Variable sub(Operand a, Operand b, const AddOptions& options = {});
+/// `a * b`. A sparse Variable times a number is sparse.
+Variable mul(Operand a, Operand b, const Into& into = {});
+/// `a / b`. Without rounding, integers give float32.
+Variable div(Operand a, Operand b, const DivOptions& options = {});
+/// The quotient rounded down, as Python's `//`.
+Variable floor_divide(Operand a, Operand b, const Into& into = {});
+/// What `floor_divide` leaves, with the sign of `b`.
+Variable remainder(Operand a, Operand b, const Into& into = {});
+/// What truncating division leaves, with the sign of `a`.
+Variable fmod(Operand a, Operand b, const Into& into = {});
+/// `base` to the power of `exponent`.
+Variable pow(Operand base, Operand exponent, const Into& into = {});
+
+/// `-x`.
+Variable neg(VariableOperand x, const Into& into = {});
+/// The magnitude. Its gradient at 0 is 0.
+Variable abs(VariableOperand x, const Into& into = {});
+/// -1, 0 or 1; 0 for NaN.
+Variable sign(VariableOperand x, const Into& into = {});
+/// `x * x`.
+Variable square(VariableOperand x, const Into& into = {});
+/// `1 / x`.
+Variable reciprocal(VariableOperand x, const Into& into = {});
+
+/// Rounds down.
+Variable floor(VariableOperand x, const Into& into = {});
+/// Rounds up.
+Variable ceil(VariableOperand x, const Into& into = {});
+/// Rounds to nearest, and halves to even.
+Variable round(VariableOperand x, const Into& into = {});
+/// Rounds towards zero.
+Variable trunc(VariableOperand x, const Into& into = {});
+
+[[nodiscard]] Variable operator+(Operand a, Operand b);
+[[nodiscard]] Variable operator-(Operand a, Operand b);
+[[nodiscard]] Variable operator*(Operand a, Operand b);
+[[nodiscard]] Variable operator/(Operand a, Operand b);
+/// `remainder`.
+[[nodiscard]] Variable operator%(Operand a, Operand b);
+[[nodiscard]] Variable operator-(VariableOperand x);
+
+}  // namespace ember

@@ -1,0 +1,116 @@
+#include "framework/ops/creation.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "framework/backend/tensor_ops.hpp"
+#include "framework/core/fail.hpp"
+
+namespace ember {
+
+using namespace detail;
+
+namespace {
+
+TensorOptions with_default(DType dtype, TensorOptions options) {
+  options.dtype = options.dtype.value_or(dtype);
+  return options;
+}
+
+std::int64_t steps_between(Scalar start, Scalar end, Scalar step) {
+  const double steps = std::ceil((end.to<double>() - start.to<double>()) / step.to<double>());
+  if (!(steps >= 0 && steps < 0x1p62) ||
+      std::signbit(steps) != (steps == 0 && step.to<double>() < 0)) {
+    fail("arange: steps of {} do not lead from {} to {}", step, start, end);
+  }
+  if (is_floating(start.dtype()) || is_floating(end.dtype()) || is_floating(step.dtype()))
+    return static_cast<std::int64_t>(steps);
+  // Doubles cannot count exactly between large integers.
+  __extension__ using Wide = __int128;
+  const Wide gap = Wide{end.to<std::int64_t>()} - start.to<std::int64_t>();
+  const Wide stride = step.to<std::int64_t>();
+  return static_cast<std::int64_t>(
+      std::max<Wide>((gap + stride + (stride > 0 ? -1 : 1)) / stride, 0));
+}
+
+}  // namespace
+
+TensorOptions detail::like(const Variable& x, TensorOptions options) {
+  options.device = options.device.value_or(x.device());
+  return with_default(x.dtype(), options);
+}
+
+Variable empty(const Shape& shape, const TensorOptions& options) {
+  Variable result(Tensor::empty(shape, options.dtype.value_or(DType::float32),
+                                options.device.value_or(Device())));
+  result.requires_grad_(options.requires_grad);
+  return result;
+}
+
+Variable zeros(const Shape& shape, const TensorOptions& options) {
+  return full(shape, 0.0, options);
+}
+
+Variable ones(const Shape& shape, const TensorOptions& options) {
+  return full(shape, 1.0, options);
+}
+
+Variable full(const Shape& shape, Scalar value, const TensorOptions& options) {
+  Variable result = empty(shape, with_default(std::min(value.dtype(), DType::float32), options));
+  if (!value.fits(result.dtype()))
+    fail("full: {} is outside the range of {}", value, result.dtype());
+  fill(value_of(result).tensor, value);
+  return result;
+}
+
+Variable empty_like(const Variable& x, const TensorOptions& options) {
+  return empty(x.shape(), like(x, options));
+}
+
+Variable zeros_like(const Variable& x, const TensorOptions& options) {
+  return full_like(x, 0, options);
+}
+
+Variable ones_like(const Variable& x, const TensorOptions& options) {
+  return full_like(x, 1, options);
+}
+
+Variable full_like(const Variable& x, Scalar value, const TensorOptions& options) {
+  return full(x.shape(), value, like(x, options));
+}
+
+Variable arange(Scalar end, const TensorOptions& options) { return arange(0, end, 1, options); }
+
+Variable arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options) {
+  const bool whole =
+      !is_floating(start.dtype()) && !is_floating(end.dtype()) && !is_floating(step.dtype());
+  Variable result = empty({steps_between(start, end, step)},
+                          with_default(whole ? DType::int64 : DType::float32, options));
+  backend_for(result.device()).arange(start, step, value_of(result).tensor);
+  return result;
+}
+
+Variable linspace(double start, double end, std::int64_t steps, const TensorOptions& options) {
+  if (steps < 0) fail("linspace: expected 0 steps or more, but got {}", steps);
+  Variable result = empty({steps}, options);
+  const Tensor& tensor = value_of(result).tensor;
+  backend_for(tensor).arange(
+      start, steps > 1 ? (end - start) / static_cast<double>(steps - 1) : 0.0, tensor);
+  if (steps > 1) fill(tensor.select(0, steps - 1), end);
+  return result;
+}
+
+Variable detail::from_host(const void* values, std::size_t count, DType dtype, const Shape& shape,
+                           const TensorOptions& options) {
+  if (static_cast<std::size_t>(shape.numel()) != count) {
+    fail("from_values: shape {} has {} elements, but {} values were given", shape, shape.numel(),
+         count);
+  }
+  Variable result = empty(shape, with_default(dtype, options));
+  const auto storage =
+      Storage::borrow(const_cast<void*>(values), shape.numel() * size_of(dtype), Device::cpu(), {});
+  copy_into(Tensor(storage, dtype, Layout::contiguous(shape)), value_of(result).tensor);
+  return result;
+}
+
+}  // namespace ember

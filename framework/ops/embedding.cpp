@@ -1,0 +1,174 @@
+#include "framework/ops/embedding.hpp"
+
+#include "framework/autograd/primitives.hpp"
+#include "framework/autograd/record.hpp"
+#include "framework/backend/tensor_ops.hpp"
+#include "framework/core/fail.hpp"
+#include "framework/ops/arithmetic.hpp"
+#include "framework/ops/compare.hpp"
+#include "framework/ops/creation.hpp"
+#include "framework/ops/lookup.hpp"
+#include "framework/ops/views.hpp"
+
+namespace ember {
+
+using namespace detail;
+
+namespace {
+
+using V = const Variable&;
+
+constexpr const char* bag_name = "embedding_bag";
+
+Tensor tensor_or_none(V x) { return x.defined() ? value_of(x).tensor : Tensor(); }
+
+/// Where each bag starts among the flat ids.
+Variable checked_starts(V ids, V offsets, bool include_last_offset) {
+  if (ids.dim() == 2 && !offsets.defined())
+    return arange(ids.size(0), {.device = ids.device()}) * ids.size(1);
+  if (ids.dim() != 1 || !offsets.defined() || offsets.dim() != 1) {
+    fail(
+        "embedding_bag: expected 1-D ids with 1-D offsets, or 2-D ids without, but got ids of "
+        "shape {} and {}",
+        ids.shape(),
+        offsets.defined() ? "offsets of shape " + to_string(offsets.shape()) : "no offsets");
+  }
+  Variable starts = flat_indices(bag_name, "offsets", offsets);
+  const Tensor& tensor = value_of(starts).tensor;
+  check_same_device(bag_name, value_of(ids).tensor, tensor);
+  const std::int64_t count = ids.numel();
+  if (tensor.numel() == 0) {
+    if (count > 0 || include_last_offset)
+      fail("embedding_bag: offsets must start at 0, but are empty");
+    return starts;
+  }
+  if (const auto bad =
+          backend_for(tensor).find_bad_index(tensor, {.high = count + 1, .ascending = true})) {
+    fail(
+        "embedding_bag: offset {} at position {} is below the one before it, or outside the {} ids",
+        bad->value, bad->position, count);
+  }
+  if (const auto first = select(starts, 0, 0).item<std::int64_t>(); first != 0) {
+    fail("embedding_bag: offsets must start at 0, but offset {} is at position 0", first);
+  }
+  if (!include_last_offset) return starts;
+  if (const auto last = select(starts, 0, -1).item<std::int64_t>(); last != count) {
+    fail(
+        "embedding_bag: with include_last_offset the offsets must end at the {} ids, but offset {} "
+        "is at position {}",
+        count, last, tensor.numel() - 1);
+  }
+  return slice(starts, 0, 0, -1);
+}
+
+Variable checked_scales(V scales, V ids, V weight) {
+  if (!scales.defined()) return {};
+  check_same_device(bag_name, dense(bag_name, scales), value_of(weight).tensor);
+  if (scales.shape() != ids.shape() || scales.dtype() != weight.dtype()) {
+    fail("embedding_bag: per_sample_weights must be {} {}, but are {} {}", weight.dtype(),
+         ids.shape(), scales.dtype(), scales.shape());
+  }
+  return reshape(scales.contiguous(), {ids.numel()});
+}
+
+/// What the forward pass leaves for backward; `counts` only in mean mode, `winners` only in max.
+struct Bags {
+  V starts;
+  V counts;
+  V winners;
+
+  [[nodiscard]] Variable bag_of_each(std::int64_t ids) const {
+    Variable bags = empty({ids}, {.dtype = DType::int64, .device = starts.device()});
+    backend_for(bags.device()).segment_ids(value_of(starts).tensor, value_of(bags).tensor);
+    return bags;
+  }
+
+  /// The gradient of each bag's sum.
+  [[nodiscard]] Variable shared(V g) const {
+    return counts.defined() ? g / maximum(unsqueeze(counts, 1), 1) : g;
+  }
+
+  /// The gradient of each id's scaled row: [ids, width].
+  [[nodiscard]] Variable spread(V g, std::int64_t ids) const {
+    const Variable bags = bag_of_each(ids);
+    Variable rows = embedding(bags, shared(g));
+    if (!winners.defined()) return rows;
+    const Variable winner(take_rows(value_of(winners).tensor, value_of(bags).tensor));
+    return where(winner == unsqueeze(arange(ids, {.device = g.device()}), 1), rows, 0);
+  }
+};
+
+Variable bag_gradient_of_table(V g, const Lookup& lookup, V ids, V scales, V starts, V counts,
+                               V winners) {
+  const Bags bags{starts, counts, winners};
+  if (is_grad_enabled()) {
+    const Variable rows = bags.spread(g, ids.numel());
+    return lookup.composite_gradient(ids, scales.defined() ? rows * unsqueeze(scales, 1) : rows);
+  }
+  return lookup.fused_gradient(ids, bags.shared(g),
+                               {.rows = value_of(bags.bag_of_each(ids.numel())).tensor,
+                                .weights = tensor_or_none(scales),
+                                .only_where = tensor_or_none(winners)});
+}
+
+Variable bag_gradient_of_scales(V g, const Lookup& lookup, V ids, V weight, V starts, V counts,
+                                V winners) {
+  const auto padding =
+      lookup.padding == skip_nothing ? std::nullopt : std::optional(lookup.padding);
+  const Variable rows = embedding(ids, weight, {.padding_idx = padding, .sparse = lookup.sparse});
+  const Variable products = rows * Bags{starts, counts, winners}.spread(g, ids.numel());
+  return where(ids == lookup.padding, 0, squeeze(sum_to(products, {ids.numel(), 1}), 1));
+}
+
+}  // namespace
+
+Variable embedding(const Variable& ids, const Variable& weight, const EmbeddingOptions& options) {
+  const Lookup lookup("embedding", weight, options.padding_idx, options.scale_grad_by_freq,
+                      options.sparse);
+  const Variable flat = lookup.checked_ids("embedding", ids);
+  const Tensor rows = take_rows(value_of(weight).tensor, value_of(flat).tensor);
+  const auto rule = [lookup](V g, V picks) {
+    const Variable each = reshape(g, {picks.numel(), lookup.width});
+    return is_grad_enabled() ? lookup.composite_gradient(picks, each)
+                             : lookup.fused_gradient(picks, each, {});
+  };
+  return record("embedding", Variable(reshaped(rows, join(ids.shape(), {lookup.width}))),
+                wrt(weight, rule, flat));
+}
+
+Variable embedding_bag(const Variable& ids, const Variable& weight, const Variable& offsets,
+                       const EmbeddingBagOptions& options) {
+  const Lookup lookup(bag_name, weight, options.padding_idx, options.scale_grad_by_freq,
+                      options.sparse);
+  const Variable flat = lookup.checked_ids(bag_name, ids);
+  const Variable starts = checked_starts(ids, offsets, options.include_last_offset);
+  const Variable scales = checked_scales(options.per_sample_weights, ids, weight);
+
+  const Shape shape{starts.numel(), lookup.width};
+  const bool training =
+      is_grad_enabled() && (weight.requires_grad() || (scales.defined() && scales.requires_grad()));
+  const TensorOptions integers{.dtype = DType::int64, .device = lookup.device};
+  const Variable counts =
+      training && options.mode == BagMode::mean ? empty({shape[0]}, integers) : Variable();
+  const Variable winners =
+      training && options.mode == BagMode::max ? empty(shape, integers) : Variable();
+  Variable result = empty(shape, {.dtype = weight.dtype(), .device = lookup.device});
+
+  using Kind = GatherReduce::Kind;
+  const GatherReduce plan{.kind = options.mode == BagMode::sum    ? Kind::sum
+                                  : options.mode == BagMode::mean ? Kind::mean
+                                                                  : Kind::max,
+                          .offsets = value_of(starts).tensor,
+                          .slots = flat.numel(),
+                          .rows = value_of(flat).tensor,
+                          .weights = tensor_or_none(scales),
+                          .skip = lookup.padding,
+                          .counts = tensor_or_none(counts),
+                          .winners = tensor_or_none(winners)};
+  backend_for(lookup.device).gather_reduce(plan, value_of(weight).tensor, value_of(result).tensor);
+  return record(bag_name, std::move(result),
+                wrt(weight, bag_gradient_of_table, lookup, flat, scales, starts, counts, winners),
+                wrt(scales, bag_gradient_of_scales, lookup, flat, weight, starts, counts, winners));
+}
+
+}  // namespace ember

@@ -1,0 +1,41 @@
+#pragma once
+
+// What embedding and embedding_bag share: checking ids, and sending gradients back to the table.
+
+#include <cstdint>
+#include <optional>
+
+#include "framework/autograd/variable.hpp"
+#include "framework/backend/rows.hpp"
+
+namespace ember::detail {
+
+/// Integer indices as a contiguous, flat int64 Variable. It shares their storage where it can, so
+/// that a later change to them is noticed.
+[[nodiscard]] Variable flat_indices(const char* operation, const char* argument,
+                                    const Variable& indices);
+
+/// A table, and how its gradient is formed.
+struct Lookup {
+  Lookup(const char* operation, const Variable& weight, std::optional<std::int64_t> padding_idx,
+         bool scale_grad_by_freq, bool wants_sparse);
+
+  /// `flat_indices`, each within the table.
+  [[nodiscard]] Variable checked_ids(const char* operation, const Variable& ids) const;
+
+  /// The table's gradient in one kernel, off the tape. `entries` says what each id receives from
+  /// `g` [rows, width]; this fills in its segments.
+  [[nodiscard]] Variable fused_gradient(const Variable& ids, const Variable& g,
+                                        GatherReduce entries) const;
+  /// The same in differentiable operations, from one row of `g` per id.
+  [[nodiscard]] Variable composite_gradient(const Variable& ids, const Variable& g) const;
+
+  std::int64_t rows = 0;
+  std::int64_t width = 0;
+  std::int64_t padding = skip_nothing;
+  Device device;
+  bool by_frequency;
+  bool sparse;
+};
+
+}  // namespace ember::detail

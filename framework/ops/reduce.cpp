@@ -1,0 +1,356 @@
+#include "framework/ops/reduce.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "framework/autograd/record.hpp"
+#include "framework/backend/tensor_ops.hpp"
+#include "framework/core/fail.hpp"
+#include "framework/ops/arithmetic.hpp"
+#include "framework/ops/compare.hpp"
+#include "framework/ops/result.hpp"
+
+namespace ember {
+namespace {
+
+using namespace detail;
+using Kind = Reduce::Kind;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+/// Which dimensions of an input are reduced.
+struct Axes {
+  Axes(const char* operation, const Variable& input, const Dims& dim)
+      : name(operation),
+        shape(dense(operation, input).shape()),
+        dims(dim.empty() ? DimSet::all(shape.size()) : DimSet(operation, dim, shape)) {}
+
+  /// Runs the kernel, into `out` if that is defined.
+  [[nodiscard]] Variable compute(const Reduce& plan, const Variable& input, DType dtype,
+                                 bool keepdim, const Variable& out = {}) const {
+    Result result(name, out, dims.reduce(shape, keepdim), dtype, input.device());
+    result.reads(input);
+    backend_for(input.device())
+        .reduce(plan, value_of(input).tensor, dims, unsqueezed(result.tensor()));
+    return result.finish();
+  }
+
+  /// A result's layout with the reduced dimensions put back.
+  [[nodiscard]] Tensor unsqueezed(const Tensor& result) const {
+    if (result.dim() == shape.size()) return result;
+    Layout layout = result.layout();
+    for (int dim = 0; dim < shape.size(); ++dim) {
+      if (dims.contains(dim)) layout = layout.unsqueeze(dim);
+    }
+    return result.view(layout);
+  }
+
+  /// A result or its gradient, ready to broadcast against the input.
+  [[nodiscard]] Variable aligned(const Variable& result) const {
+    const bool broadcasts = result.dim() == 0 || result.dim() == shape.size();
+    return broadcasts ? result : result.reshape(dims.reduce(shape, true));
+  }
+
+  [[nodiscard]] Dims listed() const {
+    Dims list;
+    for (int dim = 0; dim < shape.size(); ++dim) {
+      if (dims.contains(dim)) list.push_back(dim);
+    }
+    return list;
+  }
+
+  /// The elements behind each result.
+  [[nodiscard]] std::int64_t count() const {
+    std::int64_t product = 1;
+    for (const std::int64_t dim : listed()) product *= shape[dim];
+    return product;
+  }
+
+  /// For a reduction that has no value over no elements.
+  void refuse_empty() const {
+    if (count() == 0) fail("{}: dimensions {} of shape {} hold no elements", name, listed(), shape);
+  }
+
+  const char* name;
+  Shape shape;
+  DimSet dims;
+};
+
+Variable as_asked(const char* name, const Variable& input, const ReduceOptions& options) {
+  return input.to(options.dtype.value_or(dense(name, input).dtype()));
+}
+
+DType floats_only(const char* name, const Variable& input) {
+  if (!is_floating(input.dtype())) refuse_non_floating(name, input.dtype());
+  return input.dtype();
+}
+
+DType total_dtype(const Variable& input, const ReduceOptions& options) {
+  return options.dtype || is_floating(input.dtype()) ? input.dtype() : DType::int64;
+}
+
+// Gradients. Where a formula has no value, both its operands and its result are masked, so that no
+// NaN reaches a higher order either.
+
+Variable sum_over(const Axes& axes, const Variable& x) {
+  return sum(x, axes.listed(), {.keepdim = true});
+}
+
+Variable sum_gradient(const Variable& g, const Axes& axes) {
+  return axes.aligned(g).expand(axes.shape);
+}
+
+Variable mean_gradient(const Variable& g, const Axes& axes) {
+  return sum_gradient(g / axes.count(), axes);
+}
+
+/// Each element's place among those that it is reduced with.
+Variable places(const Axes& axes, Device device) {
+  Shape shape = axes.shape;
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    if (!axes.dims.contains(dim)) shape[dim] = 1;
+  }
+  return Variable(reshaped(counting(axes.count(), device), shape));
+}
+
+/// For each element, the product of the others, as a product: its derivatives are right at zeros
+/// too, but it takes memory for every pair.
+Variable product_of_others(const Variable& x, const Axes& axes) {
+  const Variable place = places(axes, x.device());
+  Shape choices = {axes.count()};
+  for (int dim = 0; dim < x.dim(); ++dim) choices.push_back(1);
+  const Variable left_out = eq(place.reshape(choices), place);
+  Dims dims = axes.listed();
+  for (std::int64_t& dim : dims) ++dim;
+  if (dims.empty()) dims.push_back(0);
+  return sum(where(left_out, prod(where(left_out, 1, x), dims, {.keepdim = true}), 0), 0);
+}
+
+Variable prod_gradient(const Variable& g, const Variable& x, const Axes& axes) {
+  const Variable is_zero = eq(x, 0);
+  if (is_grad_enabled() && any(is_zero).item<bool>()) {
+    return axes.aligned(g) * product_of_others(x, axes);
+  }
+  const Variable factors = where(is_zero, 1, x);
+  const Variable others = prod(factors, axes.listed(), {.keepdim = true}) / factors;
+  return axes.aligned(g) * where(eq(sum_over(axes, is_zero), is_zero), others, 0);
+}
+
+Variable extreme_gradient(const Variable& g, const Variable& x, const Variable& y,
+                          const Axes& axes) {
+  const Variable won = logical_or(eq(x, axes.aligned(y)), isnan(x));
+  return where(won, axes.aligned(g) / sum_over(axes, won), 0);
+}
+
+Variable winner_gradient(const Variable& g, const Variable& indices, const Axes& axes) {
+  return where(eq(places(axes, g.device()), axes.aligned(indices)), axes.aligned(g), 0);
+}
+
+/// The saved result will not do: at large magnitudes it has lost the digits that matter.
+Variable logsumexp_gradient(const Variable& g, const Variable& x, const Axes& axes) {
+  if (x.numel() == 0) return sum_gradient(g, axes);
+  const Variable top = amax(x.detach(), axes.listed(), {.keepdim = true});
+  const Variable is_void = eq(top, -infinity);
+  const Variable powers = (x - where(is_void, 0, top)).exp();
+  return powers * (axes.aligned(g) / where(is_void, 1, sum_over(axes, powers)));
+}
+
+Variable var_gradient(const Variable& g, const Variable& x, const Axes& axes, double correction) {
+  const double freedom = std::max(static_cast<double>(axes.count()) - correction, 0.0);
+  return (x - mean(x, axes.listed(), {.keepdim = true})) * (axes.aligned(g) * 2 / freedom);
+}
+
+/// `g / y`, but 0 where `y` is.
+Variable over_nonzero(const Variable& g, const Variable& y) {
+  const Variable is_zero = eq(y, 0);
+  return where(is_zero, 0, g / where(is_zero, 1, y));
+}
+
+Variable stddev_gradient(const Variable& g, const Variable& x, const Variable& y, const Axes& axes,
+                         double correction) {
+  return var_gradient(over_nonzero(g, y) / 2, x, axes, correction);
+}
+
+Variable norm_gradient(const Variable& g, const Variable& x, const Variable& y, const Axes& axes,
+                       double ord) {
+  if (ord == 0) return Variable(filled(axes.shape, 0, x.dtype(), x.device()));
+  if (ord == 1) return sign(x) * axes.aligned(g);
+  if (ord == 2) return x * axes.aligned(over_nonzero(g, y));
+  if (std::isinf(ord)) return sign(x) * extreme_gradient(g, x.abs(), y, axes);
+  const Variable ratio = over_nonzero(x.abs(), axes.aligned(y));
+  const Variable is_zero = eq(ratio, 0);
+  return where(is_zero, 0, sign(x) * where(is_zero, 1, ratio).pow(ord - 1)) * axes.aligned(g);
+}
+
+// What pairs of operations share
+
+Variable extreme(const char* name, Kind kind, const Variable& input, const Dims& dim,
+                 const ReduceOptions& options) {
+  const Variable x = as_asked(name, input, options);
+  const Axes axes(name, x, dim);
+  axes.refuse_empty();
+  return record(name, axes.compute({kind}, x, x.dtype(), options.keepdim, options.out),
+                wrt(x, extreme_gradient, x, saved_result, axes));
+}
+
+ValuesAndIndices winners(const char* name, Kind kind, const Variable& x, const Dims& dim,
+                         bool keepdim) {
+  const Axes axes(name, x, dim);
+  axes.refuse_empty();
+  const Variable indices(
+      Tensor::empty(axes.dims.reduce(axes.shape, keepdim), DType::int64, x.device()));
+  const Reduce plan{.kind = kind, .positions = axes.unsqueezed(value_of(indices).tensor)};
+  return {record(name, axes.compute(plan, x, x.dtype(), keepdim),
+                 wrt(x, winner_gradient, indices, axes)),
+          indices};
+}
+
+Variable winners_indices(const char* name, Kind kind, const Variable& input, const Dims& dim,
+                         const ReduceOptions& options) {
+  const Variable x = as_asked(name, input, options).detach();
+  Variable indices = winners(name, kind, x, dim, options.keepdim).indices;
+  if (!options.out.defined()) return indices;
+  Result result(name, options.out, indices.shape(), DType::int64, x.device());
+  copy_into(value_of(indices).tensor, result.tensor());
+  return result.finish();
+}
+
+Variable truth(const char* name, Kind kind, const Variable& input, const Dims& dim,
+               const ReduceOptions& options) {
+  const Variable x = as_asked(name, input, options).detach();
+  const DType dtype = x.dtype() == DType::uint8 ? DType::uint8 : DType::boolean;  // as in PyTorch
+  return Axes(name, x, dim).compute({kind}, x, dtype, options.keepdim, options.out);
+}
+
+}  // namespace
+
+Variable sum(const Variable& input, const Dims& dim, const ReduceOptions& options) {
+  const Variable x = as_asked("sum", input, options);
+  const Axes axes("sum", x, dim);
+  return record("sum",
+                axes.compute({Kind::sum}, x, total_dtype(x, options), options.keepdim, options.out),
+                wrt(x, sum_gradient, axes));
+}
+
+Variable mean(const Variable& input, const Dims& dim, const ReduceOptions& options) {
+  const Variable x = as_asked("mean", input, options);
+  const Axes axes("mean", x, dim);
+  return record("mean",
+                axes.compute({Kind::mean}, x, floats_only("mean", x), options.keepdim, options.out),
+                wrt(x, mean_gradient, axes));
+}
+
+Variable prod(const Variable& input, const Dims& dim, const ReduceOptions& options) {
+  const Variable x = as_asked("prod", input, options);
+  const Axes axes("prod", x, dim);
+  return record(
+      "prod", axes.compute({Kind::prod}, x, total_dtype(x, options), options.keepdim, options.out),
+      wrt(x, prod_gradient, x, axes));
+}
+
+Variable logsumexp(const Variable& input, const Dims& dim, const ReduceOptions& options) {
+  const Variable x = as_asked("logsumexp", input, options);
+  const Axes axes("logsumexp", x, dim);
+  const DType dtype = is_floating(x.dtype()) ? x.dtype() : DType::float32;
+  return record("logsumexp",
+                axes.compute({Kind::logsumexp}, x, dtype, options.keepdim, options.out),
+                wrt(x, logsumexp_gradient, x, axes));
+}
+
+Variable var(const Variable& input, const Dims& dim, const VarOptions& options) {
+  const Axes axes("var", input, dim);
+  const Reduce plan{Kind::variance, options.correction};
+  return record("var",
+                axes.compute(plan, input, floats_only("var", input), options.keepdim, options.out),
+                wrt(input, var_gradient, input, axes, options.correction));
+}
+
+Variable stddev(const Variable& input, const Dims& dim, const VarOptions& options) {
+  const Axes axes("stddev", input, dim);
+  const Reduce plan{Kind::stddev, options.correction};
+  return record(
+      "stddev",
+      axes.compute(plan, input, floats_only("stddev", input), options.keepdim, options.out),
+      wrt(input, stddev_gradient, input, saved_result, axes, options.correction));
+}
+
+Variable vector_norm(const Variable& input, const Dims& dim, const NormOptions& options) {
+  const Axes axes("vector_norm", input, dim);
+  const DType dtype = floats_only("vector_norm", input);
+  if (options.ord < 0 || options.ord == infinity) axes.refuse_empty();
+  const Reduce plan{Kind::norm, options.ord};
+  return record("vector_norm", axes.compute(plan, input, dtype, options.keepdim, options.out),
+                wrt(input, norm_gradient, input, saved_result, axes, options.ord));
+}
+
+Variable amax(const Variable& input, const Dims& dim, const ReduceOptions& options) {
+  return extreme("amax", Kind::max, input, dim, options);
+}
+Variable amin(const Variable& input, const Dims& dim, const ReduceOptions& options) {
+  return extreme("amin", Kind::min, input, dim, options);
+}
+Variable max(const Variable& input) { return extreme("max", Kind::max, input, {}, {}); }
+Variable min(const Variable& input) { return extreme("min", Kind::min, input, {}, {}); }
+
+ValuesAndIndices max(const Variable& input, std::int64_t dim, const ExtremeOptions& options) {
+  return winners("max", Kind::max, input, dim, options.keepdim);
+}
+ValuesAndIndices min(const Variable& input, std::int64_t dim, const ExtremeOptions& options) {
+  return winners("min", Kind::min, input, dim, options.keepdim);
+}
+Variable argmax(const Variable& input, const Dims& dim, const ReduceOptions& options) {
+  return winners_indices("argmax", Kind::max, input, dim, options);
+}
+Variable argmin(const Variable& input, const Dims& dim, const ReduceOptions& options) {
+  return winners_indices("argmin", Kind::min, input, dim, options);
+}
+
+Variable any(const Variable& input, const Dims& dim, const ReduceOptions& options) {
+  return truth("any", Kind::any, input, dim, options);
+}
+Variable all(const Variable& input, const Dims& dim, const ReduceOptions& options) {
+  return truth("all", Kind::all, input, dim, options);
+}
+
+// Over all dimensions
+
+Variable sum(const Variable& input, const ReduceOptions& options) {
+  return sum(input, {}, options);
+}
+Variable mean(const Variable& input, const ReduceOptions& options) {
+  return mean(input, {}, options);
+}
+Variable prod(const Variable& input, const ReduceOptions& options) {
+  return prod(input, {}, options);
+}
+Variable logsumexp(const Variable& input, const ReduceOptions& options) {
+  return logsumexp(input, {}, options);
+}
+Variable amax(const Variable& input, const ReduceOptions& options) {
+  return amax(input, {}, options);
+}
+Variable amin(const Variable& input, const ReduceOptions& options) {
+  return amin(input, {}, options);
+}
+Variable argmax(const Variable& input, const ReduceOptions& options) {
+  return argmax(input, {}, options);
+}
+Variable argmin(const Variable& input, const ReduceOptions& options) {
+  return argmin(input, {}, options);
+}
+Variable any(const Variable& input, const ReduceOptions& options) {
+  return any(input, {}, options);
+}
+Variable all(const Variable& input, const ReduceOptions& options) {
+  return all(input, {}, options);
+}
+Variable var(const Variable& input, const VarOptions& options) { return var(input, {}, options); }
+Variable stddev(const Variable& input, const VarOptions& options) {
+  return stddev(input, {}, options);
+}
+Variable vector_norm(const Variable& input, const NormOptions& options) {
+  return vector_norm(input, {}, options);
+}
+
+}  // namespace ember

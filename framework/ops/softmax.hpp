@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+
+#include "framework/autograd/variable.hpp"
+
+namespace ember {
+
+/// `exp(input)`, scaled to sum to 1 along `dim`, without overflow.
+[[nodiscard]] Variable softmax(const Variable& input, std::int64_t dim);
+
+/// The logarithm of `softmax`, accurate even where that underflows.
+[[nodiscard]] Variable log_softmax(const Variable& input, std::int64_t dim);
+
+}  // namespace ember

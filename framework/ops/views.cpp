@@ -1,0 +1,172 @@
+#include "framework/ops/views.hpp"
+
+#include <algorithm>
+
+#include "framework/autograd/primitives.hpp"
+#include "framework/autograd/record.hpp"
+#include "framework/autograd/window.hpp"
+#include "framework/core/fail.hpp"
+
+namespace ember {
+
+using namespace detail;
+
+namespace {
+
+/// Replaces a -1 by what the other extents leave.
+Shape completed(const char* operation, Shape shape, const Tensor& tensor) {
+  const Shape given = shape;
+  std::int64_t* open = std::ranges::find(shape, -1);
+  if (open != shape.end()) *open = 1;
+  if (std::ranges::any_of(shape, [](std::int64_t extent) { return extent < 0; })) {
+    fail("{}: shape {} may have one -1 and no other negative extent", operation, given);
+  }
+  const std::int64_t known = shape.numel();
+  if (open != shape.end() && known > 0) *open = tensor.numel() / known;
+  if (shape.numel() != tensor.numel() || (open != shape.end() && known == 0)) {
+    fail("{}: the {} elements of shape {} do not determine or fill shape {}", operation,
+         tensor.numel(), tensor.shape(), given);
+  }
+  return shape;
+}
+
+/// A view with the same elements in the same order.
+Variable reshaped_view(const char* operation, const Variable& x, const Layout& layout) {
+  return record_view(operation, x, layout,
+                     wrt(x, [shape = x.shape()](const Variable& g) { return reshape(g, shape); }));
+}
+
+/// A view of some of the elements, which `cut` picks from a layout.
+template <class Cut>
+Variable partial_view(const char* operation, const Variable& x, Cut cut) {
+  return record_view(operation, x, cut(value_of(x).tensor.layout()),
+                     wrt(x, [shape = x.shape(), cut](const Variable& g) {
+                       const Layout whole = Layout::contiguous(shape);
+                       return Window(whole, cut(whole)).embed(g);
+                     }));
+}
+
+int sliced_dim(const char* operation, const Variable& x, std::int64_t dim) {
+  if (dense(operation, x).dim() == 0)
+    fail("{}: a 0-d Variable has no dimension to cut; item() reads its value", operation);
+  return wrap_dim(operation, dim, x.shape());
+}
+
+Variable squeezed(const Variable& x, DimSet dims) {
+  Layout layout = value_of(x).tensor.layout();
+  for (int dim = x.dim() - 1; dim >= 0; --dim) {
+    if (dims.contains(dim) && layout.shape[dim] == 1) layout = layout.select(dim, 0);
+  }
+  return reshaped_view("squeeze", x, layout);
+}
+
+}  // namespace
+
+Variable reshape(const Variable& x, const Shape& shape) {
+  const Tensor& tensor = dense("reshape", x);
+  const auto layout = tensor.layout().reshape(completed("reshape", shape, tensor));
+  return layout ? reshaped_view("reshape", x, *layout) : reshape(x.clone(), shape);
+}
+
+Variable view(const Variable& x, const Shape& shape) {
+  const Tensor& tensor = dense("view", x);
+  const auto layout = tensor.layout().reshape(completed("view", shape, tensor));
+  if (!layout)
+    fail("view: shape {} with strides {} cannot be seen as {} without a copy; use reshape",
+         tensor.shape(), tensor.strides(), shape);
+  return reshaped_view("view", x, *layout);
+}
+
+Variable flatten(const Variable& x, std::int64_t start_dim, std::int64_t end_dim) {
+  const Shape& shape = dense("flatten", x).shape();
+  const int first = wrap_dim("flatten", start_dim, shape);
+  const int last = std::min(wrap_dim("flatten", end_dim, shape) + 1, shape.size());
+  if (first >= last && !shape.empty())
+    fail("flatten: start_dim {} comes after end_dim {} in shape {}", start_dim, end_dim, shape);
+  return reshape(x, join(join(shape.slice(0, first), {shape.slice(first, last).numel()}),
+                         shape.slice(last, shape.size())));
+}
+
+Variable squeeze(const Variable& x) { return squeezed(x, DimSet::all(dense("squeeze", x).dim())); }
+
+Variable squeeze(const Variable& x, const Dims& dims) {
+  return squeezed(x, DimSet("squeeze", dims, dense("squeeze", x).shape()));
+}
+
+Variable unsqueeze(const Variable& x, std::int64_t dim) {
+  const Layout& layout = dense("unsqueeze", x).layout();
+  return reshaped_view("unsqueeze", x,
+                       layout.unsqueeze(wrap_dim("unsqueeze", dim, layout.shape, 1)));
+}
+
+Variable expand(const Variable& x, const Shape& shape) {
+  const Shape& from = dense("expand", x).shape();
+  Shape target = shape;
+  for (int dim = -std::min(from.size(), shape.size()); dim < 0; ++dim) {
+    if (target[dim] == -1) target[dim] = from[dim];
+  }
+  if (!broadcasts_to(from, target)) fail("expand: shape {} does not broadcast to {}", from, shape);
+  (void)target.numel();  // refuses negative and overflowing extents
+  return broadcast_to(x, target);
+}
+
+Variable permute(const Variable& x, const Dims& dims) {
+  const Layout& layout = dense("permute", x).layout();
+  if (dims.size() != x.dim())
+    fail("permute: {} does not name each dimension of shape {} once", dims, layout.shape);
+  (void)DimSet("permute", dims, layout.shape);
+  Dims order = dims;
+  Dims inverse = dims;
+  for (int dim = 0; dim < dims.size(); ++dim) {
+    order[dim] = wrap_dim("permute", dims[dim], layout.shape);
+    inverse[order[dim]] = dim;
+  }
+  return record_view("permute", x, layout.permute(order),
+                     wrt(x, [inverse](const Variable& g) { return permute(g, inverse); }));
+}
+
+Variable transpose(const Variable& x, std::int64_t dim0, std::int64_t dim1) {
+  const Layout& layout = dense("transpose", x).layout();
+  return record_view("transpose", x,
+                     layout.transpose(wrap_dim("transpose", dim0, layout.shape),
+                                      wrap_dim("transpose", dim1, layout.shape)),
+                     wrt(x, [dim0, dim1](const Variable& g) { return transpose(g, dim0, dim1); }));
+}
+
+Variable select(const Variable& x, std::int64_t dim, std::int64_t index) {
+  const int axis = sliced_dim("select", x, dim);
+  const std::int64_t extent = x.size(axis);
+  if (index < -extent || index >= extent)
+    fail("select: index {} is outside dimension {} of shape {}", index, dim, x.shape());
+  return partial_view("select", x,
+                      [axis, at = index < 0 ? index + extent : index](const Layout& layout) {
+                        return layout.select(axis, at);
+                      });
+}
+
+Variable slice(const Variable& x, std::int64_t dim, std::optional<std::int64_t> start,
+               std::optional<std::int64_t> end, std::int64_t step) {
+  const int axis = sliced_dim("slice", x, dim);
+  if (step < 1) fail("slice: step must be positive, but is {}", step);
+  const std::int64_t extent = x.size(axis);
+  const auto clipped = [extent](std::int64_t bound) {
+    return std::clamp<std::int64_t>(bound < 0 ? bound + extent : bound, 0, extent);
+  };
+  const std::int64_t first = clipped(start.value_or(0));
+  const std::int64_t length =
+      ceil_div(std::max<std::int64_t>(clipped(end.value_or(extent)) - first, 0), step);
+  return partial_view(
+      "slice", x, [=](const Layout& layout) { return layout.slice(axis, first, length, step); });
+}
+
+Variable narrow(const Variable& x, std::int64_t dim, std::int64_t start, std::int64_t length) {
+  const std::int64_t extent = x.size(sliced_dim("narrow", x, dim));
+  const std::int64_t first = start < 0 ? start + extent : start;
+  if (first < 0 || first > extent || length < 0 || length > extent - first) {
+    fail("narrow: {} slices from {} on do not fit in dimension {} of shape {}", length, start, dim,
+         x.shape());
+  }
+  return slice(x, dim, first, first + length);
+}
+
+}  // namespace ember
