@@ -1,0 +1,21 @@
+find_package(nlohmann_json REQUIRED)
+find_package(ZLIB REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp families/*.cpp)
+add_executable(conformance ${sources})
+target_link_libraries(conformance PRIVATE ember::ember nlohmann_json::nlohmann_json ZLIB::ZLIB)
+target_compile_options(conformance PRIVATE -O0)
+set_target_properties(conformance PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+# families.txt lists the families whose operations all exist.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS families.txt)
+file(STRINGS families.txt families)
+foreach(family ${families})
+  add_test(NAME conformance_${family}
+           COMMAND conformance ${CMAKE_CURRENT_SOURCE_DIR}/cases/${family}.jsonl.gz)
+endforeach()
+
+add_test(NAME conformance_self_test
+         COMMAND ${CMAKE_COMMAND} -DRUNNER=$<TARGET_FILE:conformance>
+                 "-DEMULATOR=${CMAKE_CROSSCOMPILING_EMULATOR}"
+                 -P ${CMAKE_CURRENT_SOURCE_DIR}/self_test/check.cmake)

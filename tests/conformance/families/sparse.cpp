@@ -1,0 +1,48 @@
+#include "tests/conformance/operations.hpp"
+
+namespace conformance {
+namespace {
+
+using namespace ember;
+
+Variable leaf_like(const Variable& gradient) {
+  return zeros(gradient.shape(),
+               {.dtype = gradient.dtype(), .device = gradient.device(), .requires_grad = true});
+}
+
+/// A number whose backward pass hands `gradient` to `leaf`.
+Variable delivery(const Variable& leaf, const Variable& gradient) {
+  return record(
+      "delivery", zeros({}, {.dtype = leaf.dtype(), .device = leaf.device()}),
+      wrt(leaf, [](const Variable& /*g*/, const Variable& held) { return held; }, gradient));
+}
+
+Variable accumulate_pass_by_pass(Arguments& a) {
+  const auto gradients = a.get<Variables>("gradients");
+  const Variable leaf = leaf_like(gradients.at(0));
+  for (const Variable& gradient : gradients) delivery(leaf, gradient).backward();
+  return leaf.grad();
+}
+
+Variable accumulate_in_one_pass(Arguments& a) {
+  const auto gradients = a.get<Variables>("gradients");
+  const Variable leaf = leaf_like(gradients.at(0));
+  Variable total = delivery(leaf, gradients[0]);
+  for (std::size_t i = 1; i < gradients.size(); ++i) total = total + delivery(leaf, gradients[i]);
+  total.backward();
+  return leaf.grad();
+}
+
+// clang-format off
+const Family algebra(Family::without_out, {
+  OPERATION("sparse.add", add(a["input"], a["other"], {.alpha = a.get<Scalar>("alpha", 1)})),
+  OPERATION("sparse.sub", sub(a["input"], a["other"], {.alpha = a.get<Scalar>("alpha", 1)})),
+  OPERATION("sparse.coalesce", coalesce(a["input"])),
+  OPERATION("sparse.to_dense", to_dense(a["input"])),
+  {"accumulate", accumulate_pass_by_pass},
+  {"accumulate", accumulate_in_one_pass},
+});
+// clang-format on
+
+}  // namespace
+}  // namespace conformance
