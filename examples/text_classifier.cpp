@@ -46,11 +46,12 @@ std::vector<std::int64_t> ids_of(const std::string& text, std::int64_t buckets) 
     return static_cast<std::int64_t>(example::hash_of(feature) %
                                      static_cast<std::uint64_t>(buckets));
   };
-  const std::vector<std::string> words = example::words_of(text);
   std::vector<std::int64_t> ids;
-  for (std::size_t i = 0; i < words.size(); ++i) {
-    ids.push_back(row(words[i]));
-    if (i > 0) ids.push_back(row(words[i - 1] + ' ' + words[i]));
+  std::string previous = "<start>";  // how a definition opens says much about it
+  for (const std::string& word : example::words_of(text)) {
+    ids.push_back(row(word));
+    ids.push_back(row(previous.append(" ").append(word)));
+    previous = word;
   }
   return ids;
 }

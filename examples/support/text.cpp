@@ -5,16 +5,17 @@
 namespace example {
 
 std::vector<std::string> words_of(std::string_view text) {
-  std::vector<std::string> words(1);
+  std::vector<std::string> words;
+  bool within_word = false;
   for (const char letter : text) {
     const auto byte = static_cast<unsigned char>(letter);
-    if (byte >= 0x80 || std::isalnum(byte) != 0) {
+    const bool is_letter = byte >= 0x80 || std::isalnum(byte) != 0;
+    if (std::isspace(byte) == 0) {
+      if (!is_letter || !within_word) words.emplace_back();
       words.back() += static_cast<char>(std::tolower(byte));
-    } else if (!words.back().empty()) {
-      words.emplace_back();
     }
+    within_word = is_letter;
   }
-  if (words.back().empty()) words.pop_back();
   return words;
 }
 

@@ -7,7 +7,8 @@
 
 namespace example {
 
-/// The runs of letters and digits, with ASCII lower-cased. Bytes beyond ASCII count as letters.
+/// The runs of letters and digits, and each punctuation mark on its own. ASCII is lower-cased, and
+/// bytes beyond it count as letters.
 [[nodiscard]] std::vector<std::string> words_of(std::string_view text);
 
 /// 64-bit FNV-1a. Unlike `std::hash`, it is the same everywhere.
