@@ -23,6 +23,7 @@
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
 #include "framework/ops/embedding.hpp"
+#include "framework/ops/join.hpp"
 #include "framework/ops/loss.hpp"
 #include "framework/ops/math.hpp"
 #include "framework/ops/matmul.hpp"
