@@ -37,12 +37,9 @@ Tensor Tensor::empty_strided(const Layout& layout, DType dtype, Device device) {
 
 Tensor Tensor::empty_like(DType dtype) const {
   if (!contiguous_) return empty(shape(), dtype, device_);
-  Tensor result;
+  Tensor result = *this;
   result.storage_ = storage_for(numel_, shape(), dtype, device_);
-  result.layout_ = layout_;
   result.layout_.offset = 0;
-  result.numel_ = numel_;
-  result.device_ = device_;
   result.dtype_ = dtype;
   return result;
 }

@@ -25,19 +25,26 @@ Scalar negated(Scalar number) {
   return std::uint64_t{0} - static_cast<std::uint64_t>(number.to<std::int64_t>());
 }
 
-/// `a + scale * b`, under the name and typing of `plain`.
-Variable add_scaled(Elementwise plain, Operand& a, Operand& b, Scalar scale, const Variable& out) {
-  if (is_floating(scale.dtype()) && !is_floating(common_dtype(plain.name, std::array{&a, &b}))) {
-    fail("{}: alpha is a float, but the operands are integers", plain.name);
+constexpr Elementwise addition{"add", Map::add, Typing::common, Saves::no_operand};
+constexpr Elementwise subtraction{"sub", Map::sub, Typing::no_bools, Saves::no_operand};
+
+Variable add_plain(Operand& a, Operand& b, const Variable& out) {
+  if (is_sparse(a) || is_sparse(b)) return sparse_add("add", a, b, 1, out);
+  return record("add", addition({&a, &b}, out), wrt(a, pass_on).takes_sparse(),
+                wrt(b, pass_on).takes_sparse());
+}
+
+/// `a + scale * b`, under the name and typing of `operation`.
+Variable add_scaled(Elementwise operation, Operand& a, Operand& b, Scalar scale,
+                    const Variable& out) {
+  if (is_floating(scale.dtype()) &&
+      !is_floating(common_dtype(operation.name, std::array{&a, &b}))) {
+    fail("{}: alpha is a float, but the operands are integers", operation.name);
   }
-  if (is_sparse(a) || is_sparse(b)) return sparse_add(plain.name, a, b, scale, out);
-  const auto factor = scale.to<double>();
-  plain.map = factor == 1 ? Map::add : factor == -1 ? Map::sub : Map::add_scaled;
-  const auto scaled = [scale](const Variable& g) {
-    return scale.to<double>() == 1 ? g : g * scale;
-  };
-  return record(plain.name, plain({&a, &b}, out, {scale}), wrt(a, pass_on).takes_sparse(),
-                wrt(b, scaled).takes_sparse());
+  if (is_sparse(a) || is_sparse(b)) return sparse_add(operation.name, a, b, scale, out);
+  operation.map = scale.to<double>() == -1 ? Map::sub : Map::add_scaled;
+  return record(operation.name, operation({&a, &b}, out, {scale}), wrt(a, pass_on).takes_sparse(),
+                wrt(b, [scale](const Variable& g) { return g * scale; }).takes_sparse());
 }
 
 Variable rounded_quotient(const Elementwise& operation, Operand& a, Operand& b,
@@ -78,13 +85,13 @@ Variable pow_by_exponent(const Variable& g, const Operand& base, const Variable&
 }  // namespace
 
 Variable add(Operand a, Operand b, const AddOptions& options) {
-  return add_scaled({"add", Map::add, Typing::common, Saves::no_operand}, a, b, options.alpha,
-                    options.out);
+  if (!is_floating(options.alpha.dtype()) && options.alpha.to<std::int64_t>() == 1)
+    return add_plain(a, b, options.out);
+  return add_scaled(addition, a, b, options.alpha, options.out);
 }
 
 Variable sub(Operand a, Operand b, const AddOptions& options) {
-  return add_scaled({"sub", Map::sub, Typing::no_bools, Saves::no_operand}, a, b,
-                    negated(options.alpha), options.out);
+  return add_scaled(subtraction, a, b, negated(options.alpha), options.out);
 }
 
 Variable mul(Operand a, Operand b, const Into& into) {
@@ -182,7 +189,7 @@ Variable trunc(VariableOperand x, const Into& into) {
   return rounded("trunc", Map::trunc, x, into);
 }
 
-Variable operator+(Operand a, Operand b) { return add(std::move(a), std::move(b)); }
+Variable operator+(Operand a, Operand b) { return add_plain(a, b, {}); }
 Variable operator-(Operand a, Operand b) { return sub(std::move(a), std::move(b)); }
 Variable operator*(Operand a, Operand b) { return mul(std::move(a), std::move(b)); }
 Variable operator/(Operand a, Operand b) { return div(std::move(a), std::move(b)); }

@@ -74,6 +74,93 @@ int find_donor(const Elementwise& operation, Operands operands, const Shape& sha
   return std::ranges::any_of(operands, objects) ? -1 : donor;
 }
 
+/// What the operands come to.
+struct Outcome {
+  const Shape& shape;
+  DType compute;
+  Device device;
+  const Tensor* model;  ///< an operand of that shape, if one is known
+};
+
+/// One of the operands, if all but the numbers are dense floats that need no promoting or
+/// broadcasting. That is the common case, and for small tensors finding out the rest would show.
+const Tensor* uniform_floats(Operands operands) {
+  const Tensor* model = nullptr;
+  for (const Operand* operand : operands) {
+    if (operand->is_number()) continue;
+    const Variable& variable = operand->variable();
+    if (!variable.defined() || variable.is_sparse()) return nullptr;
+    const Tensor& tensor = value_of(variable).tensor;
+    if (model == nullptr) {
+      model = &tensor;
+    } else if (tensor.dtype() != model->dtype() || tensor.device() != model->device() ||
+               tensor.shape() != model->shape()) {
+      return nullptr;
+    }
+  }
+  return model != nullptr && is_floating(model->dtype()) ? model : nullptr;
+}
+
+/// A comparison sees a number as the tensor would store it.
+Scalar as_stored(Scalar number, DType dtype) {
+  return dispatch(dtype, [&]<class T>() { return Scalar(Widened<T>{number.to<T>()}); });
+}
+
+Variable evaluate(const Elementwise& operation, Operands operands, const Variable& out,
+                  std::initializer_list<Scalar> parameters, const Outcome& outcome) {
+  const bool is_predicate = operation.typing == Typing::predicate;
+  const DType dtype = is_predicate ? DType::boolean : outcome.compute;
+  std::array<MapInput, max_map_inputs> inputs;
+  std::size_t count = 0;
+  for (const Operand* operand : operands) {
+    MapInput& input = inputs[count++];
+    if (operand->is_number()) {
+      input.number =
+          is_predicate ? as_stored(operand->number(), outcome.compute) : operand->number();
+    } else {
+      input.tensor = &value_of(operand->variable()).tensor;
+    }
+  }
+  for (const Scalar& parameter : parameters) inputs[count++].number = parameter;
+  if (!is_floating(outcome.compute) && divides(operation.map) && outcome.shape.numel() > 0) {
+    check_divisor(operation, inputs[1], outcome.compute, outcome.device);
+  }
+
+  const auto run = [&](const Tensor& target) {
+    backend_for(target).map(operation.map, outcome.compute, std::span(inputs).first(count), target);
+  };
+  if (out.defined()) {
+    Result result(operation.name, out, outcome.shape, dtype, outcome.device);
+    for (const Operand* operand : operands) result.reads(operand->variable(), Result::InPlace::yes);
+    run(result.tensor());
+    return result.finish();
+  }
+  if (const int donor = find_donor(operation, operands, outcome.shape, dtype); donor >= 0) {
+    run(*inputs[donor].tensor);
+    return Variable(operands.begin()[donor]->take_buffer());
+  }
+  Tensor result = outcome.model != nullptr ? outcome.model->empty_like(dtype)
+                                           : Tensor::empty(outcome.shape, dtype, outcome.device);
+  run(result);
+  return Variable(std::move(result));
+}
+
+Variable promote_and_evaluate(const Elementwise& operation, Operands operands, const Variable& out,
+                              std::initializer_list<Scalar> parameters) {
+  const DType compute = compute_dtype(operation, operands);
+  const Tensor* first = nullptr;
+  Shape shape;
+  for (const Operand* operand : operands) {
+    if (operand->is_number()) continue;
+    const Tensor& tensor = dense(operation.name, operand->variable());
+    if (first == nullptr) first = &tensor;
+    check_same_device(operation.name, *first, tensor);
+    shape = broadcast_shapes(operation.name, shape, tensor.shape());
+  }
+  return evaluate(operation, operands, out, parameters,
+                  {shape, compute, first != nullptr ? first->device() : Device(), nullptr});
+}
+
 }  // namespace
 
 DType common_dtype(const char* operation, std::span<Operand* const> operands) {
@@ -91,56 +178,11 @@ DType common_dtype(const char* operation, std::span<Operand* const> operands) {
 
 Variable Elementwise::operator()(Operands operands, const Variable& out,
                                  std::initializer_list<Scalar> parameters) const {
-  const DType compute = compute_dtype(*this, operands);
-  const DType dtype = typing == Typing::predicate ? DType::boolean : compute;
-
-  std::array<MapInput, max_map_inputs> inputs;
-  std::size_t count = 0;
-  const Tensor* first = nullptr;
-  Shape broadcast;
-  const Shape* shape = &broadcast;
-  for (const Operand* operand : operands) {
-    if (operand->is_number()) {
-      // A comparison sees the number as the tensor would store it.
-      inputs[count++] =
-          typing != Typing::predicate ? operand->number() : dispatch(compute, [&]<class T>() {
-            return Scalar(Widened<T>{operand->number().to<T>()});
-          });
-      continue;
-    }
-    const Tensor& tensor = dense(name, operand->variable());
-    inputs[count++] = tensor;
-    if (first == nullptr) {
-      first = &tensor;
-      shape = &tensor.shape();
-      continue;
-    }
-    check_same_device(name, *first, tensor);
-    if (tensor.shape() != *shape)
-      shape = &(broadcast = broadcast_shapes(name, *shape, tensor.shape()));
-  }
-  for (const Scalar parameter : parameters) inputs[count++] = parameter;
-  const Device device = first != nullptr ? first->device() : Device();
-  if (!is_floating(compute) && divides(map) && shape->numel() > 0)
-    check_divisor(*this, inputs[1], compute, device);
-
-  const auto run = [&](const Tensor& target) {
-    backend_for(device).map(map, compute, std::span(inputs).first(count), target);
-  };
-  if (out.defined()) {
-    Result result(name, out, *shape, dtype, device);
-    for (const Operand* operand : operands) result.reads(operand->variable(), Result::InPlace::yes);
-    run(result.tensor());
-    return result.finish();
-  }
-  if (const int donor = find_donor(*this, operands, *shape, dtype); donor >= 0) {
-    run(*inputs[donor].tensor);
-    return Variable(operands.begin()[donor]->take_buffer());
-  }
-  Variable result(shape == &broadcast ? Tensor::empty(broadcast, dtype, device)
-                                      : first->empty_like(dtype));
-  run(value_of(result).tensor);
-  return result;
+  const Tensor* model =
+      typing != Typing::predicate && typing != Typing::choice ? uniform_floats(operands) : nullptr;
+  if (model == nullptr) return promote_and_evaluate(*this, operands, out, parameters);
+  return evaluate(*this, operands, out, parameters,
+                  {model->shape(), model->dtype(), model->device(), model});
 }
 
 Variable zero_gradient(const Variable& g) { return zeros_for(value_of(g).signature()); }

@@ -54,6 +54,14 @@ void repeat(Scalar value, DType dtype, std::byte* to, std::int64_t count) {
   dispatch(dtype, [&]<class T>() { std::fill_n(reinterpret_cast<T*>(to), count, value.to<T>()); });
 }
 
+Repeated repeated(Scalar value, DType dtype) {
+  Repeated vector;
+  dispatch(dtype, [&]<class T>() {
+    std::fill_n(reinterpret_cast<T*>(vector.bytes), widest_vector / sizeof(T), value.to<T>());
+  });
+  return vector;
+}
+
 Scalar value_at(const std::byte* element, DType dtype) {
   return dispatch(
       dtype, [&]<class T>() { return Scalar(Widened<T>{*reinterpret_cast<const T*>(element)}); });
@@ -88,7 +96,7 @@ bool run_flat(const Work& work, Inputs inputs, const Tensor& out) {
     } else if (tensor == nullptr || tensor->numel() == 1) {
       const Scalar value =
           tensor == nullptr ? inputs[k].number : value_at(tensor->bytes(), tensor->dtype());
-      repeat(value, work.dtype, constants[k].bytes, widest_vector / size);
+      constants[k] = repeated(value, work.dtype);
       whole.inputs[k] = constants[k].bytes;
     } else {
       return false;

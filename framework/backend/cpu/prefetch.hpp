@@ -7,14 +7,15 @@
 namespace ember::detail::cpu {
 
 /// How many rows ahead of its work a kernel asks for scattered rows.
-inline constexpr std::int64_t prefetch_distance = 12;
+inline constexpr std::int64_t prefetch_distance = 64;
 
-/// Asks for the start of a row. The processor finds the rest of a long one by itself.
+/// Asks for the start of a row; the processor finds the rest of a long one by itself. It goes to
+/// the second-level cache, which can wait for several times as many lines as the first.
 template <class T>
 [[gnu::always_inline]] inline void prefetch_row(const T* row, std::int64_t width) {
   const std::int64_t bytes = std::min<std::int64_t>(width * std::int64_t{sizeof(T)}, 512);
   for (std::int64_t line = 0; line < bytes; line += 64) {
-    __builtin_prefetch(reinterpret_cast<const std::byte*>(row) + line);
+    __builtin_prefetch(reinterpret_cast<const std::byte*>(row) + line, 0, 2);
   }
 }
 
