@@ -11,6 +11,7 @@
 #include "framework/autograd/primitives.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
 
 namespace ember {
 namespace detail {
@@ -204,6 +205,7 @@ class Pass {
     Node& node = graph_.node(index);
     const std::span<Variable> arrived = slots_of(index);
     if (std::ranges::none_of(arrived, &Variable::defined)) return;
+    const ProfileScope<Activity::backward> profiled(node.name);
     upstream_.resize(arrived.size());
     for (std::size_t output = 0; output < arrived.size(); ++output) {
       const bool is_missing = !arrived[output].defined() && is_floating(node.outputs[output].dtype);

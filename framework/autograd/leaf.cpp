@@ -5,6 +5,7 @@
 #include "framework/autograd/accumulate.hpp"
 #include "framework/autograd/hooks.hpp"
 #include "framework/autograd/primitives.hpp"
+#include "framework/core/profile_scope.hpp"
 
 namespace ember::detail {
 
@@ -24,6 +25,7 @@ void Leaf::set_grad(Variable gradient) {
 }
 
 void Leaf::accumulate(Variable gradient) {
+  const ProfileScope<Activity::backward> profiled("accumulate_grad");
   const Variable variable = owner();
   if (!variable.defined() || !variable.requires_grad()) return;
   {

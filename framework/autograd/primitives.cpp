@@ -2,6 +2,7 @@
 
 #include "framework/autograd/record.hpp"
 #include "framework/backend/tensor_ops.hpp"
+#include "framework/core/profile_scope.hpp"
 #include "framework/sparse/algebra.hpp"
 
 namespace ember::detail {
@@ -30,6 +31,7 @@ Value sum_of(const Value& a, const Value& b) {
 }  // namespace
 
 Variable copy_of(const Variable& x) {
+  const ProfileOperation profiled("clone");
   const Value& value = value_of(x);
   return record("clone", Variable(value.with(copied(value.tensor))),
                 wrt(x, pass_on).takes_sparse());
@@ -37,6 +39,7 @@ Variable copy_of(const Variable& x) {
 
 Variable cast(const Variable& x, DType dtype, Device device) {
   if (x.dtype() == dtype && x.device() == device) return x;
+  const ProfileOperation profiled("to");
   // Converting is not linear, so repeated entries are added up first.
   Value value = x.is_sparse() ? coalesced(value_of(x).sparse()) : value_of(x);
   value.tensor = on_device(converted(value.tensor, dtype), device);
@@ -65,6 +68,7 @@ Variable broadcast_to(const Variable& x, const Shape& shape) {
 
 Variable densify(const Variable& x) {
   if (!x.is_sparse()) return x;
+  const ProfileOperation profiled("to_dense");
   return record("to_dense", Variable(densified(value_of(x).sparse())),
                 wrt(x, pass_on).takes_sparse());
 }

@@ -5,6 +5,7 @@
 #include "framework/autograd/window.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
 
 namespace ember::detail {
 namespace {
@@ -96,6 +97,7 @@ void check_writable(const char* operation, const Tensor& target) {
 }
 
 void write(const char* operation, const Variable& target, const Variable& source, OldValue old) {
+  const ProfileOperation profiled(operation);
   check_source(operation, target, source);
   const bool recorded = write_is_recorded(target) || (is_grad_enabled() && source.requires_grad() &&
                                                       is_floating(target.dtype()));

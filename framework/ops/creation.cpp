@@ -5,6 +5,7 @@
 
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
 
 namespace ember {
 
@@ -41,6 +42,7 @@ TensorOptions detail::like(const Variable& x, TensorOptions options) {
 }
 
 Variable empty(const Shape& shape, const TensorOptions& options) {
+  const ProfileOperation profiled("empty");
   Variable result(Tensor::empty(shape, options.dtype.value_or(DType::float32),
                                 options.device.value_or(Device())));
   result.requires_grad_(options.requires_grad);
@@ -56,6 +58,7 @@ Variable ones(const Shape& shape, const TensorOptions& options) {
 }
 
 Variable full(const Shape& shape, Scalar value, const TensorOptions& options) {
+  const ProfileOperation profiled("full");
   Variable result = empty(shape, with_default(std::min(value.dtype(), DType::float32), options));
   if (!value.fits(result.dtype()))
     fail("full: {} is outside the range of {}", value, result.dtype());
@@ -82,6 +85,7 @@ Variable full_like(const Variable& x, Scalar value, const TensorOptions& options
 Variable arange(Scalar end, const TensorOptions& options) { return arange(0, end, 1, options); }
 
 Variable arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options) {
+  const ProfileOperation profiled("arange");
   const bool whole =
       !is_floating(start.dtype()) && !is_floating(end.dtype()) && !is_floating(step.dtype());
   Variable result = empty({steps_between(start, end, step)},
@@ -91,6 +95,7 @@ Variable arange(Scalar start, Scalar end, Scalar step, const TensorOptions& opti
 }
 
 Variable linspace(double start, double end, std::int64_t steps, const TensorOptions& options) {
+  const ProfileOperation profiled("linspace");
   if (steps < 0) fail("linspace: expected 0 steps or more, but got {}", steps);
   Variable result = empty({steps}, options);
   const Tensor& tensor = value_of(result).tensor;
@@ -102,6 +107,7 @@ Variable linspace(double start, double end, std::int64_t steps, const TensorOpti
 
 Variable detail::from_host(const void* values, std::size_t count, DType dtype, const Shape& shape,
                            const TensorOptions& options) {
+  const ProfileOperation profiled("from_values");
   if (static_cast<std::size_t>(shape.numel()) != count) {
     fail("from_values: shape {} has {} elements, but {} values were given", shape, shape.numel(),
          count);

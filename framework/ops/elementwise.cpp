@@ -7,6 +7,7 @@
 #include "framework/autograd/primitives.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
 #include "framework/ops/result.hpp"
 
 namespace ember::detail {
@@ -178,6 +179,7 @@ DType common_dtype(const char* operation, std::span<Operand* const> operands) {
 
 Variable Elementwise::operator()(Operands operands, const Variable& out,
                                  std::initializer_list<Scalar> parameters) const {
+  const ProfileOperation profiled(name);
   const Tensor* model =
       typing != Typing::predicate && typing != Typing::choice ? uniform_floats(operands) : nullptr;
   if (model == nullptr) return promote_and_evaluate(*this, operands, out, parameters);

@@ -4,6 +4,7 @@
 #include "framework/autograd/record.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
@@ -123,6 +124,7 @@ Variable bag_gradient_of_scales(V g, const Lookup& lookup, V ids, V weight, V st
 }  // namespace
 
 Variable embedding(const Variable& ids, const Variable& weight, const EmbeddingOptions& options) {
+  const ProfileOperation profiled("embedding");
   const Lookup lookup("embedding", weight, options.padding_idx, options.scale_grad_by_freq,
                       options.sparse);
   const Variable flat = lookup.checked_ids("embedding", ids);
@@ -138,6 +140,7 @@ Variable embedding(const Variable& ids, const Variable& weight, const EmbeddingO
 
 Variable embedding_bag(const Variable& ids, const Variable& weight, const Variable& offsets,
                        const EmbeddingBagOptions& options) {
+  const ProfileOperation profiled("embedding_bag");
   const Lookup lookup(bag_name, weight, options.padding_idx, options.scale_grad_by_freq,
                       options.sparse);
   const Variable flat = lookup.checked_ids(bag_name, ids);

@@ -6,6 +6,7 @@
 #include "framework/autograd/record.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
 #include "framework/ops/result.hpp"
 
 namespace ember {
@@ -78,6 +79,7 @@ Variables record_pieces(const char* operation, const Variable& x, Variables piec
 }
 
 Variables cut(const char* operation, const Variable& x, const Sizes& sizes, int axis) {
+  const ProfileOperation profiled(operation);
   Variables pieces;
   pieces.reserve(sizes.size());
   std::int64_t start = 0;
@@ -99,6 +101,7 @@ Sizes even_sizes(std::int64_t extent, std::int64_t size) {
 Variable cat(const Variables& tensors, std::int64_t dim) { return cat(tensors, dim, {}); }
 
 Variable cat(const Variables& tensors, std::int64_t dim, const Into& into) {
+  const ProfileOperation profiled("cat");
   const DType dtype = joined_dtype("cat", tensors);
   if (std::ranges::any_of(tensors, [](const Variable& x) { return x.dim() == 0; }))
     fail("cat: a 0-d Variable has no dimension to join along; use stack");
@@ -122,6 +125,7 @@ Variable cat(const Variables& tensors, std::int64_t dim, const Into& into) {
 Variable stack(const Variables& tensors, std::int64_t dim) { return stack(tensors, dim, {}); }
 
 Variable stack(const Variables& tensors, std::int64_t dim, const Into& into) {
+  const ProfileOperation profiled("stack");
   const DType dtype = joined_dtype("stack", tensors);
   Shape shape = tensors.front().shape();
   for (std::size_t i = 0; i < tensors.size(); ++i) {
@@ -171,6 +175,7 @@ Variables chunk(const Variable& x, std::int64_t chunks, std::int64_t dim) {
 }
 
 Variables unbind(const Variable& x, std::int64_t dim) {
+  const ProfileOperation profiled("unbind");
   const int axis = cut_dim("unbind", x, dim);
   Variables slices;
   slices.reserve(x.size(axis));

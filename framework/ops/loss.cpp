@@ -3,6 +3,7 @@
 #include "framework/autograd/record.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/reduce.hpp"
@@ -143,6 +144,7 @@ Variable against_probabilities(const Variable& logits, Variable shares,
 
 Variable cross_entropy(const Variable& input, const Variable& target,
                        const CrossEntropyOptions& options) {
+  const ProfileOperation profiled("cross_entropy");
   const Tensor& x = dense(name, input);
   const Tensor& wanted = dense(name, target);
   check_same_device(name, x, wanted);

@@ -4,6 +4,7 @@
 #include "framework/autograd/record.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
 #include "framework/ops/result.hpp"
 #include "framework/ops/views.hpp"
 
@@ -78,6 +79,7 @@ Variable gradient_of_right(V g, V a, int b_rank) {
 }  // namespace
 
 Variable matmul(const Variable& a, const Variable& b, const Into& into) {
+  const ProfileOperation profiled("matmul");
   const Tensor& left = dense("matmul", a);
   const Tensor& right = dense("matmul", b);
   check_compatible("matmul", left, right);
@@ -91,6 +93,7 @@ Variable matmul(const Variable& a, const Variable& b, const Into& into) {
 }
 
 Variable linear(const Variable& x, const Variable& weight, const Variable& bias, const Into& into) {
+  const ProfileOperation profiled("linear");
   const Tensor& input = dense("linear", x);
   const Tensor& matrix = dense("linear", weight);
   const Tensor offsets = bias.defined() ? dense("linear", bias) : Tensor();

@@ -2,6 +2,7 @@
 
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
 
 namespace ember {
 
@@ -13,6 +14,7 @@ using Kind = Distribution::Kind;
 
 Variable draw(const char* operation, const Distribution& distribution, const Shape& shape,
               const RandomOptions& options) {
+  const ProfileOperation profiled(operation);
   const bool whole = distribution.kind == Kind::integer;
   const DType dtype = options.dtype.value_or(whole ? DType::int64 : DType::float32);
   if (!whole && !is_floating(dtype)) refuse_non_floating(operation, dtype);
@@ -48,6 +50,7 @@ Variable randint(std::int64_t low, std::int64_t high, const Shape& shape,
 }
 
 Variable randperm(std::int64_t count, const RandomOptions& options) {
+  const ProfileOperation profiled("randperm");
   const DType dtype = options.dtype.value_or(DType::int64);
   if (count < 0 || (count > 0 && !Scalar(count - 1).fits(dtype)))
     fail("randperm: cannot shuffle {} numbers of {}", count, dtype);

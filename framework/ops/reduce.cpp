@@ -7,6 +7,7 @@
 #include "framework/autograd/record.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/result.hpp"
@@ -29,6 +30,7 @@ struct Axes {
   /// Runs the kernel, into `out` if that is defined.
   [[nodiscard]] Variable compute(const Reduce& plan, const Variable& input, DType dtype,
                                  bool keepdim, const Variable& out = {}) const {
+    const ProfileOperation profiled(name);
     Result result(name, out, dims.reduce(shape, keepdim), dtype, input.device());
     result.reads(input);
     backend_for(input.device())

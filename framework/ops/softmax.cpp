@@ -3,6 +3,7 @@
 #include "framework/autograd/record.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/reduce.hpp"
 
@@ -29,6 +30,7 @@ Variable gradient(const Variable& g, const Variable& y, int dim, bool logarithm)
 }
 
 Variable normalised(const char* name, const Variable& input, std::int64_t dim, bool logarithm) {
+  const ProfileOperation profiled(name);
   const Tensor& x = dense(name, input);
   if (!is_floating(x.dtype())) refuse_non_floating(name, x.dtype());
   const int axis = wrap_dim(name, dim, x.shape());

@@ -4,6 +4,7 @@
 #include "framework/autograd/record.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
 #include "framework/sparse/algebra.hpp"
 
 namespace ember {
@@ -21,6 +22,7 @@ SparseTensor sparse(const char* operation, const Variable& x) {
 }  // namespace
 
 Variable sparse_coo(const Variable& indices, const Variable& values, const Shape& shape) {
+  const ProfileOperation profiled("sparse_coo");
   const Tensor& stored = dense("sparse_coo", values);
   check_same_device("sparse_coo", dense("sparse_coo", indices), stored);
   if (!is_floating(stored.dtype())) refuse_non_floating("sparse_coo", stored.dtype());
@@ -46,6 +48,7 @@ Variable sparse_zeros(const Shape& shape, const SparseZerosOptions& options) {
 }
 
 Variable coalesce(const Variable& x) {
+  const ProfileOperation profiled("coalesce");
   const SparseTensor tensor = sparse("coalesce", x);
   return tensor.pattern->coalesced
              ? x

@@ -5,6 +5,7 @@
 #include "framework/autograd/primitives.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/elementwise.hpp"
 #include "framework/ops/result.hpp"
@@ -36,6 +37,7 @@ Variable add_to_out(const char* operation, const Variable& a, const Variable& b,
 
 Variable sparse_add(const char* operation, Operand& a, Operand& b, Scalar scale,
                     const Variable& out) {
+  const ProfileOperation profiled(operation);
   if (a.is_number() || b.is_number()) {
     fail("{}: adding a number to a sparse Variable would fill it; call to_dense first", operation);
   }
@@ -53,6 +55,7 @@ Variable sparse_add(const char* operation, Operand& a, Operand& b, Scalar scale,
 }
 
 Variable sparse_mul(Operand& a, Operand& b, const Variable& out) {
+  const ProfileOperation profiled("mul");
   if (a.is_number()) return sparse_mul(b, a, out);
   if (!b.is_number()) refuse_as_dense("mul", (is_sparse(a) ? a : b).variable());
   refuse_out("mul", out);

@@ -6,6 +6,7 @@
 #include "framework/autograd/record.hpp"
 #include "framework/autograd/window.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
 
 namespace ember {
 
@@ -32,6 +33,7 @@ Shape completed(const char* operation, Shape shape, const Tensor& tensor) {
 
 /// A view with the same elements in the same order.
 Variable reshaped_view(const char* operation, const Variable& x, const Layout& layout) {
+  const ProfileOperation profiled(operation);
   return record_view(operation, x, layout,
                      wrt(x, [shape = x.shape()](const Variable& g) { return reshape(g, shape); }));
 }
@@ -39,6 +41,7 @@ Variable reshaped_view(const char* operation, const Variable& x, const Layout& l
 /// A view of some of the elements, which `cut` picks from a layout.
 template <class Cut>
 Variable partial_view(const char* operation, const Variable& x, Cut cut) {
+  const ProfileOperation profiled(operation);
   return record_view(operation, x, cut(value_of(x).tensor.layout()),
                      wrt(x, [shape = x.shape(), cut](const Variable& g) {
                        const Layout whole = Layout::contiguous(shape);
@@ -100,6 +103,7 @@ Variable unsqueeze(const Variable& x, std::int64_t dim) {
 }
 
 Variable expand(const Variable& x, const Shape& shape) {
+  const ProfileOperation profiled("expand");
   const Shape& from = dense("expand", x).shape();
   Shape target = shape;
   for (int dim = -std::min(from.size(), shape.size()); dim < 0; ++dim) {
@@ -111,6 +115,7 @@ Variable expand(const Variable& x, const Shape& shape) {
 }
 
 Variable permute(const Variable& x, const Dims& dims) {
+  const ProfileOperation profiled("permute");
   const Layout& layout = dense("permute", x).layout();
   if (dims.size() != x.dim())
     fail("permute: {} does not name each dimension of shape {} once", dims, layout.shape);
@@ -126,6 +131,7 @@ Variable permute(const Variable& x, const Dims& dims) {
 }
 
 Variable transpose(const Variable& x, std::int64_t dim0, std::int64_t dim1) {
+  const ProfileOperation profiled("transpose");
   const Layout& layout = dense("transpose", x).layout();
   return record_view("transpose", x,
                      layout.transpose(wrap_dim("transpose", dim0, layout.shape),

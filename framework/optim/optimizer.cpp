@@ -6,6 +6,7 @@
 #include "framework/autograd/write.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
 #include "framework/sparse/algebra.hpp"
 
 namespace ember::optim {
@@ -55,6 +56,7 @@ void Optimizer::zero_grad() {
 }
 
 void Optimizer::step() {
+  const ProfileOperation profiled(name_);
   // State comes first, so that running out of memory for it leaves every parameter as it was.
   const auto states = static_cast<std::size_t>(state_count(rule(1).kind));
   for (Slot& slot : slots_) {
