@@ -33,3 +33,5 @@
 #include "framework/ops/sparse.hpp"
 #include "framework/ops/views.hpp"
 #include "framework/optim/algorithms.hpp"
+#include "framework/testing/assert_close.hpp"
+#include "framework/testing/gradcheck.hpp"
