@@ -1,0 +1,154 @@
+// A checkpointed function records its tape as usual, but each value that it saves is replaced by a
+// ticket. The first ticket that backward presents runs the function again, to fill them all.
+//
+// The rules are those of the first run. So if the values match their fingerprints, the gradients
+// are exactly those without a checkpoint, whatever else has changed in between.
+
+#include "framework/autograd/checkpoint.hpp"
+
+#include <mutex>
+#include <vector>
+
+#include "framework/autograd/fingerprint.hpp"
+#include "framework/autograd/grad_mode.hpp"
+#include "framework/autograd/saved.hpp"
+#include "framework/backend/tensor_ops.hpp"
+#include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
+#include "framework/core/random.hpp"
+
+namespace ember::detail {
+namespace {
+
+using Function = std::function<Variables(const Variables&)>;
+
+constexpr const char* advice =
+    "it must do the same each time, and what it captures must not change before backward";
+
+/// Hands each saved value to a callable.
+template <class Observe>
+class Watch final : SaveObserver {
+ public:
+  explicit Watch(Observe observe) : observe_(observe) {}
+
+ private:
+  Ref<Recomputed> observe(const Value& value) override { return observe_(value); }
+  Observe observe_;
+};
+
+/// One call of `checkpoint`. Its tickets keep it alive.
+class Segment : public RefCounted {
+ public:
+  /// The inputs are saved like any operation's, so an enclosing checkpoint drops them in turn.
+  Segment(Function function, const Variables& inputs)
+      : function_(std::move(function)), inputs_(inputs.begin(), inputs.end()) {}
+  static void destroy(Segment* segment) { delete segment; }
+
+  Variables run_first(const Variables& inputs) {
+    const Watch watch([this](const Value& value) { return issue_ticket(value); });
+    Variables outputs = run(inputs);
+    const std::lock_guard lock(mutex_);
+    for (Slot& slot : slots_) slot.value = {};
+    return outputs;
+  }
+
+ private:
+  struct Slot {
+    std::uint64_t fingerprint = 0;
+    bool has_ticket = true;
+    Value value = {};  ///< from a run until the ticket is presented
+    std::uint64_t version = 0;
+
+    void hold(const Value& saved) {
+      // A mutable span could overwrite the value without changing its version.
+      value = saved.tensor.storage().has_writers() ? saved.with(copied(saved.tensor)) : saved;
+      version = value.tensor.storage().version();
+    }
+  };
+
+  struct Ticket final : Recomputed {
+    Ticket(Segment* issuer, std::size_t slot) : segment(Ref<Segment>::share(issuer)), index(slot) {}
+    ~Ticket() override { segment->cancel(index); }
+    [[nodiscard]] Value value() const override { return segment->redeem(index); }
+
+    Ref<Segment> segment;
+    std::size_t index;
+  };
+
+  Variables run(const Variables& inputs) {
+    const ModeGuard running(is_running_, true);
+    const RepeatDraws same_draws(draws_);
+    return function_(inputs);
+  }
+
+  Ref<Recomputed> issue_ticket(const Value& value) {
+    const std::lock_guard lock(mutex_);
+    // The value stays for the length of the run, in case the function calls `grad` itself.
+    slots_.emplace_back(Slot{fingerprint(value)}).hold(value);
+    return make_ref<Ticket>(this, slots_.size() - 1);
+  }
+
+  void cancel(std::size_t index) {
+    const std::lock_guard lock(mutex_);
+    slots_[index] = {.has_ticket = false};
+  }
+
+  Value redeem(std::size_t index) {
+    const std::lock_guard lock(mutex_);
+    if (!slots_[index].value.tensor.defined()) run_again();
+    Slot& slot = slots_[index];
+    // Letting go at once keeps the memory low under `retain_graph` too.
+    Value value = is_running_ ? slot.value : std::exchange(slot.value, {});
+    if (value.tensor.storage().version() != slot.version) {
+      fail(
+          "checkpoint: a {} Variable of shape {} that the function saved has since been changed in "
+          "place; change a clone() instead",
+          value.tensor.dtype(), value.shape());
+    }
+    if (fingerprint(value) != slot.fingerprint) {
+      fail(
+          "checkpoint: a {} Variable of shape {} came out differently when the function ran again; "
+          "{}",
+          value.tensor.dtype(), value.shape(), advice);
+    }
+    return value;
+  }
+
+  void run_again() {
+    if (is_running_)
+      fail("checkpoint: the function differentiates its own earlier run; {}", advice);
+    const ProfileRegion profiled("checkpoint recomputation");
+    const EnableGrad recording;
+    const Ref<Node> holder = make_ref<Node>("checkpoint");
+    Variables inputs;
+    for (const Saved& input : inputs_) inputs.push_back(input.restore(*holder));
+
+    std::size_t count = 0;
+    const Watch watch([&](const Value& value) {
+      if (count < slots_.size() && slots_[count].has_ticket) slots_[count].hold(value);
+      ++count;
+      return Ref<Recomputed>();
+    });
+    run(inputs);
+    if (count != slots_.size()) {
+      fail("checkpoint: the function saved {} values at first, but {} when it ran again; {}",
+           slots_.size(), count, advice);
+    }
+  }
+
+  Function function_;
+  std::vector<Saved> inputs_;
+  std::vector<RandomState> draws_;
+  std::vector<Slot> slots_;
+  bool is_running_ = false;
+  std::recursive_mutex mutex_;  ///< threads may share a retained graph
+};
+
+}  // namespace
+
+Variables checkpointed(Function function, const Variables& inputs) {
+  if (!is_grad_enabled()) return function(inputs);
+  return make_ref<Segment>(std::move(function), inputs)->run_first(inputs);
+}
+
+}  // namespace ember::detail
