@@ -2,6 +2,8 @@
 
 // All of Ember's public interface.
 
+#include "framework/autograd/checkpoint.hpp"
+#include "framework/autograd/dot.hpp"
 #include "framework/autograd/engine.hpp"
 #include "framework/autograd/grad_mode.hpp"
 #include "framework/autograd/record.hpp"
@@ -10,6 +12,7 @@
 #include "framework/core/error.hpp"
 #include "framework/core/memory.hpp"
 #include "framework/core/parallel.hpp"
+#include "framework/core/profiler.hpp"
 #include "framework/core/random.hpp"
 #include "framework/data/progress.hpp"
 #include "framework/nn/activation.hpp"
@@ -23,6 +26,7 @@
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
 #include "framework/ops/embedding.hpp"
+#include "framework/ops/functional.hpp"
 #include "framework/ops/join.hpp"
 #include "framework/ops/loss.hpp"
 #include "framework/ops/math.hpp"

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "framework/autograd/grad_mode.hpp"
+#include "framework/autograd/leaf.hpp"
 #include "framework/autograd/write.hpp"
 #include "framework/core/fail.hpp"
 
@@ -33,7 +34,16 @@ Module::Member& Module::add(Member member) {
   if (std::ranges::any_of(members_, [&](const auto& other) { return other->name == name; })) {
     fail("Module: the name \"{}\" is registered twice", name);
   }
+  label(member);
   return *members_.emplace_back(std::make_unique<Member>(std::move(member)));
+}
+
+void Module::label(const Member& member) const {
+  if (member.is_parameter && member.value.defined())
+    detail::leaf_of(member.value.state()).label = path_ + member.name;
+  if (!member.module) return;
+  member.module->path_ = path_ + member.name + ".";
+  for (const auto& inner : member.module->members_) member.module->label(*inner);
 }
 
 Variable& Module::parameter(std::string name, const Variable& value) {

@@ -85,10 +85,13 @@ class Module {
   };
 
   Member& add(Member member);
+  /// Gives the parameters in a member their dotted names, for `to_dot`.
+  void label(const Member& member) const;
   Module& adopt(std::string name, std::unique_ptr<Module> module);
   void collect(const std::string& prefix, bool parameters, NamedVariables& found) const;
 
   std::vector<std::unique_ptr<Member>> members_;
+  std::string path_;  ///< from the outermost module, such as "blocks.0."
   bool training_ = true;
 };
 
