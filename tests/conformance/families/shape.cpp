@@ -17,6 +17,10 @@ const Family views(Family::without_out, {
   OPERATION("narrow", narrow(a["input"], a.integer("dim"), a.integer("start"), a.integer("length"))),
   OPERATION("select", select(a["input"], a.integer("dim"), a.integer("index"))),
   OPERATION("slice", slice(a["input"], a.get("dim", 0), a.get<std::int64_t>("start", 0), a.get("end", INT64_MAX), a.get("step", 1))),
+  OPERATION("cat", cat(a.get<Variables>("tensors"), a.get("dim", 0))),
+  OPERATION("stack", stack(a.get<Variables>("tensors"), a.get("dim", 0))),
+  OPERATION("split", split(a["input"], a.get<std::vector<std::int64_t>>("sizes"), a.get("dim", 0))),
+  OPERATION("chunk", chunk(a["input"], a.integer("chunks"), a.get("dim", 0))),
 });
 // clang-format on
 
