@@ -38,6 +38,8 @@ if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/conformance/CMakeLists.txt
 endif()
 
 if(NOT EMBER_SANITIZER STREQUAL "thread")
+  add_subdirectory(ops/table)
+
   add_executable(ulp_sweep tools/ulp_sweep.cpp)
   target_link_libraries(ulp_sweep PRIVATE ember::ember)
   add_test(NAME ulp_sample COMMAND ulp_sweep --stride 4099)

@@ -1,0 +1,281 @@
+// What every row of the table must pass. `op_table -sc='*softmax*'` runs some rows only.
+
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+
+#include "tests/ops/table/table.hpp"
+#include "tests/support/settings.hpp"
+
+namespace ember::table {
+namespace {
+
+constexpr CloseOptions exactly{.rtol = 0, .atol = 0, .equal_nan = true};
+
+// Samples
+
+using Extents = std::map<char, std::int64_t>;
+
+/// Small extents for a row's letters, with neighbours unlike each other.
+Extents small_extents(const Row& row) {
+  Extents extents;
+  const Sizes collect{[&](char letter) {
+    return extents.try_emplace(letter, 2 + (extents.size() + 1) % 3).first->second;
+  }};
+  for (const Input& input : row.inputs) (void)collect.shape(input.pattern);
+  return extents;
+}
+
+Variables draw(const Row& row, const Sizes& sizes) {
+  manual_seed(0);
+  Variables inputs;
+  for (const Input& input : row.inputs)
+    inputs.push_back(input.draw(sizes.shape(input.pattern), sizes).requires_grad_(input.varies));
+  return inputs;
+}
+
+Variables draw(const Row& row, const Extents& extents, bool scalars = false) {
+  return draw(row, {[&](char letter) { return extents.at(letter); }, scalars});
+}
+
+Variables draw_equal(const Row& row, std::int64_t extent) {
+  return draw(row, Sizes{[=](char) { return extent; }});
+}
+
+std::int64_t most_elements(const Variables& variables) {
+  std::int64_t most = 0;
+  for (const Variable& x : variables) most = std::max(most, x.numel());
+  return most;
+}
+
+/// Grows the extents until an input or an output has this many elements.
+Variables draw_large(const Row& row, std::int64_t elements) {
+  for (Extents extents = small_extents(row);;) {
+    Variables inputs = draw(row, extents);
+    if (extents.empty() || most_elements(inputs) >= elements ||
+        most_elements(row.operation.call({inputs})) >= elements)
+      return inputs;
+    for (auto& [letter, extent] : extents) extent += extent / std::ssize(extents) + 1;
+  }
+}
+
+/// New leaves with the floats in another dtype.
+Variables converted(Variables inputs, DType dtype) {
+  for (Variable& x : inputs) {
+    if (is_floating(x.dtype())) x = x.detach().to(dtype).requires_grad_(x.requires_grad());
+  }
+  return inputs;
+}
+
+enum class Spread : std::uint8_t { contiguous, reversed, stepped, expanded };
+constexpr int spreads = 4;
+
+/// A new leaf with other strides. The expanded one repeats its first slice, and so has other
+/// values.
+Variable spread(const Variable& x, Spread how) {
+  if (x.is_sparse() || x.dim() == 0) return x;
+  Variable y = x.detach();
+  if (how == Spread::reversed) {
+    Dims order;
+    for (int dim = 0; dim < x.dim(); ++dim) order.insert(0, dim);
+    y = y.permute(order).clone().permute(order);
+  } else if (how == Spread::stepped) {
+    Shape wide = x.shape();
+    wide[-1] = 2 * wide[-1] + 1;
+    y = ones(wide, {.dtype = x.dtype()}).slice(-1, 1, {}, 2).copy_(y);
+  } else if (how == Spread::expanded && is_floating(x.dtype())) {
+    y = y.slice(0, 0, 1).expand(x.shape());
+  }
+  return y.detach().requires_grad_(x.requires_grad());
+}
+
+Variable packed(const Variable& x) { return x.detach().clone().requires_grad_(x.requires_grad()); }
+
+// Running a row
+
+struct RunOptions {
+  bool as_temporaries = false;
+  std::function<Variable(const Variable&)> upstream = packed;  ///< lays out each upstream gradient
+};
+
+/// The outputs, then the gradients of the inputs.
+Variables run(const Row& row, const Variables& inputs, const RunOptions& options = {}) {
+  manual_seed(1);
+  Variables results = row.operation.call({inputs, options.as_temporaries});
+  Variables outputs = results;
+  Variables leaves = inputs;
+  for (Variables* list : {&outputs, &leaves})
+    std::erase_if(*list, std::not_fn(&Variable::requires_grad));
+  Variables upstream;
+  for (const Variable& output : outputs) {
+    // Eighths are exact in every dtype.
+    upstream.push_back(options.upstream((randint(-8, 8, output.shape()) / 8).to(output.dtype())));
+  }
+  for (const Variable& gradient : grad(outputs, leaves, {.grad_outputs = upstream}))
+    results.push_back(gradient);
+  return results;
+}
+
+void check_same(const Variables& actual, const Variables& expected, const CloseOptions& options) {
+  REQUIRE(actual.size() == expected.size());
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    INFO("result ", i, " of the outputs and then the gradients, of shape ", actual[i].shape());
+    CHECK(check_close(actual[i], expected[i], options));
+  }
+}
+
+/// Within `precision` of each result's largest element, since a sum may cancel.
+void check_rounded(const Variables& actual, const Variables& expected, DType dtype,
+                   double precision) {
+  REQUIRE(actual.size() == expected.size());
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    INFO(dtype, " result ", i, " of the outputs and then the gradients");
+    const bool is_float = is_floating(expected[i].dtype());
+    const Variable wanted = to_dense(expected[i].detach());
+    const double atol =
+        is_float && wanted.numel() > 0 ? precision * amax(abs(wanted)).item<double>() : 0;
+    CHECK(actual[i].dtype() == (is_float ? dtype : expected[i].dtype()));
+    CHECK(check_close(actual[i], expected[i], {.rtol = 0, .atol = atol, .check_dtype = false}));
+  }
+}
+
+VariablesFunction function_of(const Row& row) {
+  return [&row](const Variables& inputs) { return row.operation.call({inputs}); };
+}
+
+void check_derivatives(const Row& row, const Variables& inputs) {
+  CHECK(gradcheck(function_of(row), inputs, row.options));
+  CHECK(gradgradcheck(function_of(row), inputs, row.options));
+}
+
+void for_each_row(void (*check)(const Row&)) {
+  for (const Row& row : all_rows()) {
+    std::string name = row.operation.text;
+    for (const Input& input : row.inputs) name += " [" + input.pattern + "]";
+    SUBCASE(name.c_str()) { CHECK_NOTHROW(check(row)); }
+  }
+}
+
+// The checks
+
+TEST_CASE("first and second derivatives") {
+  for_each_row([](const Row& row) { check_derivatives(row, draw(row, small_extents(row))); });
+}
+
+TEST_CASE("0-d inputs") {
+  for_each_row([](const Row& row) {
+    const auto takes_any_rank = [](const Input& input) {
+      return input.pattern.find_first_of("*+") != std::string::npos;
+    };
+    if (std::ranges::any_of(row.inputs, takes_any_rank))
+      check_derivatives(row, draw(row, small_extents(row), true));
+  });
+}
+
+TEST_CASE("empty inputs") {
+  for_each_row([](const Row& row) {
+    for (const auto& [letter, extent] : small_extents(row)) {
+      if (std::isupper(letter) != 0) continue;
+      INFO("with ", letter, " = 0");
+      Extents extents = small_extents(row);
+      extents[letter] = 0;
+      const Variables inputs = draw(row, extents);
+      const Variables results = run(row, inputs);
+      const Variables outputs = row.operation.call({inputs});
+      if (most_elements(outputs) == 0) {
+        for (std::size_t i = outputs.size(); i < results.size(); ++i)
+          CHECK(check_close(to_dense(results[i]), zeros_like(results[i]), exactly));
+      }
+      // There may be nothing to compare, but nothing may be wrong.
+      for (const GradcheckReport& report : {gradcheck(function_of(row), inputs, row.options),
+                                            gradgradcheck(function_of(row), inputs, row.options)})
+        CHECK_MESSAGE(report.outcome != GradcheckReport::Outcome::wrong, report);
+    }
+  });
+}
+
+TEST_CASE("one Variable passed twice") {
+  for_each_row([](const Row& row) {
+    const Variables inputs = draw_equal(row, 3);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      for (std::size_t j = 0; j < i; ++j) {
+        if (!row.inputs[i].varies || !row.inputs[j].varies ||
+            inputs[i].shape() != inputs[j].shape() ||
+            inputs[i].is_sparse() != inputs[j].is_sparse())
+          continue;
+        INFO("as inputs ", j, " and ", i);
+        Variables twice = inputs;
+        twice[i] = twice[j] = inputs[row.inputs[i].width < row.inputs[j].width ? i : j];
+        check_derivatives(row, twice);
+      }
+    }
+  });
+}
+
+TEST_CASE("strided against contiguous") {
+  for_each_row([](const Row& row) {
+    const Variables inputs = draw_large(row, 600);
+    for (int round = 0; round < 2 * spreads; ++round) {
+      // First all alike, then each input unlike the one before it.
+      const auto layout = [&](std::size_t i) {
+        return Spread((round + round / spreads * i) % spreads);
+      };
+      INFO("round ", round);
+      Variables strided;
+      Variables contiguous;
+      for (const Variable& input : inputs) {
+        strided.push_back(spread(input, layout(strided.size())));
+        contiguous.push_back(packed(strided.back()));
+      }
+      const auto upstream = [&](const Variable& g) { return spread(g, layout(inputs.size())); };
+      check_same(run(row, strided, {.upstream = upstream}),
+                 run(row, contiguous,
+                     {.upstream = [&](const Variable& g) { return packed(upstream(g)); }}),
+                 {});
+    }
+  });
+}
+
+TEST_CASE("temporaries against named operands") {
+  for_each_row([](const Row& row) {
+    const Variables inputs = draw_large(row, 600);
+    const Variables named = run(row, inputs);
+    check_same(run(row, inputs, {.as_temporaries = true}), named, exactly);
+
+    const NoGrad nothing_is_saved;
+    manual_seed(1);
+    const Variables outputs = row.operation.call({inputs, true});
+    check_same(outputs, {named.begin(), named.begin() + std::ssize(outputs)}, exactly);
+    check_same(inputs, draw_large(row, 600), exactly);
+  });
+}
+
+TEST_CASE("each float dtype against a wider one") {
+  for_each_row([](const Row& row) {
+    const auto compare = [&](const Variables& sample, DType dtype, DType wider, double precision) {
+      const Variables inputs = converted(sample, dtype);
+      check_rounded(run(row, inputs), run(row, converted(inputs, wider)), dtype, precision);
+    };
+    compare(draw_large(row, 600), DType::float32, DType::float64, 1e-5);
+    const Variables small = draw(row, small_extents(row));
+    compare(small, DType::float16, DType::float32, 4 * 0x1p-10);
+    compare(small, DType::bfloat16, DType::float32, 4 * 0x1p-7);
+  });
+}
+
+TEST_CASE("one thread against several") {
+  for_each_row([](const Row& row) {
+    const test::RestoreSettings restore;
+    set_num_threads(1);
+    // Kernels give a thread up to 65536 elements at a time.
+    const Variables inputs = converted(draw_large(row, 140'000), DType::float32);
+    const Variables alone = run(row, inputs);
+    set_num_threads(3);
+    check_same(run(row, inputs), alone, exactly);
+  });
+}
+
+}  // namespace
+}  // namespace ember::table
