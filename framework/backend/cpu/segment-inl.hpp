@@ -87,12 +87,18 @@ class SegmentReducer {
     return packs > 1 ? P::lanes : std::min(P::lanes, width_ - column);
   }
 
+  /// Entries that are out of order make `rows_` a scattered read too, which must come first.
+  HWY_INLINE void look_ahead(std::int64_t slot) const {
+    if (order_ != nullptr && rows_ != nullptr)
+      __builtin_prefetch(rows_ + order_[slot + 2 * prefetch_distance]);
+    if (prefetches_)
+      prefetch_row(table_ + row_of(entry_at(slot + prefetch_distance)) * row_stride_, width_);
+  }
+
   /// Loads a block of the slot's row, unless it is skipped.
   template <int packs>
   HWY_INLINE bool fetch(std::int64_t slot, std::int64_t column, P (&values)[packs]) const {
-    if (prefetches_ && column == 0 && slot + prefetch_distance < slots_) {
-      prefetch_row(table_ + row_of(entry_at(slot + prefetch_distance)) * row_stride_, width_);
-    }
+    if (column == 0 && slot + 2 * prefetch_distance < slots_) look_ahead(slot);
     const std::int64_t entry = entry_at(slot);
     const std::int64_t row = row_of(entry);
     if (row == skip_) return false;
