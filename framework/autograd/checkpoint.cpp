@@ -36,6 +36,15 @@ class Watch final : SaveObserver {
   Observe observe_;
 };
 
+/// Of the outputs that are on the tape.
+std::vector<std::uint64_t> fingerprints(const Variables& outputs) {
+  std::vector<std::uint64_t> found;
+  for (const Variable& output : outputs) {
+    if (output.defined() && output.requires_grad()) found.push_back(fingerprint(value_of(output)));
+  }
+  return found;
+}
+
 /// One call of `checkpoint`. Its tickets keep it alive.
 class Segment : public RefCounted {
  public:
@@ -49,6 +58,7 @@ class Segment : public RefCounted {
     Variables outputs = run(inputs);
     const std::lock_guard lock(mutex_);
     for (Slot& slot : slots_) slot.value = {};
+    if (!slots_.empty()) output_fingerprints_ = fingerprints(outputs);
     return outputs;
   }
 
@@ -129,17 +139,20 @@ class Segment : public RefCounted {
       ++count;
       return Ref<Recomputed>();
     });
-    run(inputs);
+    const Variables outputs = run(inputs);
     if (count != slots_.size()) {
       fail("checkpoint: the function saved {} values at first, but {} when it ran again; {}",
            slots_.size(), count, advice);
     }
+    if (fingerprints(outputs) != output_fingerprints_)
+      fail("checkpoint: the outputs came out differently when the function ran again; {}", advice);
   }
 
   Function function_;
   std::vector<Saved> inputs_;
   std::vector<RandomState> draws_;
   std::vector<Slot> slots_;
+  std::vector<std::uint64_t> output_fingerprints_;
   bool is_running_ = false;
   std::recursive_mutex mutex_;  ///< threads may share a retained graph
 };

@@ -17,7 +17,7 @@ namespace detail {
 /// same random draws. It takes a Variable or Variables, and returns either.
 ///
 /// The function is copied, and whatever it refers to must live until backward. Backward throws if
-/// the second call does not give the same saved values, bit for bit.
+/// the second call does not give the same outputs and saved values, bit for bit.
 template <class Function, detail::OneOrMany Inputs = Variables>
 [[nodiscard]] auto checkpoint(Function function, const Inputs& inputs) {
   auto on_list = [function = std::move(function)](const Variables& list) mutable {

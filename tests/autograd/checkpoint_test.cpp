@@ -129,9 +129,9 @@ TEST_CASE("checkpoint throws rather than give another gradient") {
   const Variable x = leaf({2, 20});
   const Variable weight = leaf({20, 20});
   const Variable bias = leaf({20});
-  const auto layer = [&](const Variable& v) { return sin(linear(v, weight, bias)).sum(); };
+  const auto layer = [&](const Variable& v) { return linear(v, weight, bias); };
   const auto change_and_backward = [&](const Variable& changed) {
-    const Variable loss = checkpoint(layer, x);
+    const Variable loss = checkpoint(layer, x).sum();
     changed.detach().flatten()[-1] += 1e-3;
     loss.backward();
   };
@@ -147,19 +147,21 @@ TEST_CASE("checkpoint throws rather than give another gradient") {
   const auto reordered = [&](const Variable& v) {
     return sin(++calls == 1 ? v + 0 : stack({v[1], v[0]}));
   };
+  const auto same_output = [&](const Variable& v) { return square(++calls == 1 ? v + 0 : -v); };
   const auto longer = [&](const Variable& v) { return ++calls == 1 ? sin(v) : sin(sin(v)); };
   const auto shorter = [&](const Variable& v) { return ++calls == 1 ? sin(v) : v; };
   const auto failing = [&](const Variable& v) { return ++calls == 1 ? sin(v) : throw Error("no"); };
   const auto overwriting = [](const Variable& v) -> Variable { return exp(v) += 1; };
   const auto changing_input = [](const Variable& v) { return sin(v += 1); };
   CHECK_THROWS_WITH_AS(through(reordered), Contains("came out differently"), Error);
+  CHECK_THROWS_WITH_AS(through(same_output), Contains("[2, 20] came out differently"), Error);
   CHECK_THROWS_WITH_AS(through(longer), Contains("but 2 when it ran again"), Error);
   CHECK_THROWS_WITH_AS(through(shorter), Contains("but 0 when it ran again"), Error);
   CHECK_THROWS_WITH_AS(through(failing), "no", Error);
   CHECK_THROWS_WITH_AS(through(overwriting), Contains("that the function saved"), Error);
   CHECK_THROWS_WITH_AS(through(changing_input), Contains("that checkpoint saved"), Error);
 
-  CHECK(numbers(grad(checkpoint(layer, x), {x})) == numbers(grad(layer(x), {x})));
+  CHECK(numbers(grad(checkpoint(layer, x).sum(), {x})) == numbers(grad(layer(x).sum(), {x})));
 }
 
 TEST_CASE("threads share a retained checkpoint" * doctest::test_suite("threads")) {
