@@ -43,4 +43,8 @@ if(NOT EMBER_SANITIZER STREQUAL "thread")
   add_executable(ulp_sweep tools/ulp_sweep.cpp)
   target_link_libraries(ulp_sweep PRIVATE ember::ember)
   add_test(NAME ulp_sample COMMAND ulp_sweep --stride 4099)
+
+  if(TARGET pinn)
+    add_test(NAME pinn COMMAND pinn) # it fails unless it comes within 1e-2 of the exact solution
+  endif()
 endif()
