@@ -6,9 +6,9 @@
 
 namespace ember::detail {
 
-/// Whether the caller holds the only way to a gradient's elements, which are contiguous and off the
-/// tape. Only such a gradient is adopted or updated in place.
-[[nodiscard]] bool is_expendable(const Variable& gradient);
+/// A gradient fit to hand out: contiguous, and sharing its elements with nothing. It is copied only
+/// if it is not so already.
+[[nodiscard]] Variable unshared(Variable gradient);
 
 /// The sum of two gradients, dense or sparse. It may reuse either, which is then left undefined.
 [[nodiscard]] Variable accumulate(Variable& a, Variable& b);

@@ -51,29 +51,40 @@ Variable starting_gradient(const char* operation, const Variable& output, const 
   return is_grad_enabled() ? given : given.detach();
 }
 
+/// A number that changes when any of the gradients is written to. A write gives a dense one a new
+/// version, and a sparse one a new storage.
+std::uint64_t stamp_of(std::span<const Variable> gradients) {
+  std::uint64_t stamp = 0;
+  for (const Variable& gradient : gradients) {
+    if (!gradient.defined()) continue;
+    const Storage& storage = value_of(gradient).tensor.storage();
+    stamp += storage.version() + reinterpret_cast<std::uintptr_t>(&storage);
+  }
+  return stamp;
+}
+
+[[noreturn]] void refuse_change(const char* culprit, const Node& node) {
+  fail(
+      "backward: {} {} changed its gradient in place or took a mutable span of it, but others may "
+      "share that gradient; return a new one instead",
+      culprit, node.name);
+}
+
 /// Calls the hooks on one gradient, each on what the one before it left.
 void run_hooks(const Node& node, int output, Variable& gradient) {
   for (const Hooks::Function& hook : node.hooks()->functions(output)) {
-    const Signature signature = value_of(gradient).signature();
-    const Tensor elements = value_of(gradient).tensor;
-    const std::uint64_t version = elements.storage().version();
+    const std::uint64_t stamp = stamp_of({&gradient, 1});
     Variable replacement = hook(gradient);
-    if (elements.storage().version() != version ||
-        !elements.shares_storage(value_of(gradient).tensor)) {
-      fail(
-          "backward: a hook on the result of {} changed its gradient in place, which others may "
-          "share; return a new one instead",
-          node.name);
-    }
+    if (stamp_of({&gradient, 1}) != stamp) refuse_change("a hook on the result of", node);
     if (!replacement.defined()) continue;
+    // A sparse leaf's pattern may have changed since its node was made, so the gradient's counts.
+    Signature signature = value_of(gradient).signature();
+    if (!node.outputs[output].pattern) signature.pattern = {};
     if (replacement.shape() != signature.shape) {
       fail("backward: a hook replaced a gradient of shape {} by one of shape {}", signature.shape,
            replacement.shape());
     }
-    gradient =
-        conform(std::move(replacement),
-                {signature.shape, node.outputs[output].pattern, signature.dtype, signature.device},
-                "a hook");
+    gradient = conform(std::move(replacement), signature, "a hook");
   }
 }
 
@@ -138,12 +149,7 @@ class Pass {
       call_hooks(index);
       if (leads_on(index)) propagate(index);
     }
-    Variables found;
-    for (const Edge& target : targets) {
-      const Index index = graph_.find(target.node.get());
-      found.push_back(index == Graph::none ? Variable() : slots_of(index)[target.output]);
-    }
-    return found;
+    return take_gradients(targets);
   }
 
  private:
@@ -157,6 +163,19 @@ class Pass {
   /// The gradients that have reached a node so far, one per result.
   std::span<Variable> slots_of(Index index) {
     return std::span(slots_).subspan(tasks_[index].first_slot, graph_.node(index).outputs.size());
+  }
+
+  Variables take_gradients(std::span<const Edge> targets) {
+    Variables found;
+    for (const Edge& target : targets) {
+      const Index index = graph_.find(target.node.get());
+      found.push_back(index == Graph::none ? Variable() : slots_of(index)[target.output]);
+    }
+    slots_.clear();
+    for (Variable& gradient : found) {
+      if (gradient.defined()) gradient = unshared(std::move(gradient));
+    }
+    return found;
   }
 
   [[nodiscard]] bool is_wanted(Index index) const {
@@ -206,6 +225,9 @@ class Pass {
     const std::span<Variable> arrived = slots_of(index);
     if (std::ranges::none_of(arrived, &Variable::defined)) return;
     const ProfileScope<Activity::backward> profiled(node.name);
+    // A NaN inside a rule is the fault of the rule's operation, and only if it comes out.
+    const bool detects_anomaly = anomaly_enabled;
+    const DetectAnomaly unchecked(false);
     upstream_.resize(arrived.size());
     for (std::size_t output = 0; output < arrived.size(); ++output) {
       const bool is_missing = !arrived[output].defined() && is_floating(node.outputs[output].dtype);
@@ -224,19 +246,17 @@ class Pass {
 
     for (std::size_t i = 0; i < sources.size(); ++i) {
       if (wanted_[i] == 0 || !results_[i].defined()) continue;
-      if (anomaly_enabled && holds_nan(results_[i])) {
+      const auto& [edge, signature] = node.inputs[i];
+      deliver(sources[i], edge.output, conform(std::move(results_[i]), signature, node.name));
+      if (detects_anomaly && holds_nan(slots_of(sources[i])[edge.output])) {
         fail("anomaly: the gradient that {} gives its input of shape {} holds a NaN", node.name,
-             node.inputs[i].signature.shape);
+             signature.shape);
       }
-      deliver(sources[i], node.inputs[i].edge.output,
-              conform(std::move(results_[i]), node.inputs[i].signature, node.name));
     }
     results_.clear();
   }
 
   void apply_rules(Node& node) {
-    // A NaN inside a rule is the fault of the rule's operation, and only if it comes out.
-    const DetectAnomaly unchecked(false);
     const Ref<Rule> rules = node.rules_for_backward(retain_);
     for (const bool takes_sparse : {true, false}) {
       for (const Rule* rule = rules.get(); rule != nullptr; rule = rule->next.get()) {
@@ -247,8 +267,10 @@ class Pass {
                node.name);
         }
         if (!takes_sparse) densify_upstream(node);
+        const std::uint64_t stamp = stamp_of(upstream_);
         rule->apply({node, upstream_, wanted,
                      std::span(results_).subspan(rule->first_input, rule->input_count)});
+        if (stamp_of(upstream_) != stamp) refuse_change("the rule of", node);
       }
     }
   }

@@ -1,13 +1,18 @@
 #include "framework/autograd/hooks.hpp"
 
+#include <memory>
 #include <utility>
 
 namespace ember {
 namespace detail {
 
 std::uint64_t Hooks::add(int output, Function function) {
+  // The copies that `functions` makes must all call one hook, which may have state.
+  Function shared = [hook = std::make_shared<Function>(std::move(function))](const Variable& x) {
+    return (*hook)(x);
+  };
   const std::lock_guard lock(mutex_);
-  entries_.push_back({output, ++added_, std::move(function), {}});
+  entries_.push_back({output, ++added_, std::move(shared), {}});
   return added_;
 }
 

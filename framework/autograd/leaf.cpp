@@ -4,7 +4,6 @@
 
 #include "framework/autograd/accumulate.hpp"
 #include "framework/autograd/hooks.hpp"
-#include "framework/autograd/primitives.hpp"
 #include "framework/core/profile_scope.hpp"
 
 namespace ember::detail {
@@ -30,8 +29,7 @@ void Leaf::accumulate(Variable gradient) {
   if (!variable.defined() || !variable.requires_grad()) return;
   {
     const std::lock_guard lock(grad_mutex_);
-    Variable total = grad_.defined() ? detail::accumulate(grad_, gradient) : std::move(gradient);
-    grad_ = is_expendable(total) ? std::move(total) : copy_of(total);
+    grad_ = unshared(grad_.defined() ? detail::accumulate(grad_, gradient) : std::move(gradient));
   }
   if (hooks() == nullptr) return;
   for (const Hooks::Function& hook : hooks()->functions(Hooks::after_accumulation)) hook(variable);

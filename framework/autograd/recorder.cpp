@@ -7,6 +7,21 @@
 #include "framework/core/fail.hpp"
 
 namespace ember::detail {
+namespace {
+
+bool is_same_value(const Value& a, const Value& b) {
+  return a.tensor.shares_storage(b.tensor) && a.pattern == b.pattern &&
+         a.tensor.is_same_view(b.tensor);
+}
+
+void check_count(const RuleCall& call, std::size_t returned) {
+  if (returned != call.results.size()) {
+    fail("backward: the rule of {} returned {} gradients for {} inputs", call.node.name, returned,
+         call.results.size());
+  }
+}
+
+}  // namespace
 
 Recorder::Recorder(std::string_view name, std::span<Variable> results, Aliasing aliasing,
                    std::size_t input_count)
@@ -59,7 +74,14 @@ void Recorder::finish() {
 }
 
 Saved Recorder::keep(const Variable& variable) {
-  saves_values_ = saves_values_ || variable.defined();
+  if (!variable.defined()) return {};
+  saves_values_ = true;
+  // The caller's handle to a result is off the tape. Saved as it is, it would be a constant to
+  // higher derivatives.
+  for (std::size_t output = 0; output < results_.size(); ++output) {
+    if (is_same_value(value_of(variable), value_of(results_[output])) && !variable.requires_grad())
+      return {results_[output], static_cast<int>(output)};
+  }
   return Saved(variable);
 }
 
@@ -93,11 +115,13 @@ std::vector<bool> restored(WantedPlaceholder /*wanted*/, const RuleCall& call) {
   return {call.wanted.begin(), call.wanted.end()};
 }
 
+void hand_over(const RuleCall& call, Variable gradient) {
+  check_count(call, 1);
+  call.results[0] = std::move(gradient);
+}
+
 void hand_over(const RuleCall& call, Variables gradients) {
-  if (gradients.size() != call.results.size()) {
-    fail("backward: the rule of {} returned {} gradients for {} inputs", call.node.name,
-         gradients.size(), call.results.size());
-  }
+  check_count(call, gradients.size());
   std::ranges::move(gradients, call.results.begin());
 }
 

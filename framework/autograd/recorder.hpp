@@ -91,9 +91,7 @@ template <class Gradient>
 }
 
 /// Hands what a rule returned to the engine.
-inline void hand_over(const RuleCall& call, Variable gradient) {
-  call.results[0] = std::move(gradient);
-}
+void hand_over(const RuleCall& call, Variable gradient);
 void hand_over(const RuleCall& call, Variables gradients);
 
 template <class Function>
@@ -173,7 +171,8 @@ void check_results(std::string_view name, std::span<const Variable> results);
 template <class Gradient, class... Derivatives>
 void record_results(std::string_view name, std::span<Variable> results, Aliasing aliasing,
                     const Derivatives&... derivatives) {
-  if (anomaly_enabled) check_results(name, results);
+  // A view computes nothing, and may show elements that are yet to be written.
+  if (anomaly_enabled && aliasing == Aliasing::copy) check_results(name, results);
   if (!is_grad_enabled() || !(derivatives.is_wanted() || ...)) return;
   Recorder recorder(name, results, aliasing, (derivatives.inputs().size() + ... + 0));
   (derivatives.template add_to<Gradient>(recorder), ...);

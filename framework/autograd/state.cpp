@@ -28,7 +28,6 @@ void State::follow_base() {
   const std::lock_guard lock(mutex);
   if (!is_stale()) return;
   const EnableGrad recording;
-  const DetectAnomaly unchecked(false);
   move_to(Window(*this).view_of(Variable(base)).state().edge);
   __atomic_store_n(&base_epoch, base->epoch, __ATOMIC_RELEASE);
 }

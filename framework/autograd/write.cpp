@@ -14,6 +14,12 @@ Variable base_of(const Variable& target) {
   return target.state().base ? Variable(target.state().base) : target;
 }
 
+/// A view that was made under NoGrad becomes its own base once nothing else can reach the old one.
+/// Many results are such views without the caller knowing, those of `reshape` for example.
+void outlive_base(State& target) {
+  if (target.base && !target.follows_base && target.base->owners() == 1) target.base = {};
+}
+
 void check_recordable(const char* operation, const Variable& target) {
   const Variable base = base_of(target);
   const bool is_view = !base.is_same(target);
@@ -99,6 +105,7 @@ void check_writable(const char* operation, const Tensor& target) {
 void write(const char* operation, const Variable& target, const Variable& source, OldValue old) {
   const ProfileOperation profiled(operation);
   check_source(operation, target, source);
+  if (is_grad_enabled()) outlive_base(target.state());
   const bool recorded = write_is_recorded(target) || (is_grad_enabled() && source.requires_grad() &&
                                                       is_floating(target.dtype()));
   if (recorded) check_recordable(operation, target);
@@ -106,7 +113,6 @@ void write(const char* operation, const Variable& target, const Variable& source
       cast(source, target.is_sparse() ? target.dtype() : source.dtype(), target.device());
   if (anomaly_enabled) check_results(operation, {&incoming, 1});
 
-  const DetectAnomaly unchecked(false);
   const Variable after = recorded ? record_write(operation, target, incoming, old) : Variable();
   overwrite(target, value_of(incoming));
   if (recorded) base_of(target).state().move_to(after.state().edge);
