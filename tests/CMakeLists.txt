@@ -31,6 +31,9 @@ foreach(layer core backend sparse autograd ops io nn optim data distributed test
   endif()
 endforeach()
 
+find_package(rapidcheck REQUIRED)
+target_link_libraries(test_autograd PRIVATE rapidcheck)
+
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/conformance/CMakeLists.txt
    AND NOT EMBER_SANITIZER STREQUAL "thread")
   # The runner itself is build/tests/conformance, so its folder needs another name.
