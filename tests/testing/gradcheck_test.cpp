@@ -181,8 +181,8 @@ TEST_CASE("a backward that is not repeatable, writes upstream or gives NaN") {
   const auto noisy = square_with([](Var g, Var v) { return 2 * v * g + 1e-12 * rand_like(g); });
   CHECK(says(gradcheck(noisy, {x}, mode), Outcome::wrong, "when backward is repeated"));
   CHECK(gradcheck(noisy, {x}, {.nondet_tol = 1e-11, .fast_mode = mode.fast_mode}));
-  CHECK(says(gradcheck(square_with([](Var g, Var v) { return (g *= 2) * v; }), {x}, mode),
-             Outcome::wrong, "upstream gradient in place"));
+  const auto writes = square_with([](Var g, Var v) { return (g *= 2) * v; });
+  CHECK_THROWS_WITH((void)gradcheck(writes, {x}, mode), doctest::Contains("its gradient in place"));
   CHECK(says(gradcheck(square_with([](Var g, Var) { return g * NAN; }), {x}, mode), Outcome::wrong,
              "nan"));
 }
