@@ -27,6 +27,7 @@
 #include "framework/ops/creation.hpp"
 #include "framework/ops/embedding.hpp"
 #include "framework/ops/functional.hpp"
+#include "framework/ops/gather.hpp"
 #include "framework/ops/join.hpp"
 #include "framework/ops/loss.hpp"
 #include "framework/ops/math.hpp"

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <iosfwd>
 #include <optional>
 #include <string>
@@ -14,6 +15,8 @@
 namespace ember {
 
 class Operand;
+class Selection;
+class Subscript;
 struct ReduceOptions;
 
 struct BackwardOptions {
@@ -165,6 +168,9 @@ class Variable {
 
   /// A view of one slice along the first dimension.
   [[nodiscard]] Variable operator[](std::int64_t index) const;
+  /// Python's indexing: `x[ids]`, `x[mask]`, `x[{1, Slice(0, 4, 2), Ellipsis}]`. See subscript.hpp.
+  [[nodiscard]] Selection operator[](const Subscript& subscript) const;
+  [[nodiscard]] Selection operator[](std::initializer_list<Subscript> subscripts) const;
   [[nodiscard]] Variable select(std::int64_t dim, std::int64_t index) const;
   [[nodiscard]] Variable slice(std::int64_t dim = 0, std::optional<std::int64_t> start = {},
                                std::optional<std::int64_t> end = {}, std::int64_t step = 1) const;

@@ -94,6 +94,7 @@ bool write_is_recorded(const Variable& target) {
 }
 
 void check_writable(const char* operation, const Tensor& target) {
+  target.storage().check_unsealed();
   if (!target.is_contiguous() && target.layout().overlaps_itself()) {
     fail(
         "{}: the target, of shape {} and strides {}, has several elements at one address; write to "

@@ -7,7 +7,7 @@ namespace ember::detail {
 /// Whether a write to `target` would go on the tape even if what is written needs no gradient.
 [[nodiscard]] bool write_is_recorded(const Variable& target);
 
-/// Refuses a target that overlaps itself.
+/// Refuses a target that overlaps itself or is sealed.
 void check_writable(const char* operation, const Tensor& target);
 
 /// Whether the new value of a target was computed from its old one. If not, the old one's gradient

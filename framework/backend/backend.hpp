@@ -25,6 +25,9 @@ struct Distribution {
   Scalar b;
 };
 
+/// What `Backend::scatter` does with a value at its place.
+enum class Scatter : bool { assign, add };
+
 /// The kernels of one device. Callers validate and allocate, so a kernel only computes.
 ///
 /// Unless a kernel says otherwise, its tensors are on this device, may be empty and have any
@@ -83,6 +86,18 @@ class Backend {
   /// Adds row i of the contiguous `values` [n, width] to row `rows[i]` of the contiguous `table`.
   /// The int64 `rows` are distinct.
   virtual void add_rows(const Tensor& values, const Tensor& rows, const Tensor& table) = 0;
+
+  /// Each element of `out` is the one of `table` at the same position, but along `dim` at `index`.
+  /// The int64 `index` has the shape of `out`; outside `dim`, the table is at least as large.
+  virtual void gather(const Tensor& table, int dim, const Tensor& index, const Tensor& out) = 0;
+
+  /// The reverse of `gather`, which updates `table`. Of values that are assigned to one place, the
+  /// last along `dim` stays.
+  virtual void scatter(Scatter kind, const Tensor& values, int dim, const Tensor& index,
+                       const Tensor& table) = 0;
+
+  /// Where a contiguous bool tensor holds: ascending int64 positions, which it allocates.
+  virtual Tensor find_true(const Tensor& mask) = 0;
 
   /// One optimizer step on one parameter, in one pass.
   virtual void update(const UpdateRule& rule, const UpdateTensors& tensors) = 0;

@@ -3,6 +3,7 @@
 #include <new>
 
 #include "framework/core/allocator.hpp"
+#include "framework/core/fail.hpp"
 #include "framework/core/pool.hpp"
 
 namespace ember::detail {
@@ -33,6 +34,12 @@ Ref<Storage> Storage::borrow(void* data, std::int64_t bytes, Device device, Ref<
   auto* storage = new (pool_allocate(header_bytes)) Storage(data, bytes, device, Origin::borrowed);
   storage->lender_ = std::move(lender);
   return Ref<Storage>::adopt(storage);
+}
+
+void Storage::refuse_sealed() {
+  fail(
+      "indexing: x[ids] and x[mask] are copies, so this write would not reach x; assign to the "
+      "selection itself, or keep the copy in a Variable first");
 }
 
 void Storage::destroy(Storage* storage) {

@@ -31,7 +31,16 @@ class Storage : public RefCounted {
   [[nodiscard]] std::uint64_t version() const {
     return __atomic_load_n(&version_, __ATOMIC_RELAXED);
   }
-  void bump_version() { __atomic_fetch_add(&version_, 1, __ATOMIC_RELAXED); }
+  void bump_version() {
+    check_unsealed();
+    __atomic_fetch_add(&version_, 1, __ATOMIC_RELAXED);
+  }
+
+  /// The copy that `x[ids]` makes is sealed, since a write to it would be meant for `x`.
+  void set_sealed(bool sealed) { sealed_ = sealed; }
+  void check_unsealed() const {
+    if (sealed_) refuse_sealed();
+  }
 
   /// Mutable spans can write at any moment, unseen by the version, so they are counted.
   void count_writers(int change) { __atomic_fetch_add(&writers_, change, __ATOMIC_RELAXED); }
@@ -45,6 +54,8 @@ class Storage : public RefCounted {
   Storage(void* data, std::int64_t bytes, Device device, Origin origin)
       : data_(static_cast<std::byte*>(data)), bytes_(bytes), device_(device), origin_(origin) {}
 
+  [[noreturn]] static void refuse_sealed();
+
   int writers_ = 0;
   std::byte* data_;
   std::int64_t bytes_;
@@ -52,6 +63,7 @@ class Storage : public RefCounted {
   Ref<Lender> lender_;
   Device device_;
   Origin origin_;
+  bool sealed_ = false;
 };
 
 }  // namespace ember::detail

@@ -26,6 +26,11 @@ class CpuBackend final : public Backend {
   void segment_ids(const Tensor& offsets, const Tensor& out) override;
   void add_rows(const Tensor& values, const Tensor& rows, const Tensor& table) override;
 
+  void gather(const Tensor& table, int dim, const Tensor& index, const Tensor& out) override;
+  void scatter(Scatter kind, const Tensor& values, int dim, const Tensor& index,
+               const Tensor& table) override;
+  Tensor find_true(const Tensor& mask) override;
+
   void update(const UpdateRule& rule, const UpdateTensors& tensors) override;
 };
 

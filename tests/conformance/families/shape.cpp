@@ -21,6 +21,12 @@ const Family views(Family::without_out, {
   OPERATION("stack", stack(a.get<Variables>("tensors"), a.get("dim", 0))),
   OPERATION("split", split(a["input"], a.get<std::vector<std::int64_t>>("sizes"), a.get("dim", 0))),
   OPERATION("chunk", chunk(a["input"], a.integer("chunks"), a.get("dim", 0))),
+  OPERATION("index_select", index_select(a["input"], a.integer("dim"), a["index"])),
+  OPERATION("index_add", index_add(a["input"], a.integer("dim"), a["index"], a["source"], {.alpha = a.get<Scalar>("alpha", 1)})),
+  OPERATION("gather", gather(a["input"], a.integer("dim"), a["index"])),
+  OPERATION("scatter", a.is_tensor("src") ? scatter(a["input"], a.integer("dim"), a["index"], a["src"]) : scatter(a["input"], a.integer("dim"), a["index"], a.get<Scalar>("src"))),
+  OPERATION("scatter_add", scatter_add(a["input"], a.integer("dim"), a["index"], a["src"])),
+  OPERATION("one_hot", one_hot(a["input"], a.get("num_classes", -1))),
 });
 // clang-format on
 

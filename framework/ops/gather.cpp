@@ -1,0 +1,183 @@
+#include "framework/ops/gather.hpp"
+
+#include <algorithm>
+
+#include "framework/autograd/primitives.hpp"
+#include "framework/autograd/record.hpp"
+#include "framework/backend/tensor_ops.hpp"
+#include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
+#include "framework/ops/arithmetic.hpp"
+#include "framework/ops/lookup.hpp"
+#include "framework/ops/places.hpp"
+#include "framework/ops/reduce.hpp"
+#include "framework/ops/views.hpp"
+
+namespace ember {
+
+using namespace detail;
+
+namespace {
+
+using V = const Variable&;
+
+Variable at_least_1d(V x) { return x.dim() == 0 ? unsqueeze(x, 0) : x; }
+
+/// Undoes `at_least_1d` for a result that takes the rank of `model`.
+Variable ranked_as(V model, V result) { return model.dim() == 0 ? squeeze(result, 0) : result; }
+
+/// Whether `inner` has the rank of `outer`, and no larger extent outside dimension `except`.
+bool fits_within(const Shape& inner, const Shape& outer, int except = -1) {
+  if (inner.size() != outer.size()) return false;
+  for (int dim = 0; dim < inner.size(); ++dim) {
+    if (dim != except && inner[dim] > outer[dim]) return false;
+  }
+  return true;
+}
+
+/// The places of `index_select` and `index_add`.
+Places slices_at(const char* operation, V x, std::int64_t dim, V index) {
+  const int axis = wrap_dim(operation, dim, dense(operation, x).shape());
+  if (dense(operation, index).dim() > 1)
+    fail("{}: the index must be 1-D, but has shape {}", operation, index.shape());
+  return Places::slices(at_least_1d(x).shape(), axis, checked_indices(operation, index, x, axis));
+}
+
+/// The places of `gather` and `scatter`. An empty index may have any shape.
+Places elements_at(const char* operation, V x, std::int64_t dim, V index) {
+  const int axis = wrap_dim(operation, dim, dense(operation, x).shape());
+  const Shape shape = at_least_1d(x).shape();
+  if (dense(operation, index).numel() == 0)
+    return Places::slices(shape, axis, Variable(Tensor::empty({0}, DType::int64, x.device())));
+  if (!fits_within(at_least_1d(index).shape(), shape, axis)) {
+    fail(
+        "{}: an index of shape {} must have the rank of shape {}, and no larger extent outside "
+        "dimension {}",
+        operation, index.shape(), x.shape(), axis);
+  }
+  return {axis, at_least_1d(checked_indices(operation, index, x, axis))};
+}
+
+void check_source(const char* operation, V x, V source) {
+  check_same_device(operation, value_of(x).tensor, dense(operation, source));
+  if (source.dtype() != x.dtype())
+    fail("{}: the source must be {} like the target, but is {}", operation, x.dtype(),
+         source.dtype());
+}
+
+/// The part of `src` that has places to go to.
+Variable scattered_part(const char* operation, V x, const Places& places, V src) {
+  check_source(operation, x, src);
+  const Shape shape = places.index.shape();
+  if (shape.numel() == 0) return reshape(slice(flatten(src), 0, 0, 0), shape);
+  Variable part = at_least_1d(src);
+  if (!fits_within(shape, part.shape())) {
+    fail(
+        "{}: an index of shape {} must have the rank of the source of shape {}, and no larger "
+        "extent",
+        operation, shape, src.shape());
+  }
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    if (part.size(dim) != shape[dim]) part = narrow(part, dim, 0, shape[dim]);
+  }
+  return part;
+}
+
+/// The gradient of `gather`, with one entry per index.
+Variable sparse_gradient(V g, const Shape& shape, int axis, V index) {
+  const Tensor coordinates = Tensor::empty({shape.size(), index.numel()}, DType::int64, g.device());
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    const Variable along =
+        dim == axis
+            ? index
+            : Places::slices(index.shape(), dim, Variable(counting(index.size(dim), g.device())))
+                  .index;
+    copy_into(value_of(along).tensor, reshaped(coordinates.select(0, dim), index.shape()));
+  }
+  return assemble(make_ref<Pattern>(shape, coordinates, false), reshape(g, {index.numel()}));
+}
+
+}  // namespace
+
+Variable index_select(const Variable& x, std::int64_t dim, const Variable& index) {
+  const ProfileOperation profiled("index_select");
+  const Places places = slices_at("index_select", x, dim, index);
+  if (x.dim() == 0 && index.numel() != 1)
+    fail("index_select: a 0-d Variable takes one index, but got {}", index.numel());
+  return ranked_as(x, places.read("index_select", at_least_1d(x)));
+}
+
+Variable index_add(const Variable& x, std::int64_t dim, const Variable& index,
+                   const Variable& source, const IndexAddOptions& options) {
+  const ProfileOperation profiled("index_add");
+  const Places places = slices_at("index_add", x, dim, index);
+  check_source("index_add", x, source);
+  if (at_least_1d(source).shape() != places.index.shape()) {
+    fail(
+        "index_add: {} indices into dimension {} of shape {} need a source of shape {}, but it has "
+        "{}",
+        index.numel(), dim, x.shape(), places.index.shape(), source.shape());
+  }
+  const Scalar alpha = options.alpha;
+  if (!is_floating(x.dtype()) && (is_floating(alpha.dtype()) || !alpha.fits(x.dtype())))
+    fail("index_add: alpha must be an integer within the range of {}, but is {}", x.dtype(), alpha);
+  const Variable terms = alpha.to<double>() == 1 ? source : (source * alpha).to(x.dtype());
+  return ranked_as(x, places.added("index_add", at_least_1d(x), at_least_1d(terms)));
+}
+
+Variable gather(const Variable& x, std::int64_t dim, const Variable& index,
+                const GatherOptions& options) {
+  const ProfileOperation profiled("gather");
+  const Places places = elements_at("gather", x, dim, index);
+  const Variable picked = places.read("gather", at_least_1d(options.sparse_grad ? x.detach() : x));
+  const Shape shape = index.shape();
+  if (!options.sparse_grad) return picked.shape() == shape ? picked : reshape(picked, shape);
+  return record("gather", Variable(reshaped(value_of(picked).tensor, shape)),
+                wrt(x, sparse_gradient, x.shape(), places.axis, places.index));
+}
+
+Variable scatter(const Variable& x, std::int64_t dim, const Variable& index, const Variable& src) {
+  const ProfileOperation profiled("scatter");
+  const Places places = elements_at("scatter", x, dim, index);
+  return ranked_as(
+      x, places.assigned("scatter", at_least_1d(x), scattered_part("scatter", x, places, src)));
+}
+
+Variable scatter(const Variable& x, std::int64_t dim, const Variable& index, Scalar value) {
+  if (!value.fits(dense("scatter", x).dtype()))
+    fail("scatter: {} is outside the range of {}", value, x.dtype());
+  const Shape& shape = dense("scatter", index).shape();
+  return scatter(x, dim, index, Variable(filled({}, value, x.dtype(), x.device()).expand(shape)));
+}
+
+Variable scatter_add(const Variable& x, std::int64_t dim, const Variable& index,
+                     const Variable& src) {
+  const ProfileOperation profiled("scatter_add");
+  const Places places = elements_at("scatter_add", x, dim, index);
+  return ranked_as(x, places.added("scatter_add", at_least_1d(x),
+                                   scattered_part("scatter_add", x, places, src)));
+}
+
+Variable one_hot(const Variable& classes, std::int64_t num_classes) {
+  const ProfileOperation profiled("one_hot");
+  const Variable flat = flat_indices("one_hot", "classes", classes);
+  if (num_classes == -1 && flat.numel() == 0)
+    fail("one_hot: num_classes cannot be inferred from no classes");
+  if (num_classes != -1 && num_classes < 1)
+    fail("one_hot: num_classes must be positive or -1, but is {}", num_classes);
+  if (num_classes == -1)
+    num_classes =
+        std::clamp<std::int64_t>(amax(flat, 0).item<std::int64_t>(), 0, INT64_MAX - 1) + 1;
+  const Tensor& ids = value_of(flat).tensor;
+  Backend& backend = backend_for(ids);
+  if (const auto bad = backend.find_bad_index(ids, {.high = num_classes})) {
+    fail("one_hot: index {} at position {} is outside the {} classes", bad->value, bad->position,
+         num_classes);
+  }
+  const Tensor rows = filled({ids.numel(), num_classes}, 0, DType::int64, ids.device());
+  const Tensor ones = filled({}, 1, DType::int64, ids.device()).expand({ids.numel(), 1});
+  backend.scatter(Scatter::assign, ones, 1, ids.unsqueeze(1), rows);
+  return Variable(reshaped(rows, join(classes.shape(), {num_classes})));
+}
+
+}  // namespace ember
