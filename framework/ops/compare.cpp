@@ -109,6 +109,10 @@ Variable minimum(Operand a, Operand b, const Into& into) {
                 wrt(a, if_not_below, b, a), wrt(b, if_not_below, a, b));
 }
 
+Variable max(const Variable& a, const Variable& b) { return maximum(a, b); }
+
+Variable min(const Variable& a, const Variable& b) { return minimum(a, b); }
+
 Variable clamp(VariableOperand x, std::optional<Scalar> min, std::optional<Scalar> max,
                const Into& into) {
   if (!min && !max) fail("clamp: at least one of min and max must be given");

@@ -47,6 +47,9 @@ Variable isfinite(VariableOperand x, const Into& into = {});
 Variable maximum(Operand a, Operand b, const Into& into = {});
 /// The smaller of each pair, as for `maximum`.
 Variable minimum(Operand a, Operand b, const Into& into = {});
+/// `maximum` and `minimum`. They take exactly two Variables, and so win over `std::max`.
+[[nodiscard]] Variable max(const Variable& a, const Variable& b);
+[[nodiscard]] Variable min(const Variable& a, const Variable& b);
 /// Limits `x` to the bounds that are given: `clamp(x, {}, 1)`. At a bound the gradient is 0.
 Variable clamp(VariableOperand x, std::optional<Scalar> min, std::optional<Scalar> max = {},
                const Into& into = {});
