@@ -42,6 +42,13 @@ endif()
 
 if(NOT EMBER_SANITIZER STREQUAL "thread")
   add_subdirectory(ops/table)
+  add_test(NAME misuse
+           COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} -DROOT=${PROJECT_SOURCE_DIR}
+                   -DCOMPILER_ID=${CMAKE_CXX_COMPILER_ID}
+                   -P ${CMAKE_CURRENT_SOURCE_DIR}/misuse/check.cmake)
+  if(EMBER_BUILD_EXAMPLES)
+    add_test(NAME custom_op COMMAND custom_op)
+  endif()
 
   add_executable(ulp_sweep tools/ulp_sweep.cpp)
   target_link_libraries(ulp_sweep PRIVATE ember::ember)

@@ -291,6 +291,7 @@ class Check {
     if (groups.size() > 1) groups.push_back({"all outputs", 0, rows_});
     const Numbers weights = random_weights(rows_, generator_);
     std::vector<Numbers> gradients;
+    gradients.reserve(groups.size());
     recentre();
     for (const Part& group : groups)
       gradients.push_back(probe_.backward(centre_, only(weights, group)).values);
