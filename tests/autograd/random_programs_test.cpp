@@ -91,6 +91,8 @@ class Run {
       made_.push_back(computed(x, fitting(x, second), action / 8 % 6));
     } else if (!detail::value_of(x).tensor.layout().overlaps_itself()) {
       update(x, fitting(x, second), action / 8 % 7);
+      // Repeated squaring soon makes the loss too steep for finite differences.
+      for (const double element : numbers(x)) RC_PRE(std::abs(element) < 10);
     }
   }
 
