@@ -77,7 +77,7 @@ struct RestoredOperand {
 [[nodiscard]] std::vector<bool> restored(WantedPlaceholder wanted, const RuleCall& call);
 template <class T>
 [[nodiscard]] const T& restored(const T& plain, const RuleCall& /*call*/) {
-  return plain;
+  return plain;  // NOLINT(bugprone-return-const-ref-from-parameter): the rule holds it
 }
 
 /// The upstream gradient as a rule takes it: one Variable, or one per result.

@@ -55,11 +55,11 @@ class Variable {
   /// Assigning to a named Variable rebinds it.
   Variable& operator=(const Variable&) & = default;
   Variable& operator=(Variable&&) & noexcept = default;
+  // NOLINTBEGIN(misc-unconventional-assign-operator)
   /// Assigning to a temporary writes through it: `x[0] = y`.
-  void operator=(const Variable& source) && {
-    copy_(source);
-  }  // NOLINT(misc-unconventional-assign-operator)
-  void operator=(Scalar value) && { fill_(value); }  // NOLINT(misc-unconventional-assign-operator)
+  void operator=(const Variable& source) && { copy_(source); }
+  void operator=(Scalar value) && { fill_(value); }
+  // NOLINTEND(misc-unconventional-assign-operator)
 
   // What it is
 
