@@ -45,6 +45,9 @@ class Backend {
   /// be the very same view as an input.
   virtual void map(Map map, DType compute, std::span<const MapInput> inputs, const Tensor& out) = 0;
 
+  /// Adds the terms from left to right in one pass, converting and broadcasting as `map` does.
+  virtual void add_n(DType compute, std::span<const Tensor> terms, const Tensor& out) = 0;
+
   /// Fills a contiguous tensor. Element i depends on `state` and i alone.
   virtual void random(const Distribution& distribution, RandomState state, const Tensor& out) = 0;
 
@@ -58,6 +61,19 @@ class Backend {
   /// Normalises along one dimension. The tensors are contiguous, of one shape with at least one
   /// dimension, and all float32 or all float64.
   virtual void softmax(const Softmax& plan, const Tensor& input, const Tensor& out) = 0;
+
+  /// The running sums along the middle dimension, from the far end if `reversed`. The tensors are
+  /// contiguous, [outer, length, inner], and both float32, float64 or int64. Integers wrap.
+  virtual void cumsum(const Tensor& input, bool reversed, const Tensor& out) = 0;
+
+  /// Sorts along the last dimension, keeping equal elements in order; NaN is the greatest. `values`
+  /// and the int64 `indices` may be shorter there than `input`, and receive the first that fit.
+  virtual void sort(const Tensor& input, bool descending, const Tensor& values,
+                    const Tensor& indices) = 0;
+
+  /// For each of `values` [rows, m], how many of its ascending row of `bounds` [rows, n] are less.
+  /// Both are float64, `out` [rows, m] is int64, and all are contiguous.
+  virtual void search_sorted(const Tensor& bounds, const Tensor& values, const Tensor& out) = 0;
 
   /// The loss of contiguous float32 or float64 logits: one number, or one for each row. Given the
   /// loss's `gradient`, `out` receives that of the logits instead.

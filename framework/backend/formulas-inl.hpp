@@ -22,6 +22,7 @@ EMBER_DEFINE formula(Of<Map::round>, V x) { return round(x); }
 EMBER_DEFINE formula(Of<Map::trunc>, V x) { return trunc(x); }
 
 EMBER_DEFINE formula(Of<Map::add>, V a, V b) { return a + b; }
+EMBER_DEFINE formula(Of<Map::add_four>, V a, V b, V c, V d) { return a + b + c + d; }
 EMBER_DEFINE formula(Of<Map::add_scaled>, V a, V b, V alpha) { return a + alpha * b; }
 EMBER_DEFINE formula(Of<Map::sub>, V a, V b) { return a - b; }
 EMBER_DEFINE formula(Of<Map::mul>, V a, V b) { return a * b; }

@@ -37,6 +37,7 @@ EMBER_DEFINE formula(Of<Map::square>, T x) { return times(x, x); }
 EMBER_DEFINE formula(Of<Map::relu>, T x) { return x > 0 ? x : T(0); }
 
 EMBER_DEFINE formula(Of<Map::add>, T a, T b) { return plus(a, b); }
+EMBER_DEFINE formula(Of<Map::add_four>, T a, T b, T c, T d) { return plus(plus(a, b), plus(c, d)); }
 EMBER_DEFINE formula(Of<Map::add_scaled>, T a, T b, T alpha) { return plus(a, times(alpha, b)); }
 EMBER_DEFINE formula(Of<Map::sub>, T a, T b) { return minus(a, b); }
 EMBER_DEFINE formula(Of<Map::mul>, T a, T b) { return times(a, b); }

@@ -1,13 +1,18 @@
 #include "framework/ops/arithmetic.hpp"
 
+#include <algorithm>
 #include <array>
 #include <utility>
+#include <vector>
 
 #include "framework/autograd/primitives.hpp"
+#include "framework/backend/backend.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/elementwise.hpp"
 #include "framework/ops/math.hpp"
+#include "framework/ops/result.hpp"
 #include "framework/ops/sparse_arithmetic.hpp"
 
 namespace ember {
@@ -45,6 +50,36 @@ Variable add_scaled(Elementwise operation, Operand& a, Operand& b, Scalar scale,
   operation.map = scale.to<double>() == -1 ? Map::sub : Map::add_scaled;
   return record(operation.name, operation({&a, &b}, out, {scale}), wrt(a, pass_on).takes_sparse(),
                 wrt(b, [scale](const Variable& g) { return g * scale; }).takes_sparse());
+}
+
+DType dtype_of_sum(const Variables& terms) {
+  if (terms.empty()) fail("add_n: expected at least one Variable, but got none");
+  std::vector<Operand> operands(terms.begin(), terms.end());
+  std::vector<Operand*> pointers;
+  for (Operand& operand : operands) pointers.push_back(&operand);
+  return common_dtype("add_n", pointers);
+}
+
+/// The dense terms still take one pass, and only the last addition sees `out`.
+Variable add_n_with_sparse(const Variables& terms, DType dtype, const Variable& out) {
+  Variables dense_terms;
+  Variable stored;
+  for (const Variable& term : terms) {
+    if (!term.is_sparse()) {
+      dense_terms.push_back(term);
+    } else if (stored.defined()) {
+      Operand a = stored;
+      Operand b = term;
+      stored = sparse_add("add_n", a, b, 1, {});
+    } else {
+      stored = term.to(dtype);
+    }
+  }
+  const Variable rest =
+      dense_terms.empty() ? zeros_for(value_of(stored).signature()) : add_n(dense_terms);
+  Operand a = rest;
+  Operand b = stored;
+  return sparse_add("add_n", a, b, 1, out);
 }
 
 Variable rounded_quotient(const Elementwise& operation, Operand& a, Operand& b,
@@ -88,6 +123,27 @@ Variable add(Operand a, Operand b, const AddOptions& options) {
   if (!is_floating(options.alpha.dtype()) && options.alpha.to<std::int64_t>() == 1)
     return add_plain(a, b, options.out);
   return add_scaled(addition, a, b, options.alpha, options.out);
+}
+
+Variable add_n(const Variables& tensors, const Into& into) {
+  const ProfileOperation profiled("add_n");
+  const DType dtype = dtype_of_sum(tensors);
+  if (std::ranges::any_of(tensors, &Variable::is_sparse))
+    return add_n_with_sparse(tensors, dtype, into.out);
+
+  std::vector<Tensor> terms;
+  terms.reserve(tensors.size());
+  Shape shape;
+  for (const Variable& tensor : tensors) {
+    terms.push_back(value_of(tensor).tensor);
+    check_same_device("add_n", terms.front(), terms.back());
+    shape = broadcast_shapes("add_n", shape, terms.back().shape());
+  }
+  Result result("add_n", into.out, shape, dtype, terms[0].device());
+  for (const Variable& tensor : tensors) result.reads(tensor, Result::InPlace::yes);
+  backend_for(terms[0]).add_n(dtype, terms, result.tensor());
+  const auto to_each = [count = terms.size()](const Variable& g) { return Variables(count, g); };
+  return record("add_n", result.finish(), wrt_all(tensors, to_each).takes_sparse());
 }
 
 Variable sub(Operand a, Operand b, const AddOptions& options) {
@@ -149,6 +205,19 @@ Variable pow(Operand base, Operand exponent, const Into& into) {
       shortcut == Map::pow ? operation({&base, &exponent}, into.out) : operation({&base}, into.out),
       wrt(base, pow_by_base, base, exponent),
       wrt(exponent, pow_by_exponent, base, exponent, saved_result));
+}
+
+Variable lerp(VariableOperand start, VariableOperand end, Operand weight, const Into& into) {
+  const Elementwise operation{"lerp", Map::lerp, Typing::floats_only};
+  const auto by_start = [](const Variable& g, const Operand& w) {
+    return g * (1 - as_float(w, g));
+  };
+  const auto by_end = [](const Variable& g, const Operand& w) { return g * w; };
+  const auto by_weight = [](const Variable& g, const Operand& a, const Operand& b) {
+    return g * (as_float(b, g) - a);
+  };
+  return record("lerp", operation({&start, &end, &weight}, into.out), wrt(start, by_start, weight),
+                wrt(end, by_end, weight), wrt(weight, by_weight, start, end));
 }
 
 Variable neg(VariableOperand x, const Into& into) {

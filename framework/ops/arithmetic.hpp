@@ -24,6 +24,9 @@ struct DivOptions {
 
 /// `a + alpha * b`. Either may be sparse; the sum of two sparse Variables is sparse.
 Variable add(Operand a, Operand b, const AddOptions& options = {});
+/// The sum of one or more Variables, from left to right, in one pass and without temporaries.
+/// 16-bit floats are rounded once, at the end. Sparse terms are added as by `add`.
+Variable add_n(const Variables& tensors, const Into& into = {});
 /// `a - alpha * b`, sparse as for `add`.
 Variable sub(Operand a, Operand b, const AddOptions& options = {});
 /// `a * b`. A sparse Variable times a number is sparse.
@@ -38,6 +41,8 @@ Variable remainder(Operand a, Operand b, const Into& into = {});
 Variable fmod(Operand a, Operand b, const Into& into = {});
 /// `base` to the power of `exponent`.
 Variable pow(Operand base, Operand exponent, const Into& into = {});
+/// `start + weight * (end - start)` for floats, exact at weights 0 and 1.
+Variable lerp(VariableOperand start, VariableOperand end, Operand weight, const Into& into = {});
 
 /// `-x`.
 Variable neg(VariableOperand x, const Into& into = {});

@@ -9,12 +9,17 @@ class CpuBackend final : public Backend {
  public:
   void copy(const Tensor& from, const Tensor& to) override;
   void map(Map map, DType compute, std::span<const MapInput> inputs, const Tensor& out) override;
+  void add_n(DType compute, std::span<const Tensor> terms, const Tensor& out) override;
 
   void random(const Distribution& distribution, RandomState state, const Tensor& out) override;
   void arange(Scalar start, Scalar step, const Tensor& out) override;
 
   void reduce(const Reduce& plan, const Tensor& input, DimSet dims, const Tensor& out) override;
   void softmax(const Softmax& plan, const Tensor& input, const Tensor& out) override;
+  void cumsum(const Tensor& input, bool reversed, const Tensor& out) override;
+  void sort(const Tensor& input, bool descending, const Tensor& values,
+            const Tensor& indices) override;
+  void search_sorted(const Tensor& bounds, const Tensor& values, const Tensor& out) override;
   void cross_entropy(const CrossEntropy& plan, const Tensor& logits, const Tensor& gradient,
                      const Tensor& out) override;
 

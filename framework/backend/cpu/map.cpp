@@ -1,22 +1,18 @@
-// Feeds the strip kernels. An operand that is contiguous in the right dtype is read in place, and
-// any other is packed tile by tile into a buffer that stays in cache. So one kernel per formula
-// serves every broadcast, layout and mix of dtypes.
+// Feeds the strip kernels, tile by tile through ports. So one kernel per formula serves every
+// broadcast, layout and mix of dtypes.
 
 #include <hwy/cache_control.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "framework/backend/cpu/cpu.hpp"
-#include "framework/backend/cpu/strip.hpp"
-#include "framework/backend/cpu/tiling.hpp"
+#include "framework/backend/cpu/port.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/parallel.hpp"
 
 namespace ember::detail::cpu {
 namespace {
 
-using Kind = TileAccess::Kind;
 using Inputs = std::span<const MapInput>;
 
 /// A result this large would only push its own inputs out of the last-level cache.
@@ -40,31 +36,6 @@ Work work_for(Map map, DType compute) {
   const StripKernel kernel = map_kernel(map, dtype);
   if (kernel == nullptr) fail("an elementwise operation has no kernel for {}", compute);
   return {kernel, dtype, grain};
-}
-
-struct alignas(widest_vector) Repeated {
-  std::byte bytes[widest_vector];
-};
-
-struct alignas(widest_vector) TileBuffer {
-  std::byte bytes[tile_capacity * sizeof(double)];
-};
-
-void repeat(Scalar value, DType dtype, std::byte* to, std::int64_t count) {
-  dispatch(dtype, [&]<class T>() { std::fill_n(reinterpret_cast<T*>(to), count, value.to<T>()); });
-}
-
-Repeated repeated(Scalar value, DType dtype) {
-  Repeated vector;
-  dispatch(dtype, [&]<class T>() {
-    std::fill_n(reinterpret_cast<T*>(vector.bytes), widest_vector / sizeof(T), value.to<T>());
-  });
-  return vector;
-}
-
-Scalar value_at(const std::byte* element, DType dtype) {
-  return dispatch(
-      dtype, [&]<class T>() { return Scalar(Widened<T>{*reinterpret_cast<const T*>(element)}); });
 }
 
 bool is_aligned(const void* address) {
@@ -96,7 +67,7 @@ bool run_flat(const Work& work, Inputs inputs, const Tensor& out) {
     } else if (tensor == nullptr || tensor->numel() == 1) {
       const Scalar value =
           tensor == nullptr ? inputs[k].number : value_at(tensor->bytes(), tensor->dtype());
-      constants[k] = repeated(value, work.dtype);
+      constants[k] = Repeated(value, work.dtype);
       whole.inputs[k] = constants[k].bytes;
     } else {
       return false;
@@ -121,21 +92,6 @@ bool run_flat(const Work& work, Inputs inputs, const Tensor& out) {
   return true;
 }
 
-/// An operand as the tiles see it.
-struct Port {
-  std::byte* data = nullptr;  ///< null for a number
-  Scalar number;
-  DType dtype = DType::float32;
-  TileAccess access;
-  ConvertKernel convert =
-      nullptr;  ///< towards the kernel for an input, away from it for the result
-
-  [[nodiscard]] std::byte* at(std::int64_t offset) const { return data + offset * size_of(dtype); }
-  [[nodiscard]] bool is_direct() const {
-    return access.kind() == Kind::contiguous && convert == nullptr;
-  }
-};
-
 class TiledLoop {
  public:
   TiledLoop(const Work& work, Inputs inputs, const Tensor& out, const LoopPart& part)
@@ -143,21 +99,10 @@ class TiledLoop {
         tiling_(part.plan),
         input_count_(static_cast<int>(inputs.size())),
         streaming_(should_stream(inputs, out)) {
-    for (int k = 0; k <= input_count_; ++k) {
-      const Tensor* tensor = k == 0 ? &out : inputs[k - 1].tensor;
-      Port& port = ports_[k];
-      if (tensor == nullptr) {
-        port.number = inputs[k - 1].number;
-        continue;
-      }
-      port.dtype = tensor->dtype();
-      port.data = tensor->bytes() + part.start[k] * size_of(port.dtype);
-      port.access = TileAccess(tiling_.inner, k);
-      if (port.dtype != work.dtype) {
-        port.convert = k == 0 ? convert_kernel(work.dtype, port.dtype)
-                              : convert_kernel(port.dtype, work.dtype);
-      }
-    }
+    const Port::Role role = work.kernel != nullptr ? Port::Role::input : Port::Role::copied;
+    ports_[0] = Port(out, Port::Role::result, work.dtype, part, tiling_, 0);
+    for (int k = 1; k <= input_count_; ++k)
+      ports_[k] = Port(inputs[k - 1], role, work.dtype, part, tiling_, k);
   }
 
   void run() const {
@@ -166,15 +111,8 @@ class TiledLoop {
   }
 
  private:
-  /// An input's buffer, and which tile it holds: a broadcast input is often the same next time.
-  struct Staged {
-    TileBuffer buffer;
-    std::int64_t offset = -1;
-    std::int64_t count = 0;
-  };
-
   void run_tiles(std::int64_t begin, std::int64_t end) const {
-    Staged staged[max_map_inputs];
+    Port::Staged staged[max_map_inputs];
     TileBuffer results;
     TileBuffer spare;
     const Port& out = ports_[0];
@@ -186,51 +124,14 @@ class TiledLoop {
       strip.streaming = streaming_ && out.is_direct() && is_aligned(target);
       for (int k = 0; k < input_count_; ++k) {
         const Port& port = ports_[k + 1];
-        strip.inputs[k] = fetch(port, cursor.offset(k + 1), strip.count, staged[k], spare);
-        strip.masks[k] = port.access.kind() == Kind::constant ? Strip::constant : Strip::moving;
+        strip.inputs[k] = port.fetch(cursor.offset(k + 1), strip.count, staged[k], spare);
+        strip.masks[k] = port.mask();
       }
       if (work_.kernel != nullptr) work_.kernel(strip);
       const void* computed = work_.kernel != nullptr ? strip.out : strip.inputs[0];
-      if (computed != target)
-        deliver(static_cast<const std::byte*>(computed), target, strip.count, spare);
+      out.deliver(static_cast<const std::byte*>(computed), cursor.offset(0), strip.count, spare);
     }
     if (streaming_) hwy::FlushStream();
-  }
-
-  const std::byte* fetch(const Port& port, std::int64_t offset, std::int64_t count, Staged& staged,
-                         TileBuffer& spare) const {
-    if (port.is_direct()) return port.at(offset);
-    std::byte* const buffer = staged.buffer.bytes;
-    if (offset == staged.offset && count <= staged.count) return buffer;
-    staged.offset = offset;
-    staged.count = count;
-    if (port.access.kind() == Kind::constant) {
-      const Scalar value =
-          port.data == nullptr ? port.number : value_at(port.at(offset), port.dtype);
-      repeat(value, work_.dtype, buffer,
-             work_.kernel != nullptr ? widest_vector / size_of(work_.dtype) : count);
-    } else if (port.access.kind() == Kind::contiguous) {
-      port.convert(port.at(offset), buffer, count);
-    } else {
-      port.access.gather(port.at(offset), port.convert != nullptr ? spare.bytes : buffer, count,
-                         size_of(port.dtype));
-      if (port.convert != nullptr) port.convert(spare.bytes, buffer, count);
-    }
-    return buffer;
-  }
-
-  void deliver(const std::byte* computed, std::byte* target, std::int64_t count,
-               TileBuffer& spare) const {
-    const Port& out = ports_[0];
-    if (out.is_direct()) {
-      std::memcpy(target, computed, static_cast<std::size_t>(count * size_of(out.dtype)));
-    } else if (out.access.kind() == Kind::contiguous) {
-      out.convert(computed, target, count);
-    } else {
-      if (out.convert != nullptr) out.convert(computed, spare.bytes, count);
-      out.access.scatter(out.convert != nullptr ? spare.bytes : computed, target, count,
-                         size_of(out.dtype));
-    }
   }
 
   Work work_;

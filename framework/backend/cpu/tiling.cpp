@@ -26,17 +26,6 @@ void with_word(std::int64_t size, Body body) {
   }
 }
 
-/// The axis along which some input is contiguous although the innermost one strides over it.
-int transposed_axis(const LoopPlan& plan) {
-  for (int operand = 1; operand < LoopPlan::max_operands; ++operand) {
-    if (plan.axes[0].strides[operand] < shortest_run) continue;
-    for (int axis = 1; axis < plan.rank; ++axis) {
-      if (plan.axes[axis].strides[operand] == 1) return axis;
-    }
-  }
-  return 0;
-}
-
 }  // namespace
 
 TileAccess::TileAccess(const LoopPlan& tile, int operand) {
@@ -123,6 +112,16 @@ Tiling::Tiling(const LoopPlan& plan) : inner(plan) {
 
   size = whole * rows;
   last_size = whole * (extent - (outer.axes[0].extent - 1) * rows);
+}
+
+int transposed_axis(const LoopPlan& plan) {
+  for (int operand = 1; operand < LoopPlan::max_operands; ++operand) {
+    if (plan.axes[0].strides[operand] < shortest_run) continue;
+    for (int axis = 1; axis < plan.rank; ++axis) {
+      if (plan.axes[axis].strides[operand] == 1) return axis;
+    }
+  }
+  return 0;
 }
 
 PoolVector<LoopPart> block_transposes(const LoopPlan& plan) {

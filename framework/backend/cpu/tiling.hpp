@@ -61,6 +61,9 @@ struct LoopPart {
   LoopPlan::Offsets start = {};
 };
 
+/// The axis along which some input is contiguous although the innermost one strides over it, or 0.
+[[nodiscard]] int transposed_axis(const LoopPlan& plan);
+
 /// Where an operand is transposed against the first, reorders the loop so that tiles are nearly
 /// square and whole cache lines of both get used. What does not divide evenly is a second part.
 [[nodiscard]] PoolVector<LoopPart> block_transposes(const LoopPlan& plan);

@@ -33,6 +33,8 @@ const Family elementwise(Family::with_out, {
   BINARY(logical_and), BINARY(logical_or),
 
   OPERATION("add", add(a.operand("input"), a.operand("other"), {.alpha = a.get<Scalar>("alpha", 1), .out = a.out()})),
+  OPERATION("add_n", add_n(a.get<Variables>("tensors"), {.out = a.out()})),
+  OPERATION("lerp", lerp(a["input"], a["end"], a.operand("weight"), {.out = a.out()})),
   OPERATION("sub", sub(a.operand("input"), a.operand("other"), {.alpha = a.get<Scalar>("alpha", 1), .out = a.out()})),
   OPERATION("div", div(a.operand("input"), a.operand("other"), {.rounding_mode = rounding_mode(a), .out = a.out()})),
   OPERATION("pow", pow(a.operand("input"), a.operand("exponent"), {.out = a.out()})),

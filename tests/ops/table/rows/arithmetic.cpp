@@ -6,6 +6,12 @@ namespace {
 const Rows rows{
     {OP(add(x[0], x[1])), {real("*"), real("*")}},
     {OP(add(x[0], x[1], {.alpha = -1.5})), {real("n 1 k"), real("m k")}},
+    {OP(add_n({x[0]})), {real("*")}},
+    {OP(add_n({x[0], x[1], x[2], x[0], x[3]})),
+     {real("n 1 k"), real("m k"), real(""), real("m 1")}},
+    {OP(add_n({x[0], x[1], x[2]})), {sparse("N K", 1), real("N K"), sparse("N K", 2)}},
+    {OP(lerp(x[0], x[1], x[2])), {real("n 1"), real("n m"), real("m")}},
+    {OP(lerp(x[0], x[1], 0.3)), {real("*"), real("*")}},
     {OP(sub(x[0], x[1])), {real("*"), real("*")}},
     {OP(sub(x[0], x[1], {.alpha = 2.5})), {real(""), real("*")}},
     {OP(mul(x[0], x[1])), {real("*"), real("*")}},

@@ -1,0 +1,69 @@
+#include "framework/backend/cpu/port.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace ember::detail::cpu {
+namespace {
+
+using Kind = TileAccess::Kind;
+
+void repeat(Scalar value, DType dtype, std::byte* to, std::int64_t count) {
+  dispatch(dtype, [&]<class T>() { std::fill_n(reinterpret_cast<T*>(to), count, value.to<T>()); });
+}
+
+}  // namespace
+
+Repeated::Repeated(Scalar value, DType dtype) {
+  dispatch(dtype, [&]<class T>() {
+    std::fill_n(reinterpret_cast<T*>(bytes), widest_vector / sizeof(T), value.to<T>());
+  });
+}
+
+Scalar value_at(const std::byte* element, DType dtype) {
+  return dispatch(
+      dtype, [&]<class T>() { return Scalar(Widened<T>{*reinterpret_cast<const T*>(element)}); });
+}
+
+Port::Port(const MapInput& value, Role role, DType work, const LoopPart& part, const Tiling& tiling,
+           int operand)
+    : number_(value.number), work_(work), role_(role) {
+  if (value.tensor == nullptr) return;
+  dtype_ = value.tensor->dtype();
+  data_ = value.tensor->bytes() + part.start[operand] * size_of(dtype_);
+  access_ = TileAccess(tiling.inner, operand);
+  if (dtype_ != work)
+    convert_ = role == Role::result ? convert_kernel(work, dtype_) : convert_kernel(dtype_, work);
+}
+
+void Port::stage(std::int64_t offset, std::int64_t count, Staged& staged, TileBuffer& spare) const {
+  std::byte* const buffer = staged.buffer.bytes;
+  staged.port = this;
+  staged.offset = offset;
+  staged.count = count;
+  if (access_.kind() == Kind::constant) {
+    repeat(data_ == nullptr ? number_ : value_at(at(offset), dtype_), work_, buffer,
+           role_ == Role::copied ? count : widest_vector / size_of(work_));
+  } else if (access_.kind() == Kind::contiguous) {
+    convert_(at(offset), buffer, count);
+  } else {
+    access_.gather(at(offset), convert_ != nullptr ? spare.bytes : buffer, count, size_of(dtype_));
+    if (convert_ != nullptr) convert_(spare.bytes, buffer, count);
+  }
+}
+
+void Port::deliver(const std::byte* computed, std::int64_t offset, std::int64_t count,
+                   TileBuffer& spare) const {
+  std::byte* const target = at(offset);
+  if (is_direct()) {
+    if (computed != target)
+      std::memcpy(target, computed, static_cast<std::size_t>(count * size_of(dtype_)));
+  } else if (access_.kind() == Kind::contiguous) {
+    convert_(computed, target, count);
+  } else {
+    if (convert_ != nullptr) convert_(computed, spare.bytes, count);
+    access_.scatter(convert_ != nullptr ? spare.bytes : computed, target, count, size_of(dtype_));
+  }
+}
+
+}  // namespace ember::detail::cpu
