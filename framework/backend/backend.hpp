@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "framework/backend/convolution.hpp"
 #include "framework/backend/map.hpp"
 #include "framework/backend/reduction.hpp"
 #include "framework/backend/rows.hpp"
@@ -83,6 +84,10 @@ class Backend {
   /// `out = a @ b + bias` for `a` [..., m, k], `b` [..., k, n] and `out` [..., m, n], of one dtype
   /// and equal batch extents (strides may be 0). `bias` is undefined or has shape [n].
   virtual void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) = 0;
+
+  /// Computes one tensor of a convolution from the other two. Padding counts as zeros.
+  virtual void convolve(const Convolution& plan, Convolution::Unknown unknown,
+                        const ConvolutionTensors& tensors) = 0;
 
   /// The first of the contiguous int64 `indices` that breaks the rule, if any does.
   virtual std::optional<BadIndex> find_bad_index(const Tensor& indices, const IndexRule& rule) = 0;

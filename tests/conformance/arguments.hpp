@@ -23,6 +23,9 @@ class Arguments {
 
   [[nodiscard]] bool has(const std::string& name) const { return values_.contains(name); }
   [[nodiscard]] bool is_tensor(const std::string& name) const { return tensors_.contains(name); }
+  [[nodiscard]] bool is_text(const std::string& name) const {
+    return has(name) && values_.at(name)->kind == Value::Kind::text;
+  }
 
   /// A dense or sparse tensor.
   [[nodiscard]] ember::Variable operator[](const std::string& name) {

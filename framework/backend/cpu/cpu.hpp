@@ -24,6 +24,8 @@ class CpuBackend final : public Backend {
                      const Tensor& out) override;
 
   void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) override;
+  void convolve(const Convolution& plan, Convolution::Unknown unknown,
+                const ConvolutionTensors& tensors) override;
 
   std::optional<BadIndex> find_bad_index(const Tensor& indices, const IndexRule& rule) override;
   Groups group(const Tensor& keys, const Shape& extents, std::int64_t skip) override;

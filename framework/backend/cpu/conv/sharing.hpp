@@ -1,0 +1,66 @@
+#pragma once
+
+// How the routes of a convolution share work among threads. The cuts depend on the shape alone.
+
+#include <algorithm>
+#include <cstdint>
+
+#include "framework/backend/convolution.hpp"
+#include "framework/backend/cpu/gemm.hpp"
+#include "framework/core/allocator.hpp"
+#include "framework/core/parallel.hpp"
+
+namespace ember::detail::cpu {
+
+/// How many tasks, up to `most`, a convolution has work for.
+[[nodiscard]] inline std::int64_t tasks_for(const Convolution& plan, std::int64_t most) {
+  // A channel or filter also costs its way through memory.
+  const double cost = static_cast<double>(plan.batch * plan.groups * plan.outputs()) *
+                      static_cast<double>((plan.channels + 1) * (plan.filters + 1) * plan.taps());
+  return static_cast<std::int64_t>(
+      std::clamp(cost / least_shared_cost, 1.0, static_cast<double>(most)));
+}
+
+/// Calls `body(begin, end)` for runs of the `count` pieces that a convolution is cut into.
+template <class Body>
+void share(const Convolution& plan, std::int64_t count, const Body& body) {
+  parallel_for(count, ceil_div(count, tasks_for(plan, 128)), body);
+}
+
+/// A sum of many terms, each an array of `size` elements in `blocks` disjoint blocks.
+struct LongSum {
+  std::int64_t terms;
+  std::int64_t blocks;
+  std::int64_t size;
+};
+
+/// Adds a long sum to `total`, through `body(block, terms, sum)`, which adds one block of a range
+/// of terms to the array `sum`. Where the blocks are too few to occupy the threads, ranges of terms
+/// get arrays of their own, which are added up in order.
+template <class T, class Body>
+void add_long_sum(const Convolution& plan, const LongSum& sum, T* total, const Body& body) {
+  constexpr std::int64_t most_spare_elements = 1 << 22;
+  const std::int64_t tasks = tasks_for(plan, 32);
+  const std::int64_t parts =
+      std::min({ceil_div(tasks, sum.blocks), sum.terms, 1 + most_spare_elements / sum.size});
+  const Scratch<T> spare((parts - 1) * sum.size);
+  parallel_for(parts - 1, 1, [&](std::int64_t part, std::int64_t /*end*/) {
+    std::fill_n(&spare[part * sum.size], sum.size, T{0});
+  });
+  share(plan, parts * sum.blocks, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t task = begin; task < end; ++task) {
+      const std::int64_t part = task / sum.blocks;
+      const IndexRange terms{sum.terms * part / parts, sum.terms * (part + 1) / parts};
+      body(task % sum.blocks, terms, part == 0 ? total : &spare[(part - 1) * sum.size]);
+    }
+  });
+  if (parts == 1) return;
+  parallel_for(sum.size, 4096, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t part = 0; part < parts - 1; ++part) {
+      const T* addend = &spare[part * sum.size];
+      for (std::int64_t i = begin; i < end; ++i) total[i] += addend[i];
+    }
+  });
+}
+
+}  // namespace ember::detail::cpu
