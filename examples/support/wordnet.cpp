@@ -17,6 +17,11 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(blanks) + 1);
 }
 
+/// The licence stands on indented lines, each with its number. An entry's offset has 8 digits.
+bool is_licence(std::string_view line) {
+  return line.starts_with("  ") && trimmed(line).find_first_not_of("0123456789") != 8;
+}
+
 /// A line is `offset category ... | definition`.
 Definition parse(std::string_view line, const std::string& place) {
   const std::string_view fields = line.substr(line.find(' ') + 1);
@@ -44,10 +49,13 @@ void read_file(const std::string& path, std::vector<Definition>& definitions) {
   std::int64_t number = 0;
   for (std::string line; std::getline(file, line);) {
     if (++number == 1 && line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);  // a byte-order mark
-    const bool is_licence = line.starts_with("  ");
-    if (!is_licence && !trimmed(line).empty())
-      definitions.push_back(parse(line, path + ", line " + std::to_string(number)));
+    const std::string_view entry = trimmed(line);
+    if (entry.find('\r') != std::string_view::npos)
+      throw ember::Error(path + " ends its lines with carriage returns; expected line feeds");
+    if (!entry.empty() && !(definitions.size() == before && is_licence(line)))
+      definitions.push_back(parse(entry, path + ", line " + std::to_string(number)));
   }
+  if (file.bad()) throw ember::Error("cannot read " + path);
   if (definitions.size() == before) throw ember::Error(path + " holds no WordNet entries");
 }
 
