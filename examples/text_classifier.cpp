@@ -127,12 +127,12 @@ double test(const Classifier& model, const std::vector<Sample>& samples) {
   const Batch batch = batch_of(samples, arange(samples.size()));
   const Variable predicted = model(batch).argmax(1);
 
-  std::printf("\n%-19s %-19s %s\n", "predicted", "actual", "definition");
+  std::printf("\n%-18s %-18s %s\n", "predicted", "actual", "definition");
   for (std::int64_t i = 0; i < std::ssize(samples); i += std::ssize(samples) / 8 + 1) {
     const auto& [text, category] = samples[i].definition;
     std::printf(
-        "%-19s %-19s %.56s%s\n", wordnet::category_name(predicted[i].item<std::int64_t>()).c_str(),
-        wordnet::category_name(category).c_str(), text.c_str(), text.size() > 56 ? "..." : "");
+        "%-18s %-18s %.39s%s\n", wordnet::category_name(predicted[i].item<std::int64_t>()).c_str(),
+        wordnet::category_name(category).c_str(), text.c_str(), text.size() > 39 ? "..." : "");
   }
   return (predicted == batch.labels).to(DType::float64).mean().item<double>();
 }
