@@ -1,7 +1,8 @@
 #include "framework/nn/embedding.hpp"
 
+#include "framework/nn/init.hpp"
+#include "framework/ops/creation.hpp"
 #include "framework/ops/lookup.hpp"
-#include "framework/ops/random.hpp"
 
 namespace ember::nn {
 namespace {
@@ -9,8 +10,9 @@ namespace {
 template <class Options>
 Variable new_table(const char* module, std::int64_t rows, std::int64_t width,
                    const Options& options) {
-  Variable table = randn({rows, width}, {.dtype = options.dtype, .device = options.device});
+  Variable table = detail::new_leaf(module, {rows, width}, {options.dtype, options.device});
   const detail::Lookup lookup(module, table, options.padding_idx, false, false);
+  init::normal_(table, 0, 1);
   if (options.padding_idx) table[lookup.padding] = 0;
   return table;
 }

@@ -1,5 +1,7 @@
 #include "framework/nn/init.hpp"
 
+#include <cmath>
+
 #include "framework/autograd/write.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
@@ -21,10 +23,19 @@ void draw_into(const char* operation, const Variable& x, const Distribution& dis
   target.storage().bump_version();
 }
 
+/// Whether both ends, and the width between them, are finite in the dtype.
+bool spans(DType dtype, double low, double high) {
+  return dispatch_floating("uniform_", dtype, [=]<class T>() {
+    return std::isfinite(Widened<T>{convert<T>(high)} - Widened<T>{convert<T>(low)});
+  });
+}
+
 }  // namespace
 
 void uniform_(const Variable& x, double low, double high, Generator& generator) {
   if (!(low <= high)) fail("uniform_: low must not exceed high, but they are {} and {}", low, high);
+  if (const DType dtype = dense("uniform_", x).dtype(); !spans(dtype, low, high))
+    fail("uniform_: the range from {} to {} is too wide for {}", low, high, dtype);
   draw_into("uniform_", x, {Distribution::Kind::uniform, low, high}, generator);
 }
 

@@ -9,8 +9,8 @@
 namespace ember::nn {
 
 Linear::Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options)
-    : weight(
-          parameter("weight", empty({out_features, in_features}, {options.dtype, options.device}))),
+    : weight(parameter("weight", detail::new_leaf("Linear", {out_features, in_features},
+                                                  {options.dtype, options.device, true}))),
       bias(parameter("bias", options.bias ? empty({out_features}, {options.dtype, options.device})
                                           : Variable())) {
   const double bound = in_features > 0 ? 1 / std::sqrt(static_cast<double>(in_features)) : 0;

@@ -2,6 +2,7 @@
 
 // Elementwise comparisons, which give bool, and the operations that choose by them.
 
+#include <concepts>
 #include <optional>
 
 #include "framework/autograd/operand.hpp"
@@ -50,6 +51,9 @@ Variable minimum(Operand a, Operand b, const Into& into = {});
 /// `maximum` and `minimum`. They take exactly two Variables, and so win over `std::max`.
 [[nodiscard]] Variable max(const Variable& a, const Variable& b);
 [[nodiscard]] Variable min(const Variable& a, const Variable& b);
+/// A number here would be taken for a dimension: write `maximum(x, 0.5)`.
+void max(const Variable& x, std::floating_point auto number) = delete;
+void min(const Variable& x, std::floating_point auto number) = delete;
 /// Limits `x` to the bounds that are given: `clamp(x, {}, 1)`. At a bound the gradient is 0.
 Variable clamp(VariableOperand x, std::optional<Scalar> min, std::optional<Scalar> max = {},
                const Into& into = {});

@@ -5,6 +5,7 @@
 
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/naming.hpp"
 #include "framework/core/profile_scope.hpp"
 
 namespace ember {
@@ -34,6 +35,17 @@ std::int64_t steps_between(Scalar start, Scalar end, Scalar step) {
       std::max<Wide>((gap + stride + (stride > 0 ? -1 : 1)) / stride, 0));
 }
 
+Variable filled_leaf(const char* operation, const Shape& shape, Scalar value,
+                     const TensorOptions& options) {
+  const ProfileOperation profiled("full");
+  Variable result =
+      new_leaf(operation, shape, with_default(std::min(value.dtype(), DType::float32), options));
+  if (!value.fits(result.dtype()))
+    fail("{}: {} is outside the range of {}", operation, value, result.dtype());
+  fill(value_of(result).tensor, value);
+  return result;
+}
+
 }  // namespace
 
 TensorOptions detail::like(const Variable& x, TensorOptions options) {
@@ -41,29 +53,30 @@ TensorOptions detail::like(const Variable& x, TensorOptions options) {
   return with_default(x.dtype(), options);
 }
 
+Variable detail::new_leaf(const char* operation, const Shape& shape, const TensorOptions& options) {
+  return naming(operation, [&] {
+    Variable result(Tensor::empty(shape, options.dtype.value_or(DType::float32),
+                                  options.device.value_or(Device())));
+    result.requires_grad_(options.requires_grad);
+    return result;
+  });
+}
+
 Variable empty(const Shape& shape, const TensorOptions& options) {
   const ProfileOperation profiled("empty");
-  Variable result(Tensor::empty(shape, options.dtype.value_or(DType::float32),
-                                options.device.value_or(Device())));
-  result.requires_grad_(options.requires_grad);
-  return result;
+  return new_leaf("empty", shape, options);
 }
 
 Variable zeros(const Shape& shape, const TensorOptions& options) {
-  return full(shape, 0.0, options);
+  return filled_leaf("zeros", shape, 0.0, options);
 }
 
 Variable ones(const Shape& shape, const TensorOptions& options) {
-  return full(shape, 1.0, options);
+  return filled_leaf("ones", shape, 1.0, options);
 }
 
 Variable full(const Shape& shape, Scalar value, const TensorOptions& options) {
-  const ProfileOperation profiled("full");
-  Variable result = empty(shape, with_default(std::min(value.dtype(), DType::float32), options));
-  if (!value.fits(result.dtype()))
-    fail("full: {} is outside the range of {}", value, result.dtype());
-  fill(value_of(result).tensor, value);
-  return result;
+  return filled_leaf("full", shape, value, options);
 }
 
 Variable empty_like(const Variable& x, const TensorOptions& options) {
@@ -88,8 +101,8 @@ Variable arange(Scalar start, Scalar end, Scalar step, const TensorOptions& opti
   const ProfileOperation profiled("arange");
   const bool whole =
       !is_floating(start.dtype()) && !is_floating(end.dtype()) && !is_floating(step.dtype());
-  Variable result = empty({steps_between(start, end, step)},
-                          with_default(whole ? DType::int64 : DType::float32, options));
+  Variable result = new_leaf("arange", {steps_between(start, end, step)},
+                             with_default(whole ? DType::int64 : DType::float32, options));
   backend_for(result.device()).arange(start, step, value_of(result).tensor);
   return result;
 }
@@ -97,7 +110,7 @@ Variable arange(Scalar start, Scalar end, Scalar step, const TensorOptions& opti
 Variable linspace(double start, double end, std::int64_t steps, const TensorOptions& options) {
   const ProfileOperation profiled("linspace");
   if (steps < 0) fail("linspace: expected 0 steps or more, but got {}", steps);
-  Variable result = empty({steps}, options);
+  Variable result = new_leaf("linspace", {steps}, options);
   const Tensor& tensor = value_of(result).tensor;
   backend_for(tensor).arange(
       start, steps > 1 ? (end - start) / static_cast<double>(steps - 1) : 0.0, tensor);
@@ -108,13 +121,12 @@ Variable linspace(double start, double end, std::int64_t steps, const TensorOpti
 Variable detail::from_host(const void* values, std::size_t count, DType dtype, const Shape& shape,
                            const TensorOptions& options) {
   const ProfileOperation profiled("from_values");
-  if (static_cast<std::size_t>(shape.numel()) != count) {
-    fail("from_values: shape {} has {} elements, but {} values were given", shape, shape.numel(),
-         count);
-  }
-  Variable result = empty(shape, with_default(dtype, options));
+  const std::int64_t numel = naming("from_values", [&] { return shape.numel(); });
+  if (static_cast<std::size_t>(numel) != count)
+    fail("from_values: shape {} has {} elements, but {} values were given", shape, numel, count);
+  Variable result = new_leaf("from_values", shape, with_default(dtype, options));
   const auto storage =
-      Storage::borrow(const_cast<void*>(values), shape.numel() * size_of(dtype), Device::cpu(), {});
+      Storage::borrow(const_cast<void*>(values), numel * size_of(dtype), Device::cpu(), {});
   copy_into(Tensor(storage, dtype, Layout::contiguous(shape)), value_of(result).tensor);
   return result;
 }

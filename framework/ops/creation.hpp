@@ -20,6 +20,11 @@ struct TensorOptions {
 
 /// Uninitialised.
 [[nodiscard]] Variable empty(const Shape& shape, const TensorOptions& options = {});
+/// Keeps `empty({2, 3})` from meaning `std::empty` under `using namespace std`.
+template <detail::Integer T>
+[[nodiscard]] Variable empty(std::initializer_list<T> shape) {
+  return empty(Shape(std::vector<std::int64_t>(shape.begin(), shape.end())));
+}
 /// Filled with 0.
 [[nodiscard]] Variable zeros(const Shape& shape, const TensorOptions& options = {});
 /// Filled with 1.
@@ -44,6 +49,10 @@ struct TensorOptions {
                                 const TensorOptions& options = {});
 
 namespace detail {
+
+/// `empty`, for another operation, whose name its refusals bear.
+[[nodiscard]] Variable new_leaf(const char* operation, const Shape& shape,
+                                const TensorOptions& options);
 
 [[nodiscard]] Variable from_host(const void* values, std::size_t count, DType dtype,
                                  const Shape& shape, const TensorOptions& options);

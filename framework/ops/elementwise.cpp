@@ -7,6 +7,7 @@
 #include "framework/autograd/primitives.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/naming.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/result.hpp"
 
@@ -140,8 +141,10 @@ Variable evaluate(const Elementwise& operation, Operands operands, const Variabl
     run(*inputs[donor].tensor);
     return Variable(operands.begin()[donor]->take_buffer());
   }
-  Tensor result = outcome.model != nullptr ? outcome.model->empty_like(dtype)
-                                           : Tensor::empty(outcome.shape, dtype, outcome.device);
+  Tensor result = naming(operation.name, [&] {
+    return outcome.model != nullptr ? outcome.model->empty_like(dtype)
+                                    : Tensor::empty(outcome.shape, dtype, outcome.device);
+  });
   run(result);
   return Variable(std::move(result));
 }

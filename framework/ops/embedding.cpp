@@ -4,6 +4,7 @@
 #include "framework/autograd/record.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/naming.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
@@ -128,14 +129,16 @@ Variable embedding(const Variable& ids, const Variable& weight, const EmbeddingO
   const Lookup lookup("embedding", weight, options.padding_idx, options.scale_grad_by_freq,
                       options.sparse);
   const Variable flat = lookup.checked_ids("embedding", ids);
-  const Tensor rows = take_rows(value_of(weight).tensor, value_of(flat).tensor);
+  Tensor rows = naming("embedding", [&] {
+    return reshaped(take_rows(value_of(weight).tensor, value_of(flat).tensor),
+                    join(ids.shape(), {lookup.width}));
+  });
   const auto rule = [lookup](V g, V picks) {
     const Variable each = reshape(g, {picks.numel(), lookup.width});
     return is_grad_enabled() ? lookup.composite_gradient(picks, each)
                              : lookup.fused_gradient(picks, each, {});
   };
-  return record("embedding", Variable(reshaped(rows, join(ids.shape(), {lookup.width}))),
-                wrt(weight, rule, flat));
+  return record("embedding", Variable(std::move(rows)), wrt(weight, rule, flat));
 }
 
 Variable embedding_bag(const Variable& ids, const Variable& weight, const Variable& offsets,
@@ -155,7 +158,7 @@ Variable embedding_bag(const Variable& ids, const Variable& weight, const Variab
       training && options.mode == BagMode::mean ? empty({shape[0]}, integers) : Variable();
   const Variable winners =
       training && options.mode == BagMode::max ? empty(shape, integers) : Variable();
-  Variable result = empty(shape, {.dtype = weight.dtype(), .device = lookup.device});
+  Variable result = new_leaf(bag_name, shape, {.dtype = weight.dtype(), .device = lookup.device});
 
   using Kind = GatherReduce::Kind;
   const GatherReduce plan{.kind = options.mode == BagMode::sum    ? Kind::sum

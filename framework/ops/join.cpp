@@ -6,6 +6,7 @@
 #include "framework/autograd/record.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/naming.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/result.hpp"
 
@@ -89,9 +90,13 @@ Variables cut(const char* operation, const Variable& x, const Sizes& sizes, int 
                        [axis](const Variables& g) { return cat(g, axis); });
 }
 
+Sizes repeated(const char* operation, std::int64_t count, std::int64_t size) {
+  return naming(operation, [&] { return Sizes(count, size); });
+}
+
 /// For an `extent` above 0.
-Sizes even_sizes(std::int64_t extent, std::int64_t size) {
-  Sizes sizes(ceil_div(extent, size), size);
+Sizes even_sizes(const char* operation, std::int64_t extent, std::int64_t size) {
+  Sizes sizes = repeated(operation, ceil_div(extent, size), size);
   sizes.back() = (extent - 1) % size + 1;
   return sizes;
 }
@@ -133,7 +138,7 @@ Variable stack(const Variables& tensors, std::int64_t dim, const Into& into) {
       fail("stack: Variable {} has shape {}, but the first has {}", i, tensors[i].shape(), shape);
   }
   const int axis = wrap_dim("stack", dim, shape, 1);
-  shape.insert(axis, std::ssize(tensors));
+  naming("stack", [&] { shape.insert(axis, std::ssize(tensors)); });
 
   Result result("stack", into.out, shape, dtype, tensors.front().device());
   for (const Variable& x : tensors) result.reads(x);
@@ -163,7 +168,7 @@ Variables split(const Variable& x, std::int64_t size, std::int64_t dim) {
   const std::int64_t extent = x.size(axis);
   if (size < 0 || (size == 0 && extent > 0))
     fail("split: dimension {} of shape {} cannot be cut into pieces of {}", dim, x.shape(), size);
-  return cut("split", x, extent == 0 ? Sizes{0} : even_sizes(extent, size), axis);
+  return cut("split", x, extent == 0 ? Sizes{0} : even_sizes("split", extent, size), axis);
 }
 
 Variables chunk(const Variable& x, std::int64_t chunks, std::int64_t dim) {
@@ -171,14 +176,16 @@ Variables chunk(const Variable& x, std::int64_t chunks, std::int64_t dim) {
   if (chunks < 1) fail("chunk: chunks must be positive, but is {}", chunks);
   const std::int64_t extent = x.size(axis);
   return cut("chunk", x,
-             extent == 0 ? Sizes(chunks, 0) : even_sizes(extent, ceil_div(extent, chunks)), axis);
+             extent == 0 ? repeated("chunk", chunks, 0)
+                         : even_sizes("chunk", extent, ceil_div(extent, chunks)),
+             axis);
 }
 
 Variables unbind(const Variable& x, std::int64_t dim) {
   const ProfileOperation profiled("unbind");
   const int axis = cut_dim("unbind", x, dim);
   Variables slices;
-  slices.reserve(x.size(axis));
+  naming("unbind", [&] { slices.reserve(x.size(axis)); });
   for (std::int64_t i = 0; i < x.size(axis); ++i)
     slices.emplace_back(value_of(x).tensor.select(axis, i));
   return record_pieces("unbind", x, std::move(slices),

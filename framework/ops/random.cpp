@@ -18,10 +18,25 @@ Variable draw(const char* operation, const Distribution& distribution, const Sha
   const bool whole = distribution.kind == Kind::integer;
   const DType dtype = options.dtype.value_or(whole ? DType::int64 : DType::float32);
   if (!whole && !is_floating(dtype)) refuse_non_floating(operation, dtype);
-  Variable result = empty(shape, {dtype, options.device, options.requires_grad});
+  Variable result = new_leaf(operation, shape, {dtype, options.device, options.requires_grad});
   Generator& generator = options.generator != nullptr ? *options.generator : default_generator();
   backend_for(result.device()).random(distribution, generator.next(), value_of(result).tensor);
   return result;
+}
+
+/// Whether `dtype` holds every integer from 0 to `value` exactly.
+bool counts_to(DType dtype, std::int64_t value) {
+  const auto within = [value](int bits) {
+    return value >= -(std::int64_t{1} << bits) && value <= std::int64_t{1} << bits;
+  };
+  switch (dtype) {
+    case DType::boolean: return value == 0 || value == 1;
+    case DType::bfloat16: return within(8);
+    case DType::float16: return within(11);
+    case DType::float32: return within(24);
+    case DType::float64: return within(53);
+    default: return Scalar(value).fits(dtype);
+  }
 }
 
 RandomOptions like(const Variable& x, const RandomOptions& options) {
@@ -43,8 +58,8 @@ Variable randint(std::int64_t low, std::int64_t high, const Shape& shape,
                  const RandomOptions& options) {
   if (low >= high) fail("randint: low must be below high, but they are {} and {}", low, high);
   if (const DType dtype = options.dtype.value_or(DType::int64);
-      !Scalar(low).fits(dtype) || !Scalar(high - 1).fits(dtype)) {
-    fail("randint: [{}, {}) is outside the range of {}", low, high, dtype);
+      !counts_to(dtype, low) || !counts_to(dtype, high - 1)) {
+    fail("randint: [{}, {}) is outside the integers that {} holds exactly", low, high, dtype);
   }
   return draw("randint", {Kind::integer, low, high}, shape, options);
 }
@@ -52,12 +67,12 @@ Variable randint(std::int64_t low, std::int64_t high, const Shape& shape,
 Variable randperm(std::int64_t count, const RandomOptions& options) {
   const ProfileOperation profiled("randperm");
   const DType dtype = options.dtype.value_or(DType::int64);
-  if (count < 0 || (count > 0 && !Scalar(count - 1).fits(dtype)))
+  if (count < 0 || (count > 0 && !counts_to(dtype, count - 1)))
     fail("randperm: cannot shuffle {} numbers of {}", count, dtype);
   // The order that sorts random keys. With 62 bits, ties are too rare to bias it.
   constexpr std::int64_t keys = std::int64_t{1} << 62;
-  const Variable drawn =
-      randint(0, keys, {1, count}, {.generator = options.generator, .device = options.device});
+  const Variable drawn = draw("randperm", {Kind::integer, 0, keys}, {1, count},
+                              {.generator = options.generator, .device = options.device});
   const Variable order(
       backend_for(drawn.device()).group(value_of(drawn).tensor, {keys}, skip_nothing).order);
   return order.to(dtype).requires_grad_(options.requires_grad);

@@ -6,6 +6,7 @@
 #include "framework/autograd/write.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/naming.hpp"
 
 namespace ember::detail {
 
@@ -40,7 +41,8 @@ void Result::reads(const Variable& input, InPlace in_place) {
 
 const Tensor& Result::tensor() {
   if (direct_) return value_of(out_).tensor;
-  if (!tensor_.defined()) tensor_ = Tensor::empty(shape_, dtype_, device_);
+  if (!tensor_.defined())
+    tensor_ = naming(operation_, [&] { return Tensor::empty(shape_, dtype_, device_); });
   return tensor_;
 }
 

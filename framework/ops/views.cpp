@@ -6,6 +6,7 @@
 #include "framework/autograd/record.hpp"
 #include "framework/autograd/window.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/naming.hpp"
 #include "framework/core/profile_scope.hpp"
 
 namespace ember {
@@ -22,7 +23,7 @@ Shape completed(const char* operation, Shape shape, const Tensor& tensor) {
   if (std::ranges::any_of(shape, [](std::int64_t extent) { return extent < 0; })) {
     fail("{}: shape {} may have one -1 and no other negative extent", operation, given);
   }
-  const std::int64_t known = shape.numel();
+  const std::int64_t known = naming(operation, [&] { return shape.numel(); });
   if (open != shape.end() && known > 0) *open = tensor.numel() / known;
   if (shape.numel() != tensor.numel() || (open != shape.end() && known == 0)) {
     fail("{}: the {} elements of shape {} do not determine or fill shape {}", operation,
@@ -98,8 +99,8 @@ Variable squeeze(const Variable& x, const Dims& dims) {
 
 Variable unsqueeze(const Variable& x, std::int64_t dim) {
   const Layout& layout = dense("unsqueeze", x).layout();
-  return reshaped_view("unsqueeze", x,
-                       layout.unsqueeze(wrap_dim("unsqueeze", dim, layout.shape, 1)));
+  const int axis = wrap_dim("unsqueeze", dim, layout.shape, 1);
+  return reshaped_view("unsqueeze", x, naming("unsqueeze", [&] { return layout.unsqueeze(axis); }));
 }
 
 Variable expand(const Variable& x, const Shape& shape) {
@@ -110,7 +111,7 @@ Variable expand(const Variable& x, const Shape& shape) {
     if (target[dim] == -1) target[dim] = from[dim];
   }
   if (!broadcasts_to(from, target)) fail("expand: shape {} does not broadcast to {}", from, shape);
-  (void)target.numel();  // refuses negative and overflowing extents
+  naming("expand", [&] { return target.numel(); });  // refuses negative and overflowing extents
   return broadcast_to(x, target);
 }
 

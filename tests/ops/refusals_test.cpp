@@ -18,7 +18,14 @@ TEST_CASE("a wrong shape is refused with the shapes") {
   CHECK_REFUSED(x.item<float>(), "item: expected one element");
   CHECK_REFUSED(from_values<float>({1, 2, 3}, {2, 2}), "but 3 values were given");
   CHECK_REFUSED(cross_entropy(x, ints({0})), "cross_entropy: for logits [2, 3]");
-  CHECK_REFUSED(zeros({2, -3}), "negative extent");
+  CHECK_REFUSED(zeros({2, -3}), "zeros: shape [2, -3] has a negative extent");
+  CHECK_REFUSED(x.expand({-1, 2, 3}), "expand: shape [-1, 2, 3] has a negative extent");
+  CHECK_REFUSED(nn::Embedding(-1, 2), "Embedding: shape [-1, 2] has a negative extent");
+
+  const Variable deepest = zeros(std::vector<std::int64_t>(max_rank, 1), {.dtype = DType::int64});
+  CHECK_REFUSED(deepest.unsqueeze(0), "unsqueeze: a tensor has at most 12 dimensions");
+  CHECK_REFUSED(stack({deepest}), "stack: a tensor has at most 12 dimensions");
+  CHECK_REFUSED(embedding(deepest, x), "embedding: a tensor has at most 12 dimensions");
 }
 
 TEST_CASE("a wrong dtype is refused with the dtypes") {
@@ -32,6 +39,9 @@ TEST_CASE("a wrong dtype is refused with the dtypes") {
   CHECK_REFUSED((x > 0) - (x > 0), "sub: is not defined for bool");
   CHECK_REFUSED(ints({1}) += 0.5, "a float32 result cannot be written to a target of int64");
   CHECK_REFUSED(full({1}, 300, {.dtype = DType::uint8}), "300 is outside the range of uint8");
+  CHECK_REFUSED(randint(0, 3, {1}, {.dtype = DType::boolean}), "that bool holds exactly");
+  CHECK_REFUSED(randperm(2050, {.dtype = DType::float16}), "2050 numbers of float16");
+  CHECK_REFUSED(nn::init::uniform_(x, -3e38, 3e38), "too wide for float32");
   CHECK_REFUSED(ints({4}) % 0, "integer division by zero");
   CHECK_REFUSED(relu(Variable()), "relu: an argument is an undefined Variable");
   CHECK_REFUSED(exp(sparse_zeros({2, 2})), "to_dense");
@@ -59,10 +69,13 @@ TEST_CASE("a size that overflows or cannot be allocated is refused, and the prog
   const std::int64_t before = memory_stats().bytes_in_use;
   CHECK_REFUSED(empty({huge, huge}), "more elements than a 64-bit integer can count");
   CHECK_REFUSED(empty({huge, 1 << 22}), "more bytes than a 64-bit integer can count");
-  CHECK_REFUSED(empty({huge, 1 << 12}), "out of memory");
-  CHECK_REFUSED(zeros({1}).expand({huge, 1}) + zeros({1 << 12}), "out of memory");
+  CHECK_REFUSED(empty({huge, 1 << 12}), "empty: out of memory");
+  CHECK_REFUSED(zeros({1}).expand({huge, 1}) + zeros({1 << 12}), "add: out of memory");
+  CHECK_REFUSED(matmul(zeros({huge, 0}), zeros({0, 1 << 12})), "matmul: out of memory");
+  CHECK_REFUSED(unbind(zeros({INT64_MAX, 0})), "unbind: out of memory");
+  CHECK_REFUSED(split(zeros({INT64_MAX, 0}), 1), "split: out of memory");
   CHECK_REFUSED(zeros({1}).expand({huge, huge}), "more elements");
-  CHECK_REFUSED(nn::Linear(huge, huge), "more elements");
+  CHECK_REFUSED(nn::Linear(huge, huge), "Linear: shape");
   CHECK(memory_stats().bytes_in_use == before);
   CHECK((ones({3}) * 2).sum().item<float>() == 6);
 }
