@@ -6,6 +6,7 @@
 
 #include "framework/backend/convolution.hpp"
 #include "framework/backend/map.hpp"
+#include "framework/backend/pooling.hpp"
 #include "framework/backend/reduction.hpp"
 #include "framework/backend/rows.hpp"
 #include "framework/backend/update.hpp"
@@ -88,6 +89,16 @@ class Backend {
   /// Computes one tensor of a convolution from the other two. Padding counts as zeros.
   virtual void convolve(const Convolution& plan, Convolution::Unknown unknown,
                         const ConvolutionTensors& tensors) = 0;
+
+  /// Reduces each window. The tensors are contiguous and end in the planes of `plan`; values are
+  /// float32 or float64. The optional `positions`, of `plan.position_dtype`, receive each maximum's
+  /// place in its plane.
+  virtual void pool(const Pooling& plan, const Tensor& input, const Tensor& out,
+                    const Tensor& positions) = 0;
+
+  /// Writes the gradient of that kernel's input. A maximum needs its `positions`.
+  virtual void pool_backward(const Pooling& plan, const Tensor& gradient, const Tensor& positions,
+                             const Tensor& out) = 0;
 
   /// The first of the contiguous int64 `indices` that breaks the rule, if any does.
   virtual std::optional<BadIndex> find_bad_index(const Tensor& indices, const IndexRule& rule) = 0;

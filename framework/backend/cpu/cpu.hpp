@@ -27,6 +27,11 @@ class CpuBackend final : public Backend {
   void convolve(const Convolution& plan, Convolution::Unknown unknown,
                 const ConvolutionTensors& tensors) override;
 
+  void pool(const Pooling& plan, const Tensor& input, const Tensor& out,
+            const Tensor& positions) override;
+  void pool_backward(const Pooling& plan, const Tensor& gradient, const Tensor& positions,
+                     const Tensor& out) override;
+
   std::optional<BadIndex> find_bad_index(const Tensor& indices, const IndexRule& rule) override;
   Groups group(const Tensor& keys, const Shape& extents, std::int64_t skip) override;
   void gather_reduce(const GatherReduce& plan, const Tensor& table, const Tensor& out) override;

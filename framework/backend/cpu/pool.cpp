@@ -1,0 +1,245 @@
+// Pooling: the choice of a method, and the one that takes any windows, one at a time.
+
+#include <algorithm>
+#include <cmath>
+#include <type_traits>
+#include <vector>
+
+#include "framework/backend/cpu/cpu.hpp"
+#include "framework/backend/cpu/pool_tiles.hpp"
+#include "framework/backend/tensor_ops.hpp"
+#include "framework/core/allocator.hpp"
+#include "framework/core/parallel.hpp"
+
+namespace ember::detail::cpu {
+namespace {
+
+using Kind = Pooling::Kind;
+
+/// The elements that are worth a thread's while.
+constexpr std::int64_t grain = 16384;
+/// So many float32 terms can be added one after another, within 1e-5 of their magnitudes.
+constexpr std::int64_t short_sum = 128;
+
+/// One window, in all axes.
+struct Box {
+  const Pooling& plan;
+  const Taps& deep;
+  const Taps& high;
+  const Taps& wide;
+
+  [[nodiscard]] std::int64_t first() const { return row(0, 0); }
+
+  [[nodiscard]] double divisor() const {
+    if (plan.kind != Kind::mean) return static_cast<double>(plan.divisor);
+    return static_cast<double>(deep.counted) * static_cast<double>(high.counted) *
+           static_cast<double>(wide.counted);
+  }
+
+  /// Calls `visit` with each position in the plane, in row-major order.
+  template <class Visit>
+  void each(Visit visit) const {
+    for (std::int64_t d = 0; d < deep.count; ++d) {
+      for (std::int64_t h = 0; h < high.count; ++h) {
+        const std::int64_t start = row(d, h);
+        for (std::int64_t w = 0; w < wide.count; ++w) visit(start + w * plan.axes[2].dilation);
+      }
+    }
+  }
+
+  [[nodiscard]] std::int64_t row(std::int64_t d, std::int64_t h) const {
+    const auto& [depth, height, width] = plan.axes;
+    const std::int64_t slice = deep.first + d * depth.dilation;
+    return (slice * height.input + high.first + h * height.dilation) * width.input + wide.first;
+  }
+};
+
+/// The windows of a plane.
+class Boxes {
+ public:
+  explicit Boxes(const Pooling& plan) : plan_(plan) {
+    for (int a = 0; a < max_window_axes; ++a) {
+      const WindowAxis& axis = plan.axes[a];
+      for (std::int64_t w = 0; w < axis.output; ++w) taps_[a].push_back(plan.taps(axis, w));
+    }
+  }
+
+  /// Calls `visit(box, i)` with the windows in order, counting from `i`.
+  template <class Visit>
+  void each(std::int64_t i, Visit visit) const {
+    for (const Taps& deep : taps_[0]) {
+      for (const Taps& high : taps_[1]) {
+        for (const Taps& wide : taps_[2]) visit(Box{plan_, deep, high, wide}, i++);
+      }
+    }
+  }
+
+ private:
+  const Pooling& plan_;
+  std::array<std::vector<Taps>, max_window_axes> taps_;
+};
+
+void each_plane(const Pooling& plan, const Tensor& pooled, FunctionRef<void(std::int64_t)> body) {
+  const std::int64_t size = std::max(plan.input_plane(), plan.output_plane());
+  parallel_for(pooled.numel() / plan.output_plane(), ceil_div(grain, size),
+               [&](std::int64_t begin, std::int64_t end) {
+                 for (std::int64_t plane = begin; plane < end; ++plane) body(plane);
+               });
+}
+
+template <class T>
+std::int64_t winner(const Box& box, const T* x) {
+  std::int64_t best = box.first();
+  T top = x[best];
+  box.each([&](std::int64_t at) {
+    if (x[at] <= top || std::isnan(top)) return;
+    top = x[at];
+    best = at;
+  });
+  return best;
+}
+
+template <class T, class Position>
+void pool_windows(const Pooling& plan, const Tensor& input, const Tensor& out,
+                  const Tensor& positions) {
+  const Boxes boxes(plan);
+  T* const y = out.data<T>();
+  auto* const places = positions.data_or_null<Position>();
+  each_plane(plan, out, [&](std::int64_t plane) {
+    const T* x = input.data<T>() + plane * plan.input_plane();
+    boxes.each(plane * plan.output_plane(), [&](const Box& box, std::int64_t i) {
+      if (plan.kind == Kind::max) {
+        const std::int64_t best = winner(box, x);
+        y[i] = x[best];
+        if (places != nullptr) places[i] = static_cast<Position>(best);
+      } else {
+        double sum = 0;
+        box.each([&](std::int64_t at) { sum += x[at]; });
+        y[i] = static_cast<T>(sum / box.divisor());
+      }
+    });
+  });
+}
+
+/// Whether an element may lie in more windows than a short sum has terms.
+bool overlaps_much(const Pooling& plan) {
+  std::int64_t windows = 1;
+  for (const WindowAxis& axis : plan.axes) {
+    const std::int64_t most =
+        plan.adaptive ? ceil_div(axis.output, axis.input) + 1 : ceil_div(axis.span(), axis.stride);
+    windows *= std::min(most, axis.output);
+  }
+  return windows > short_sum;
+}
+
+/// Makes each plane of `out` what `add(sums, plane)` adds to zeros.
+template <class T, class Add>
+void accumulate(const Pooling& plan, const Tensor& gradient, const Tensor& out, Add add) {
+  const std::int64_t size = plan.input_plane();
+  const bool in_double = std::is_same_v<T, float> && overlaps_much(plan);
+  each_plane(plan, gradient, [&](std::int64_t plane) {
+    T* const result = out.data<T>() + plane * size;
+    if (in_double) {
+      const Scratch<double> sums(size);
+      std::fill_n(sums.data(), size, 0);
+      add(sums.data(), plane);
+      std::copy_n(sums.data(), size, result);
+    } else {
+      std::fill_n(result, size, 0);
+      add(result, plane);
+    }
+  });
+}
+
+template <class T, class Position>
+void route(const Pooling& plan, const Tensor& gradient, const Tensor& positions,
+           const Tensor& out) {
+  const std::int64_t count = plan.output_plane();
+  accumulate<T>(plan, gradient, out, [&](auto* sums, std::int64_t plane) {
+    const T* g = gradient.data<T>() + plane * count;
+    const Position* places = positions.data<Position>() + plane * count;
+    for (std::int64_t i = 0; i < count; ++i) sums[places[i]] += g[i];
+  });
+}
+
+template <class T>
+void spread_windows(const Pooling& plan, const Tensor& gradient, const Tensor& out) {
+  const Boxes boxes(plan);
+  const T* g = gradient.data<T>();
+  accumulate<T>(plan, gradient, out, [&]<class Sum>(Sum* sums, std::int64_t plane) {
+    boxes.each(plane * plan.output_plane(), [&](const Box& box, std::int64_t i) {
+      const auto share = static_cast<Sum>(g[i] / box.divisor());
+      box.each([&](std::int64_t at) { sums[at] += share; });
+    });
+  });
+}
+
+/// Whether one window is the whole plane, which makes pooling a reduction.
+bool is_global(const Pooling& plan) {
+  return !plan.adaptive && plan.divisor == 1 &&
+         std::ranges::all_of(plan.axes, [](const WindowAxis& axis) {
+           return axis.kernel == axis.input && axis.padding == 0 && axis.dilation == 1;
+         });
+}
+
+Tensor as_rows(const Tensor& planes, std::int64_t size) {
+  return reshaped(planes, {planes.numel() / size, size});
+}
+
+void pool_globally(const Pooling& plan, const Tensor& input, const Tensor& out,
+                   const Tensor& positions) {
+  const Tensor result = as_rows(out, 1);
+  const Reduce reduce{
+      .kind = plan.kind == Kind::max   ? Reduce::Kind::max
+              : plan.kind == Kind::sum ? Reduce::Kind::sum
+                                       : Reduce::Kind::mean,
+      .positions = positions.defined() ? result.empty_like(DType::int64) : Tensor()};
+  backend_for(input).reduce(reduce, as_rows(input, plan.input_plane()), DimSet::only(1), result);
+  if (positions.defined()) copy_into(reduce.positions, as_rows(positions, 1));
+}
+
+void spread_globally(const Pooling& plan, const Tensor& gradient, const Tensor& out) {
+  const Tensor g = as_rows(gradient, 1);
+  const Tensor shares = g.empty_like(g.dtype());
+  map_into(shares, Map::div, {g, plan.kind == Kind::mean ? plan.input_plane() : 1});
+  copy_into(shares, as_rows(out, plan.input_plane()));
+}
+
+/// Calls `body` with a value and a position of the types that the plan has for `dtype`.
+template <class Body>
+void with_types(const Pooling& plan, DType dtype, Body body) {
+  if (dtype == DType::float64) return body(double{}, std::int64_t{});
+  if (plan.position_dtype(dtype) == DType::int32) return body(float{}, std::int32_t{});
+  body(float{}, std::int64_t{});
+}
+
+}  // namespace
+
+void CpuBackend::pool(const Pooling& plan, const Tensor& input, const Tensor& out,
+                      const Tensor& positions) {
+  if (out.numel() == 0) return;
+  if (is_global(plan)) return pool_globally(plan, input, out, positions);
+  const bool fits_lanes =
+      !positions.defined() || size_of(positions.dtype()) == size_of(out.dtype());
+  if (suits_tiles(plan) && fits_lanes) {
+    return pool_tiles(Tiles::forward(plan), input, out, positions);
+  }
+  with_types(plan, out.dtype(), [&]<class T, class Position>(T, Position) {
+    pool_windows<T, Position>(plan, input, out, positions);
+  });
+}
+
+void CpuBackend::pool_backward(const Pooling& plan, const Tensor& gradient, const Tensor& positions,
+                               const Tensor& out) {
+  if (gradient.numel() == 0) return fill(out, 0);
+  if (plan.kind != Kind::max) {
+    if (is_global(plan)) return spread_globally(plan, gradient, out);
+    if (suits_tiles(plan)) return pool_tiles(Tiles::backward(plan), gradient, out, {});
+  }
+  with_types(plan, out.dtype(), [&]<class T, class Position>(T, Position) {
+    if (plan.kind == Kind::max) return route<T, Position>(plan, gradient, positions, out);
+    spread_windows<T>(plan, gradient, out);
+  });
+}
+
+}  // namespace ember::detail::cpu

@@ -1,0 +1,314 @@
+// The way of a tile through pooling: into a padded buffer, through its axes, and out.
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "framework/backend/cpu/pool_tiles.hpp"
+#include "framework/core/parallel.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "framework/backend/cpu/pool_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "framework/backend/cpu/pool_fold-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ember::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+/// The elements that are worth a thread's while.
+constexpr std::int64_t grain = 32768;
+
+/// What each window's sum is divided by: the product of a factor from each axis.
+template <class T>
+class Divisors {
+ public:
+  explicit Divisors(const Pooling& plan)
+      : starts_{0, plan.axes[0].output, plan.axes[0].output + plan.axes[1].output},
+        factors_(plan.kind == Pooling::Kind::max ? 0 : starts_[2] + plan.axes[2].output) {
+    if (plan.kind == Pooling::Kind::max) return;
+    for (int a = 0; a < max_window_axes; ++a) {
+      const WindowAxis& axis = plan.axes[a];
+      T* const factors = factors_.data() + starts_[a];
+      if (plan.kind == Pooling::Kind::sum) {
+        std::fill_n(factors, axis.output, static_cast<T>(a == 0 ? plan.divisor : 1));
+        continue;
+      }
+      // Only windows whose first or last tap is off the input can differ.
+      std::fill_n(factors, axis.output, static_cast<T>(axis.kernel));
+      const IndexRange ends[] = {{0, axis.windows_inside(0).begin},
+                                 {axis.windows_inside(axis.kernel - 1).end, axis.output}};
+      for (const IndexRange& end : ends) {
+        for (std::int64_t w = end.begin; w < end.end; ++w) {
+          factors[w] = static_cast<T>(plan.taps(axis, w).counted);
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] T of_row(std::int64_t d, std::int64_t h) const {
+    return factors_[d] * factors_[starts_[1] + h];
+  }
+  [[nodiscard]] const T* along_row() const { return factors_.data() + starts_[2]; }
+
+ private:
+  std::array<std::int64_t, max_window_axes> starts_;
+  Scratch<T> factors_;
+};
+
+/// Covers `count` elements by calls of `body(start, length)` for a vector or less. The last may
+/// repeat some elements, since a partial vector is slow.
+template <class T, class Body>
+HWY_INLINE void each_vector(std::int64_t count, Body body) {
+  constexpr std::int64_t lanes = Pack<T>::lanes;
+  if (count < lanes) return body(0, count);
+  for (std::int64_t i = 0; i < count - lanes; i += lanes) body(i, lanes);
+  body(count - lanes, lanes);
+}
+
+/// Stores each lane with a zero after it.
+template <class T>
+HWY_INLINE void store_spaced(Pack<T> x, T* to) {
+  hn::StoreInterleaved2(x.raw, Pack<T>().raw, typename Pack<T>::Tag(), to);
+}
+
+/// The part of the source that a tile holds, along one axis.
+struct Held {
+  IndexRange source;
+  std::int64_t offset;  ///< where its first element lies in the buffer
+};
+
+Held held_by(const Tiles& tiles, const Tile& tile, int a) {
+  const WindowAxis& axis = tiles.axes[a];
+  const std::int64_t spacing = tiles.spacing[a];
+  const std::int64_t start = axis.position(tile.axes[a].windows.begin);
+  const auto elements_before = [&](std::int64_t position) {
+    return ceil_div(std::clamp<std::int64_t>(position, 0, axis.input), spacing);
+  };
+  const IndexRange source{elements_before(start), elements_before(start + tile.axes[a].extent)};
+  return {source, source.begin * spacing - start};
+}
+
+template <class T, Fold fold>
+class Kernel {
+ public:
+  Kernel(const Tiles& tiles, const Tensor& source, const Tensor& out, const Tensor& positions)
+      : tiles_(tiles),
+        divisors_(tiles.plan),
+        source_(source.data<T>()),
+        out_(out.data<T>()),
+        positions_(positions.data_or_null<Position>()),
+        planes_(out.numel() /
+                (tiles.axes[0].output * tiles.axes[1].output * tiles.axes[2].output)) {
+    for (int a = 0; a < max_window_axes; ++a) {
+      extents_[a] = ceil_div(tiles.axes[a].input, tiles.spacing[a]);
+    }
+  }
+
+  void run() const {
+    const std::int64_t size = tiles_.at(0, planes_).size();
+    parallel_for(tiles_.count(planes_), ceil_div(grain, size),
+                 [&](std::int64_t begin, std::int64_t end) HWY_ATTR {
+                   Buffer buffer(size);
+                   for (std::int64_t i = begin; i < end; ++i) run(tiles_.at(i, planes_), buffer);
+                 });
+  }
+
+ private:
+  using Buffer = Folder<T, fold>;
+  using Position = hwy::MakeSigned<T>;
+  using Pitches = std::array<std::int64_t, max_window_axes>;  ///< of a plane, a slice and a row
+
+  static constexpr std::int64_t lanes = Pack<T>::lanes;
+  static constexpr T padding = fold == Fold::sum ? 0 : -std::numeric_limits<T>::infinity();
+
+  /// The innermost axis goes first, so that the first of equal maxima wins in row-major order.
+  void run(const Tile& tile, Buffer& buffer) const {
+    copy_in(tile, buffer);
+    std::int64_t size = tile.size();
+    std::int64_t pitch = 1;
+    Pitches pitches;
+    for (int a = max_window_axes - 1; a >= 0; --a) {
+      const WindowAxis& axis = tiles_.axes[a];
+      buffer.reduce(axis, size, pitch);
+      size /= axis.stride;
+      pitch *= tile.axes[a].extent / axis.stride;
+      pitches[a] = pitch;
+    }
+    copy_out(tile, buffer, pitches);
+  }
+
+  /// Rows are written in order, so each may run over its end.
+  void copy_in(const Tile& tile, const Buffer& buffer) const {
+    const Held deep = held_by(tiles_, tile, 0);
+    const Held high = held_by(tiles_, tile, 1);
+    const Held wide = held_by(tiles_, tile, 2);
+    const auto [depth, height, width] = extents_;
+    const std::int64_t pitch = tile.axes[2].extent;
+    const std::int64_t slice = pitch * tile.axes[1].extent;
+    const std::int64_t count = wide.source.size();
+    const std::int64_t row_step = tiles_.spacing[1] * pitch;
+    const bool is_backward = fold == Fold::sum && tiles_.is_backward;
+    T* written = buffer.values();
+    const auto pad_up_to = [&](const T* end) HWY_ATTR {
+      for (; written < end; written += lanes) store(Pack<T>(padding), written);
+    };
+    for (std::int64_t p = 0; p < tile.planes.size() && count > 0; ++p) {
+      const T* plane = source_ + (tile.planes.begin + p) * depth * height * width;
+      for (std::int64_t d = deep.source.begin; d < deep.source.end; ++d) {
+        const std::int64_t z = deep.offset + (d - deep.source.begin) * tiles_.spacing[0];
+        T* to = buffer.values() + (p * tile.axes[0].extent + z) * slice + high.offset * pitch +
+                wide.offset;
+        for (std::int64_t h = high.source.begin; h < high.source.end; ++h, to += row_step) {
+          const std::int64_t at = (d * height + h) * width + wide.source.begin;
+          pad_up_to(to);
+          written = is_backward ? spread_row(plane + at, count, divisors_.of_row(d, h),
+                                             wide.source.begin, to)
+                                : copy_row(plane + at, count, to);
+          if constexpr (fold == Fold::placed_max) number_row(at, count, buffer.place_of(to));
+        }
+      }
+    }
+    pad_up_to(buffer.values() + tile.size());
+  }
+
+  /// Returns the end of what it wrote.
+  HWY_INLINE static T* copy_row(const T* from, std::int64_t count, T* to) {
+    each_vector<T>(
+        count, [&](std::int64_t i, std::int64_t n) HWY_ATTR { store(load(from + i, n), to + i); });
+    return to + count;
+  }
+
+  /// The same for the gradients of a row of windows from `first` on, divided and spaced out.
+  HWY_INLINE T* spread_row(const T* from, std::int64_t count, T divisor, std::int64_t first,
+                           T* to) const {
+    const std::int64_t spacing = tiles_.spacing[2];
+    const std::int64_t length = (count - 1) * spacing + 1;
+    const T* factors = divisors_.along_row() + first;
+    if (spacing > 2) {
+      std::fill_n(to, length, 0);
+      for (std::int64_t i = 0; i < count; ++i) to[i * spacing] = from[i] / (factors[i] * divisor);
+    } else {
+      each_vector<T>(count, [&](std::int64_t i, std::int64_t n) HWY_ATTR {
+        const Pack<T> share = load(from + i, n) / (load(factors + i, n) * divisor);
+        if (spacing == 1) return store(share, to + i);
+        store_spaced(share, to + 2 * i);
+      });
+    }
+    return to + length;
+  }
+
+  HWY_INLINE static void number_row(std::int64_t first, std::int64_t count, T* to) {
+    const typename Pack<T>::BitsTag tag;
+    using Bits = hwy::MakeUnsigned<T>;
+    auto numbers = hn::Add(hn::Iota(tag, 0), hn::Set(tag, static_cast<Bits>(first)));
+    for (std::int64_t i = 0; i < count; i += lanes) {
+      store(from_bits<T>(numbers), to + i);
+      numbers = hn::Add(numbers, hn::Set(tag, lanes));
+    }
+  }
+
+  void copy_out(const Tile& tile, const Buffer& buffer, const Pitches& pitches) const {
+    const IndexRange deep = tile.axes[0].windows;
+    const IndexRange high = tile.axes[1].windows;
+    const IndexRange wide = tile.axes[2].windows;
+    const std::int64_t width = tiles_.axes[2].output;
+    const bool divides = fold == Fold::sum && !tiles_.is_backward;
+    for (std::int64_t p = 0; p < tile.planes.size(); ++p) {
+      for (std::int64_t d = deep.begin; d < deep.end; ++d) {
+        T* from = buffer.values() + p * pitches[0] + (d - deep.begin) * pitches[1];
+        const std::int64_t slice = (tile.planes.begin + p) * tiles_.axes[0].output + d;
+        std::int64_t at = (slice * tiles_.axes[1].output + high.begin) * width + wide.begin;
+        for (std::int64_t h = high.begin; h < high.end; ++h, from += pitches[2], at += width) {
+          if constexpr (fold == Fold::placed_max) {
+            if (copy_places(from, buffer.place_of(from), wide.size(), at))
+              mend_places(d, h, wide, at);
+          } else if (divides) {
+            divide_row(from, wide, divisors_.of_row(d, h), out_ + at);
+          } else {
+            write_row(from, wide.size(), out_ + at);
+          }
+        }
+      }
+    }
+  }
+
+  HWY_INLINE static void write_row(const T* from, std::int64_t count, T* to) {
+    each_vector<T>(
+        count, [&](std::int64_t i, std::int64_t n) HWY_ATTR { store(load(from + i), to + i, n); });
+  }
+
+  HWY_INLINE void divide_row(const T* from, IndexRange windows, T divisor, T* to) const {
+    const T* factors = divisors_.along_row() + windows.begin;
+    each_vector<T>(windows.size(), [&](std::int64_t i, std::int64_t n) HWY_ATTR {
+      store(load(from + i) / (load(factors + i, n) * divisor), to + i, n);
+    });
+  }
+
+  /// Writes maxima and their positions. Returns whether the padding may have won one.
+  HWY_INLINE bool copy_places(const T* from, const T* places, std::int64_t count,
+                              std::int64_t at) const {
+    T* const values = out_ + at;
+    Position* const positions = positions_ + at;
+    Mask<T> lowest = Pack<T>() == padding;
+    each_vector<T>(count, [&](std::int64_t i, std::int64_t n) HWY_ATTR {
+      const Pack<T> value = load(from + i, n);
+      lowest = lowest || value == padding;
+      store(value, values + i, n);
+      std::memcpy(positions + i, places + i, n * sizeof(T));
+    });
+    return any(lowest);
+  }
+
+  /// A window of nothing but -inf belongs to its first element, and not to the padding.
+  HWY_NOINLINE void mend_places(std::int64_t d, std::int64_t h, IndexRange windows,
+                                std::int64_t at) const {
+    const Pooling& plan = tiles_.plan;
+    const auto& [depth, height, width] = plan.axes;
+    const std::int64_t row = plan.taps(depth, d).first * height.input + plan.taps(height, h).first;
+    for (std::int64_t w = windows.begin; w < windows.end; ++w, ++at) {
+      if (out_[at] != padding) continue;
+      positions_[at] = static_cast<Position>(row * width.input + plan.taps(width, w).first);
+    }
+  }
+
+  const Tiles& tiles_;
+  Divisors<T> divisors_;
+  const T* source_;
+  T* out_;
+  Position* positions_;
+  std::int64_t planes_;
+  std::array<std::int64_t, max_window_axes> extents_ = {};  ///< of the source
+};
+
+template <class T>
+void pool_of(const Tiles& tiles, const Tensor& source, const Tensor& out, const Tensor& positions) {
+  if (tiles.plan.kind != Pooling::Kind::max) {
+    Kernel<T, Fold::sum>(tiles, source, out, positions).run();
+  } else if (positions.defined()) {
+    Kernel<T, Fold::placed_max>(tiles, source, out, positions).run();
+  } else {
+    Kernel<T, Fold::max>(tiles, source, out, positions).run();
+  }
+}
+
+void pool_kernel(const Tiles& tiles, const Tensor& source, const Tensor& out,
+                 const Tensor& positions) {
+  (out.dtype() == DType::float32 ? pool_of<float> : pool_of<double>)(tiles, source, out, positions);
+}
+
+}  // namespace
+}  // namespace ember::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ember::detail::cpu {
+
+void pool_tiles(const Tiles& tiles, const Tensor& source, const Tensor& out,
+                const Tensor& positions) {
+  EMBER_FOR_TARGET(pool_kernel)(tiles, source, out, positions);
+}
+
+}  // namespace ember::detail::cpu
+#endif

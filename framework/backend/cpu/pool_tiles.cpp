@@ -1,0 +1,79 @@
+#include "framework/backend/cpu/pool_tiles.hpp"
+
+#include <algorithm>
+
+namespace ember::detail::cpu {
+namespace {
+
+/// The elements that a tile should have. Large windows make it larger.
+constexpr std::int64_t tile_size = 4096;
+/// Along a cut axis, a tile advances by at least this many times what it shares with the next.
+constexpr std::int64_t advance_per_overlap = 3;
+/// Rows are not cut into pieces shorter than this.
+constexpr std::int64_t shortest_cut = 256;
+
+std::int64_t extent_of(const WindowAxis& axis, std::int64_t windows) {
+  return (windows - 1 + ceil_div(axis.span(), axis.stride)) * axis.stride;
+}
+
+/// The windows that sum up, for each input element, the windows of `axis` that hold it.
+WindowAxis transpose(const WindowAxis& axis) {
+  return {.input = (axis.output - 1) * axis.stride + 1,
+          .kernel = axis.kernel,
+          .padding = axis.kernel - 1 - axis.padding,
+          .output = axis.input};
+}
+
+}  // namespace
+
+bool suits_tiles(const Pooling& plan) {
+  return !plan.adaptive && std::ranges::all_of(plan.axes, [](const WindowAxis& axis) {
+    return axis.span() / 4 <= axis.input && axis.stride / 4 <= axis.kernel;
+  });
+}
+
+Tiles::Tiles(const Pooling& pooling, bool transposed)
+    : plan(pooling), is_backward(transposed), axes(pooling.axes) {
+  std::int64_t size = 1;
+  for (int a = 0; a < max_window_axes; ++a) {
+    if (transposed) {
+      spacing[a] = axes[a].stride;
+      axes[a] = transpose(axes[a]);
+    }
+    size *= extent_of(axes[a], axes[a].output);
+  }
+  planes_per_tile_ = std::max<std::int64_t>(tile_size / size, 1);
+  for (int a = 0; a < max_window_axes; ++a) {
+    const WindowAxis& axis = axes[a];
+    const std::int64_t others = size / extent_of(axis, axis.output);
+    const std::int64_t advance =
+        std::max({tile_size / others, advance_per_overlap * (axis.span() - axis.stride),
+                  a == max_window_axes - 1 ? shortest_cut : 1});
+    const std::int64_t cuts = ceil_div(axis.output, ceil_div(advance, axis.stride));
+    windows_per_tile_[a] = ceil_div(axis.output, cuts);
+    size = others * extent_of(axis, windows_per_tile_[a]);
+  }
+}
+
+std::int64_t Tiles::count(std::int64_t planes) const {
+  std::int64_t tiles = ceil_div(planes, planes_per_tile_);
+  for (int a = 0; a < max_window_axes; ++a) tiles *= ceil_div(axes[a].output, windows_per_tile_[a]);
+  return tiles;
+}
+
+Tile Tiles::at(std::int64_t index, std::int64_t planes) const {
+  const auto part = [](std::int64_t i, std::int64_t length, std::int64_t total) {
+    return IndexRange{i * length, std::min((i + 1) * length, total)};
+  };
+  Tile tile{};
+  for (int a = max_window_axes - 1; a >= 0; --a) {
+    const std::int64_t cuts = ceil_div(axes[a].output, windows_per_tile_[a]);
+    const IndexRange windows = part(index % cuts, windows_per_tile_[a], axes[a].output);
+    tile.axes[a] = {windows, extent_of(axes[a], windows.size())};
+    index /= cuts;
+  }
+  tile.planes = part(index, planes_per_tile_, planes);
+  return tile;
+}
+
+}  // namespace ember::detail::cpu

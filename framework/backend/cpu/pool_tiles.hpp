@@ -1,0 +1,65 @@
+#pragma once
+
+// Pooling one axis at a time, on tiles that stay in cache.
+//
+// A tile is copied into a buffer together with its padding. There every axis is a fixed distance in
+// one flat array, so one loop serves all axes, and a large window is built from smaller ones in a
+// few passes. The gradient of a sum is a sum too: of the upstream gradient, spread out by the
+// stride.
+
+#include <array>
+#include <cstdint>
+
+#include "framework/backend/pooling.hpp"
+#include "framework/core/tensor.hpp"
+
+namespace ember::detail::cpu {
+
+/// Whether the windows slide, and their padding and gaps are few enough to be copied.
+[[nodiscard]] bool suits_tiles(const Pooling& plan);
+
+/// One axis of one tile.
+struct TileAxis {
+  IndexRange windows;
+  std::int64_t
+      extent;  ///< in the buffer: all that the windows read, up to a multiple of the stride
+};
+
+struct Tile {
+  IndexRange planes;
+  std::array<TileAxis, max_window_axes> axes;
+
+  [[nodiscard]] std::int64_t size() const {
+    return planes.size() * axes[0].extent * axes[1].extent * axes[2].extent;
+  }
+};
+
+/// How a pooling, or the gradient of a sum or mean, is cut up. It depends on the shapes alone.
+class Tiles {
+ public:
+  [[nodiscard]] static Tiles forward(const Pooling& pooling) { return {pooling, false}; }
+  [[nodiscard]] static Tiles backward(const Pooling& pooling) { return {pooling, true}; }
+
+  [[nodiscard]] std::int64_t count(std::int64_t planes) const;
+  /// No tile is larger than the first.
+  [[nodiscard]] Tile at(std::int64_t index, std::int64_t planes) const;
+
+  const Pooling& plan;
+  bool is_backward;
+  /// The windows that the kernel slides over its source.
+  std::array<WindowAxis, max_window_axes> axes;
+  /// The distance along each axis from one element of the source to the next, with zeros between.
+  std::array<std::int64_t, max_window_axes> spacing = {1, 1, 1};
+
+ private:
+  Tiles(const Pooling& pooling, bool transposed);
+
+  std::int64_t planes_per_tile_ = 1;
+  std::array<std::int64_t, max_window_axes> windows_per_tile_ = {};
+};
+
+/// Tensors are as `Backend::pool` takes them. Any `positions` are as wide as the values.
+void pool_tiles(const Tiles& tiles, const Tensor& source, const Tensor& out,
+                const Tensor& positions);
+
+}  // namespace ember::detail::cpu

@@ -1,0 +1,89 @@
+#pragma once
+
+// The pooling functions as modules. Each takes its function's arguments, less the input.
+
+#include "framework/nn/module.hpp"
+#include "framework/ops/pool.hpp"
+
+namespace ember::nn {
+
+/// A module that calls `pool(x, kernel_size, options)`.
+template <auto pool, class Options>
+struct Pool : Module {
+  explicit Pool(const Spatial& kernel, const Options& settings = {})
+      : kernel_size(kernel), options(settings) {}
+
+  [[nodiscard]] Variable operator()(const Variable& x) const {
+    return pool(x, kernel_size, options);
+  }
+
+  Spatial kernel_size;
+  Options options;
+};
+
+/// A `Pool` that can also say where its maxima stood.
+template <auto pool, auto pool_with_indices>
+struct MaxPool : Pool<pool, MaxPoolOptions> {
+  using Pool<pool, MaxPoolOptions>::Pool;
+
+  [[nodiscard]] ValuesAndIndices with_indices(const Variable& x) const {
+    return pool_with_indices(x, this->kernel_size, this->options);
+  }
+};
+
+/// A module that calls `pool(x, output_size)`.
+template <auto pool>
+struct AdaptivePool : Module {
+  explicit AdaptivePool(const Spatial& size) : output_size(size) {}
+
+  [[nodiscard]] Variable operator()(const Variable& x) const { return pool(x, output_size); }
+
+  Spatial output_size;
+};
+
+/// An `AdaptivePool` that can also say where its maxima stood.
+template <auto pool, auto pool_with_indices>
+struct AdaptiveMaxPool : AdaptivePool<pool> {
+  using AdaptivePool<pool>::AdaptivePool;
+
+  [[nodiscard]] ValuesAndIndices with_indices(const Variable& x) const {
+    return pool_with_indices(x, this->output_size);
+  }
+};
+
+/// Puts maxima back at their indices. An `output_size` in the call overrides that of the options.
+template <auto unpool>
+struct MaxUnpool : Module {
+  explicit MaxUnpool(const Spatial& kernel, const MaxUnpoolOptions& settings = {})
+      : kernel_size(kernel), options(settings) {}
+
+  [[nodiscard]] Variable operator()(const Variable& x, const Variable& indices,
+                                    const Shape& output_size = {}) const {
+    const Shape& size = output_size.empty() ? options.output_size : output_size;
+    return unpool(x, indices, kernel_size, {options.stride, options.padding, size});
+  }
+
+  Spatial kernel_size;
+  MaxUnpoolOptions options;
+};
+
+using MaxPool1d = MaxPool<max_pool1d, max_pool1d_with_indices>;
+using MaxPool2d = MaxPool<max_pool2d, max_pool2d_with_indices>;
+using MaxPool3d = MaxPool<max_pool3d, max_pool3d_with_indices>;
+using AvgPool1d = Pool<avg_pool1d, AvgPoolOptions>;
+using AvgPool2d = Pool<avg_pool2d, AvgPoolOptions>;
+using AvgPool3d = Pool<avg_pool3d, AvgPoolOptions>;
+using SumPool1d = Pool<sum_pool1d, SumPoolOptions>;
+using SumPool2d = Pool<sum_pool2d, SumPoolOptions>;
+using SumPool3d = Pool<sum_pool3d, SumPoolOptions>;
+using AdaptiveMaxPool1d = AdaptiveMaxPool<adaptive_max_pool1d, adaptive_max_pool1d_with_indices>;
+using AdaptiveMaxPool2d = AdaptiveMaxPool<adaptive_max_pool2d, adaptive_max_pool2d_with_indices>;
+using AdaptiveMaxPool3d = AdaptiveMaxPool<adaptive_max_pool3d, adaptive_max_pool3d_with_indices>;
+using AdaptiveAvgPool1d = AdaptivePool<adaptive_avg_pool1d>;
+using AdaptiveAvgPool2d = AdaptivePool<adaptive_avg_pool2d>;
+using AdaptiveAvgPool3d = AdaptivePool<adaptive_avg_pool3d>;
+using MaxUnpool1d = MaxUnpool<max_unpool1d>;
+using MaxUnpool2d = MaxUnpool<max_unpool2d>;
+using MaxUnpool3d = MaxUnpool<max_unpool3d>;
+
+}  // namespace ember::nn
