@@ -4,8 +4,10 @@
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
+#include "framework/ops/activation.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
+#include "framework/ops/gather.hpp"
 #include "framework/ops/reduce.hpp"
 #include "framework/ops/softmax.hpp"
 
@@ -38,26 +40,37 @@ Variable as_rows(const Variable& x) {
       {DimSet::only(dim).reduce(x.shape(), false).numel(), x.size(dim)});
 }
 
-void check_options(const Tensor& input, std::int64_t classes, const CrossEntropyOptions& options) {
-  if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
-    fail("{}: label_smoothing must be from 0 to 1, but is {}", name, options.label_smoothing);
+Variable reduced(const Variable& losses, Reduction reduction) {
+  if (reduction == Reduction::none) return losses;
+  return reduction == Reduction::mean ? mean(losses) : sum(losses);
+}
+
+/// Checks a score for each class and the classes' weights. Returns the shape without the classes.
+Shape checked_items(const char* operation, const Variable& input, const Variable& target,
+                    const Variable& weight) {
+  const Tensor& x = dense(operation, input);
+  check_same_device(operation, x, dense(operation, target));
+  if (!is_floating(x.dtype())) refuse_non_floating(operation, x.dtype());
+  if (x.dim() == 0)
+    fail("{}: expected an input [classes] or [batch, classes, ...], but got []", operation);
+  if (const std::int64_t classes = x.size(class_dim(input)); weight.defined()) {
+    check_same_device(operation, x, dense(operation, weight));
+    if (weight.shape() != Shape{classes} || !is_floating(weight.dtype())) {
+      fail("{}: expected a weight of {} floats, one for each class, but got {} {}", operation,
+           classes, weight.dtype(), weight.shape());
+    }
   }
-  if (!options.weight.defined()) return;
-  const Tensor& weight = dense(name, options.weight);
-  check_same_device(name, input, weight);
-  if (weight.shape() != Shape{classes} || !is_floating(weight.dtype())) {
-    fail("{}: expected a weight of {} floats, one for each class, but got {} {}", name, classes,
-         weight.dtype(), weight.shape());
-  }
+  return DimSet::only(class_dim(input)).reduce(x.shape(), false);
 }
 
 // Class indices
 
-void check_indices(const Tensor& indices, std::int64_t classes, std::int64_t ignored) {
+void check_indices(const char* operation, const Tensor& indices, std::int64_t classes,
+                   std::int64_t ignored) {
   const IndexRule rule{.high = classes, .exempt = ignored};
   if (const auto bad = backend_for(indices).find_bad_index(indices, rule)) {
-    fail("{}: target {} at position {} is outside the {} classes", name, bad->value, bad->position,
-         classes);
+    fail("{}: target {} at position {} is outside the {} classes", operation, bad->value,
+         bad->position, classes);
   }
 }
 
@@ -114,7 +127,7 @@ Variable against_indices(const Variable& logits, const Variable& targets,
   const Settings settings{options.reduction, options.ignore_index, options.label_smoothing};
   const Tensor memo = Tensor::empty({CrossEntropy::memo_size(x.size(0))}, x.dtype(), x.device());
   const CrossEntropy plan = plan_for(settings, targets, weight, memo);
-  check_indices(plan.targets, x.size(1), settings.ignored);
+  check_indices(name, plan.targets, x.size(1), settings.ignored);
 
   const Shape shape = settings.reduction == Reduction::none ? Shape{x.size(0)} : Shape{};
   const Tensor loss = Tensor::empty(shape, x.dtype(), x.device());
@@ -135,9 +148,38 @@ Variable against_probabilities(const Variable& logits, Variable shares,
     shares = shares * (1 - smoothing) + smoothing / static_cast<double>(logits.size(1));
   }
   if (options.weight.defined()) shares = shares * options.weight;
-  const Variable losses = -sum(shares * log_softmax(logits, 1), 1);
-  if (options.reduction == Reduction::none) return losses;
-  return options.reduction == Reduction::mean ? mean(losses) : sum(losses);
+  return reduced(-sum(shares * log_softmax(logits, 1), 1), options.reduction);
+}
+
+// Losses of each element
+
+/// Checks the arguments of an elementwise loss, and returns the dtype of its result.
+DType checked_pair(const char* operation, const Variable& input, const Variable& target) {
+  check_same_device(operation, dense(operation, input), dense(operation, target));
+  const DType dtype = promote_types(input.dtype(), target.dtype());
+  if (!is_floating(dtype)) refuse_non_floating(operation, dtype);
+  return dtype;
+}
+
+/// Reduces `loss(input - target)`. 16-bit floats are widened, since a square may overflow where the
+/// mean does not.
+template <class Loss>
+Variable loss_of_difference(const char* operation, const Variable& input, const Variable& target,
+                            Reduction reduction, Loss loss) {
+  const ProfileOperation profiled(operation);
+  const DType dtype = checked_pair(operation, input, target);
+  (void)broadcast_shapes(operation, input.shape(), target.shape());
+  return reduced(loss(input.to(widened(dtype)) - target.to(widened(dtype))), reduction).to(dtype);
+}
+
+void check_element_weight(const char* operation, const char* option, const Variable& weight,
+                          const Variable& input) {
+  if (!weight.defined()) return;
+  check_same_device(operation, value_of(input).tensor, dense(operation, weight));
+  if (!broadcasts_to(weight.shape(), input.shape())) {
+    fail("{}: {} of shape {} does not broadcast to the logits {}", operation, option,
+         weight.shape(), input.shape());
+  }
 }
 
 }  // namespace
@@ -145,15 +187,12 @@ Variable against_probabilities(const Variable& logits, Variable shares,
 Variable cross_entropy(const Variable& input, const Variable& target,
                        const CrossEntropyOptions& options) {
   const ProfileOperation profiled("cross_entropy");
-  const Tensor& x = dense(name, input);
-  const Tensor& wanted = dense(name, target);
-  check_same_device(name, x, wanted);
-  if (!is_floating(x.dtype())) refuse_non_floating(name, x.dtype());
-  if (x.dim() == 0)
-    fail("{}: expected logits [classes] or [batch, classes, ...], but got []", name);
-  check_options(x, x.size(class_dim(input)), options);
-
-  const Shape items = DimSet::only(class_dim(input)).reduce(x.shape(), false);
+  const Shape items = checked_items(name, input, target, options.weight);
+  if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
+    fail("{}: label_smoothing must be from 0 to 1, but is {}", name, options.label_smoothing);
+  }
+  const Tensor& x = value_of(input).tensor;
+  const Tensor& wanted = value_of(target).tensor;
   const bool has_indices = !is_floating(wanted.dtype());
   if (wanted.dtype() == DType::boolean || wanted.shape() != (has_indices ? items : x.shape())) {
     fail(
@@ -164,6 +203,74 @@ Variable cross_entropy(const Variable& input, const Variable& target,
   Variable loss = has_indices ? against_indices(as_rows(input), target, options)
                               : against_probabilities(as_rows(input), as_rows(target), options);
   return options.reduction == Reduction::none && x.dim() != 2 ? loss.reshape(items) : loss;
+}
+
+Variable nll_loss(const Variable& input, const Variable& target, const NllLossOptions& options) {
+  constexpr const char* operation = "nll_loss";
+  const ProfileOperation profiled(operation);
+  const Shape items = checked_items(operation, input, target, options.weight);
+  if (is_floating(target.dtype()) || target.dtype() == DType::boolean || target.shape() != items) {
+    fail("{}: for an input {}, expected a target of class indices {}, but got {} {}", operation,
+         input.shape(), items, target.dtype(), target.shape());
+  }
+  const int dim = class_dim(input);
+  const Variable indices(packed(value_of(target).tensor, DType::int64));
+  check_indices(operation, value_of(indices).tensor, input.size(dim), options.ignore_index);
+
+  const Variable counts = ne(indices, options.ignore_index);
+  const Variable classes = where(counts, indices, 0);
+  Variable losses =
+      -gather(input, dim, classes.unsqueeze(dim)).squeeze(dim).to(widened(input.dtype()));
+  Variable weights = counts.to(losses.dtype());
+  if (options.weight.defined()) {
+    weights = where(
+        counts,
+        index_select(options.weight, 0, classes.flatten()).reshape(items).to(losses.dtype()), 0);
+  }
+  losses = where(counts, losses, 0) * weights;
+  if (options.reduction == Reduction::mean) return (sum(losses) / sum(weights)).to(input.dtype());
+  return reduced(losses, options.reduction).to(input.dtype());
+}
+
+Variable binary_cross_entropy_with_logits(const Variable& input, const Variable& target,
+                                          const BinaryCrossEntropyOptions& options) {
+  constexpr const char* operation = "binary_cross_entropy_with_logits";
+  const ProfileOperation profiled(operation);
+  const DType dtype = checked_pair(operation, input, target);
+  if (target.shape() != input.shape()) {
+    fail("{}: expected a target of the logits' shape {}, but got {}", operation, input.shape(),
+         target.shape());
+  }
+  check_element_weight(operation, "weight", options.weight, input);
+  check_element_weight(operation, "pos_weight", options.pos_weight, input);
+
+  const Variable x = input.to(widened(dtype));
+  const Variable y = target.to(x.dtype());
+  const Variable positive = options.pos_weight.defined() ? y * options.pos_weight : y;
+  // Each tail has its own term, so that a small loss is no difference of large numbers.
+  Variable losses = (y - 1) * logsigmoid(-x) - positive * logsigmoid(x);
+  if (options.weight.defined()) losses = losses * options.weight;
+  return reduced(losses, options.reduction).to(dtype);
+}
+
+Variable mse_loss(const Variable& input, const Variable& target, const LossOptions& options) {
+  return loss_of_difference("mse_loss", input, target, options.reduction,
+                            [](const Variable& d) { return d.square(); });
+}
+
+Variable l1_loss(const Variable& input, const Variable& target, const LossOptions& options) {
+  return loss_of_difference("l1_loss", input, target, options.reduction,
+                            [](const Variable& d) { return d.abs(); });
+}
+
+Variable huber_loss(const Variable& input, const Variable& target,
+                    const HuberLossOptions& options) {
+  const double delta = options.delta;
+  if (!(delta > 0)) fail("huber_loss: delta must be positive, but is {}", delta);
+  return loss_of_difference("huber_loss", input, target, options.reduction, [&](const Variable& d) {
+    const Variable slope = clamp(d, -delta, delta);
+    return slope * (d - slope / 2);
+  });
 }
 
 }  // namespace ember

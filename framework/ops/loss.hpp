@@ -17,9 +17,54 @@ struct CrossEntropyOptions {
   double label_smoothing = 0;  ///< the share of each target that is spread over all classes
 };
 
+/// The options of `nll_loss`, as for `cross_entropy`.
+struct NllLossOptions {
+  Variable weight = {};
+  std::int64_t ignore_index = -100;
+  Reduction reduction = Reduction::mean;
+};
+
+/// The options of `mse_loss` and `l1_loss`.
+struct LossOptions {
+  Reduction reduction = Reduction::mean;
+};
+
+/// The options of `huber_loss`.
+struct HuberLossOptions {
+  Reduction reduction = Reduction::mean;
+  double delta = 1;
+};
+
+/// The options of `binary_cross_entropy_with_logits`. Both weights broadcast to the logits.
+struct BinaryCrossEntropyOptions {
+  Variable weight = {};  ///< multiplies each loss
+  Reduction reduction = Reduction::mean;
+  Variable pos_weight = {};  ///< multiplies the part of each loss that a target of 1 has
+};
+
 /// The loss of logits [classes] or [batch, classes, ...]. `target` holds class indices, and lacks
 /// the class dimension, or it holds probabilities, and has the logits' shape.
 [[nodiscard]] Variable cross_entropy(const Variable& input, const Variable& target,
                                      const CrossEntropyOptions& options = {});
+
+/// The negative of the log-probabilities [classes] or [batch, classes, ...] at the class indices in
+/// `target`. The mean is divided by the summed weights of the items that count.
+[[nodiscard]] Variable nll_loss(const Variable& input, const Variable& target,
+                                const NllLossOptions& options = {});
+
+/// The cross entropy of `sigmoid(input)` against probabilities of the same shape, accurate for
+/// logits of any size.
+[[nodiscard]] Variable binary_cross_entropy_with_logits(
+    const Variable& input, const Variable& target, const BinaryCrossEntropyOptions& options = {});
+
+/// The squared difference. As in the next two, `input` and `target` broadcast.
+[[nodiscard]] Variable mse_loss(const Variable& input, const Variable& target,
+                                const LossOptions& options = {});
+/// The absolute difference.
+[[nodiscard]] Variable l1_loss(const Variable& input, const Variable& target,
+                               const LossOptions& options = {});
+/// Half the squared difference up to `delta`, and beyond it a line of that slope.
+[[nodiscard]] Variable huber_loss(const Variable& input, const Variable& target,
+                                  const HuberLossOptions& options = {});
 
 }  // namespace ember

@@ -13,6 +13,18 @@ const Rows rows{
     {OP(cross_entropy(x[0], x[1])), {real("n C"), between(0, 1, "n C")}},
     {OP(cross_entropy(x[0], x[1], {.weight = x[2], .label_smoothing = 0.25})),
      {real("n C k"), between(0, 1, "n C k"), constant(positive("C"))}},
+    {OP(nll_loss(x[0], x[1])), {real("n C"), ids("n", "C")}},
+    {OP(nll_loss(x[0], x[1], {.reduction = Reduction::none})), {real("C"), ids("", "C")}},
+    {OP(nll_loss(x[0], x[1], {.weight = x[2], .ignore_index = 1})),
+     {real("n C k"), ids("n k", "C"), constant(positive("C"))}},
+    {OP(binary_cross_entropy_with_logits(x[0], x[1])), {real("*"), between(0, 1, "*")}},
+    {OP(binary_cross_entropy_with_logits(
+         x[0], x[1], {.weight = x[2], .reduction = Reduction::none, .pos_weight = x[3]})),
+     {real("n k"), between(0, 1, "n k"), positive("n 1"), positive("k")}},
+    {OP(mse_loss(x[0], x[1])), {real("* k"), real("k")}},
+    {OP(l1_loss(x[0], x[1], {.reduction = Reduction::sum})), {real("*"), real("*")}},
+    {OP(huber_loss(x[0], x[1], {.reduction = Reduction::none, .delta = 0.75})),
+     {real("*"), real("*")}},
 };
 
 }  // namespace
