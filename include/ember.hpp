@@ -42,5 +42,6 @@
 #include "framework/ops/sparse.hpp"
 #include "framework/ops/views.hpp"
 #include "framework/optim/algorithms.hpp"
+#include "framework/optim/clip.hpp"
 #include "framework/testing/assert_close.hpp"
 #include "framework/testing/gradcheck.hpp"

@@ -9,16 +9,6 @@
 namespace ember::detail {
 namespace {
 
-/// Whether the caller holds the only way to a gradient's elements, which are contiguous and off the
-/// tape. Only such a gradient is adopted or updated in place.
-bool is_expendable(const Variable& gradient) {
-  const State& state = gradient.state();
-  const Tensor& elements = state.value.tensor;
-  const bool sole_view = state.base && state.base->owners() == 1;
-  return state.owners() == 1 && !state.requires_grad() && elements.fills_own_storage() &&
-         elements.storage().owners() == (sole_view ? 2 : 1);
-}
-
 bool can_absorb(const Variable& total, const Variable& term) {
   return !total.is_sparse() && is_expendable(total) && !(is_grad_enabled() && term.requires_grad());
 }
@@ -34,6 +24,14 @@ Variable absorb(Variable& total, const Variable& term) {
 }
 
 }  // namespace
+
+bool is_expendable(const Variable& gradient) {
+  const State& state = gradient.state();
+  const Tensor& elements = state.value.tensor;
+  const bool sole_view = state.base && state.base->owners() == 1;
+  return state.owners() == 1 && !state.requires_grad() && elements.fills_own_storage() &&
+         elements.storage().owners() == (sole_view ? 2 : 1);
+}
 
 Variable unshared(Variable gradient) {
   return is_expendable(gradient) ? std::move(gradient) : copy_of(gradient);

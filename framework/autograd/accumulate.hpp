@@ -6,6 +6,10 @@
 
 namespace ember::detail {
 
+/// Whether the caller holds the only way to a gradient's elements, which are contiguous and off the
+/// tape. Only such a gradient is adopted or updated in place.
+[[nodiscard]] bool is_expendable(const Variable& gradient);
+
 /// A gradient fit to hand out: contiguous, and sharing its elements with nothing. It is copied only
 /// if it is not so already.
 [[nodiscard]] Variable unshared(Variable gradient);

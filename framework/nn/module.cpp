@@ -132,8 +132,8 @@ void Module::train(bool training) {
   }
 }
 
-void Module::zero_grad() const {
-  for (const Variable& parameter : parameters()) parameter.set_grad({});
+void Module::zero_grad(const ZeroGradOptions& options) const {
+  for (const Variable& parameter : parameters()) detail::zero_grad(parameter, options);
 }
 
 }  // namespace ember::nn

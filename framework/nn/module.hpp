@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "framework/autograd/variable.hpp"
+#include "framework/autograd/zero_grad.hpp"
 
 namespace ember {
 
@@ -53,7 +54,7 @@ class Module {
   [[nodiscard]] bool is_training() const { return training_; }
 
   /// Clears the gradient of every parameter.
-  void zero_grad() const;
+  void zero_grad(const ZeroGradOptions& options = {}) const;
 
  protected:
   /// Registers a trainable Variable. An undefined one holds the place of an absent parameter. Keep

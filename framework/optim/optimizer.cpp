@@ -9,6 +9,12 @@
 #include "framework/core/profile_scope.hpp"
 #include "framework/sparse/algebra.hpp"
 
+void ember::detail::check_option(const char* optimizer, const char* option, double value,
+                                 double limit) {
+  if (!(value >= 0 && value < limit))
+    fail("{}: {} must be in [0, {}), but is {}", optimizer, option, limit, value);
+}
+
 namespace ember::optim {
 
 using namespace detail;
@@ -17,8 +23,14 @@ namespace {
 
 /// Whether a row whose gradient is zero keeps both its value and its state.
 bool ignores_zeros(const UpdateRule& rule) {
-  return rule.weight_decay == 0 &&
-         (rule.kind == UpdateRule::Kind::sgd || rule.kind == UpdateRule::Kind::adagrad);
+  using enum UpdateRule::Kind;
+  return rule.weight_decay == 0 && (rule.shrink == 1 || rule.lazy_shrink) &&
+         (rule.kind == sgd || rule.kind == adagrad || rule.kind == rowwise_adagrad);
+}
+
+Shape state_shape(UpdateRule::Kind kind, const Shape& parameter) {
+  const bool by_row = kind == UpdateRule::Kind::rowwise_adagrad && parameter.size() > 1;
+  return by_row ? parameter.slice(0, 1) : parameter;
 }
 
 }  // namespace
@@ -41,29 +53,25 @@ Optimizer::Optimizer(const char* name, const Variables& parameters, double lr) :
   }
 }
 
-void Optimizer::check_option(const char* option, double value, double limit) const {
-  if (!(value >= 0 && value < limit))
-    fail("{}: {} must be in [0, {}), but is {}", name_, option, limit, value);
-}
-
 void Optimizer::set_lr(double lr) {
-  check_option("lr", lr);
+  check_option(name_, "lr", lr);
   lr_ = lr;
 }
 
-void Optimizer::zero_grad() {
-  for (const Slot& slot : slots_) slot.parameter.set_grad({});
+void Optimizer::zero_grad(const ZeroGradOptions& options) {
+  for (const Slot& slot : slots_) detail::zero_grad(slot.parameter, options);
 }
 
 void Optimizer::step() {
   const ProfileOperation profiled(name_);
   // State comes first, so that running out of memory for it leaves every parameter as it was.
-  const auto states = static_cast<std::size_t>(state_count(rule(1).kind));
+  const UpdateRule::Kind kind = rule(1).kind;
+  const auto states = static_cast<std::size_t>(state_count(kind));
   for (Slot& slot : slots_) {
     const Variable& parameter = slot.parameter;
     while (slot.states.size() < states && parameter.grad().defined()) {
-      slot.states.push_back(filled(parameter.shape(), initial_state(), widened(parameter.dtype()),
-                                   parameter.device()));
+      slot.states.push_back(filled(state_shape(kind, parameter.shape()), initial_state(),
+                                   widened(parameter.dtype()), parameter.device()));
     }
   }
   for (Slot& slot : slots_) {
@@ -81,7 +89,7 @@ void Optimizer::update(Slot& slot, const Variable& gradient) const {
     tensors.parameter = as_blocks(tensors.parameter, *summed.pattern);
     tensors.gradient = summed.rows();
     tensors.rows = block_numbers(*summed.pattern);
-    tensors.every_row = !ignores_zeros(step);
+    tensors.every_row = !is_lazy() && !ignores_zeros(step);
   } else {
     tensors.gradient = packed(value_of(gradient).tensor);
   }

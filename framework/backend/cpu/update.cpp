@@ -31,64 +31,115 @@ struct Stretch {
   const S* gradient;
 };
 
+/// A parameter as rows, of which the gradient stores some. A dense gradient makes it one row.
 template <class S>
-class Stepper {
+struct Table {
+  explicit Table(const UpdateTensors& tensors)
+      : parameter(tensors.parameter.data<S>()),
+        gradient(tensors.gradient.data<const S>()),
+        numbers(tensors.rows.data_or_null<const std::int64_t>()),
+        is_dense(!tensors.rows.defined()),
+        stored(tensors.rows.numel()),
+        height(is_dense ? 1 : tensors.parameter.size(0)),
+        width(is_dense ? tensors.parameter.numel() : tensors.parameter.size(1)) {}
+
+  [[nodiscard]] HWY_INLINE Stretch<S> stored_row(std::int64_t i) const {
+    return {numbers[i] * width, width, gradient + i * width};
+  }
+
+  /// Calls `visit` with stretches that cover the rows from `row` up to `end`.
+  template <class Visit>
+  HWY_INLINE void walk(std::int64_t row, std::int64_t end, Visit visit) const {
+    for (std::int64_t i = std::lower_bound(numbers, numbers + stored, row) - numbers; row < end;
+         ++i) {
+      const std::int64_t next = i < stored ? std::min(numbers[i], end) : end;
+      visit(Stretch<S>{row * width, (next - row) * width, nullptr});
+      if (next < end) visit(stored_row(i));
+      row = next + 1;
+    }
+  }
+
+  S* parameter;
+  const S* gradient;
+  const std::int64_t* numbers;
+  bool is_dense;
+  std::int64_t stored;
+  std::int64_t height;
+  std::int64_t width;
+};
+
+std::int64_t rows_per_task(std::int64_t width) {
+  return ceil_div(elements_per_task, std::max<std::int64_t>(width, 16));
+}
+
+template <class S>
+HWY_INLINE Pack<Widened<S>> gradient_at(Stretch<S> stretch, std::int64_t i) {
+  return stretch.gradient != nullptr ? load(stretch.gradient + i, stretch.count - i)
+                                     : Pack<Widened<S>>();
+}
+
+/// `states` holds as many arrays as the rule has state for each element.
+template <UpdateRule::Kind kind, class S, class T = Widened<S>>
+HWY_INLINE void step_stretch(Factors<Pack<T>> factors, S* parameter, T* const* states,
+                             Stretch<S> stretch) {
+  constexpr int count = kind == UpdateRule::Kind::rowwise_adagrad ? 0 : state_count(kind);
+  parameter += stretch.start;
+  T* state[max_update_states] = {};
+  for (int k = 0; k < count; ++k) state[k] = states[k] + stretch.start;
+
+  for (std::int64_t i = 0; i < stretch.count; i += Pack<T>::lanes) {
+    const std::int64_t left = stretch.count - i;
+    Pack<T> p = load(parameter + i, left);
+    Pack<T> s[max_update_states];
+    for (int k = 0; k < count; ++k) s[k] = load(state[k] + i, left);
+    take_step<kind>(factors, p, gradient_at(stretch, i), s);
+    store(p, parameter + i, left);
+    for (int k = 0; k < count; ++k) store(s[k], state[k] + i, left);
+  }
+}
+
+/// The rule for rows that the gradient does not store.
+UpdateRule idle(UpdateRule rule) {
+  if (rule.lazy_shrink) rule.shrink = 1;
+  return rule;
+}
+
+/// The rules that treat each element by itself.
+template <class S>
+class ElementStepper {
   using T = Widened<S>;
 
  public:
-  Stepper(const UpdateRule& rule, const UpdateTensors& tensors)
+  ElementStepper(const UpdateRule& rule, const UpdateTensors& tensors)
       : rule_(rule),
         kernel_(kernel_for(
             rule.kind,
             std::make_index_sequence<static_cast<std::size_t>(UpdateRule::Kind::count)>())),
-        parameter_(tensors.parameter.data<S>()),
-        gradient_(tensors.gradient.data<const S>()),
-        rows_(tensors.rows.data_or_null<const std::int64_t>()),
-        stored_(tensors.rows.numel()),
-        height_(rows_ != nullptr ? tensors.parameter.size(0) : 1),
-        width_(rows_ != nullptr ? tensors.parameter.size(1) : tensors.parameter.numel()) {
+        table_(tensors) {
     for (int k = 0; k < max_update_states; ++k)
       states_[k] = tensors.states[k].template data_or_null<T>();
   }
 
   void run(bool every_row) const {
-    const std::int64_t rows_per_task =
-        ceil_div(elements_per_task, std::max<std::int64_t>(width_, 16));
-    if (rows_ == nullptr) {
-      parallel_for(height_ * width_, elements_per_task,
-                   [this](std::int64_t begin, std::int64_t end) {
-                     step({begin, end - begin, gradient_ + begin});
-                   });
+    if (table_.is_dense) {
+      parallel_for(table_.width, elements_per_task,
+                   [this](std::int64_t begin, std::int64_t end) { step_elements(begin, end); });
     } else if (every_row) {
-      parallel_for(height_, rows_per_task,
+      parallel_for(table_.height, rows_per_task(table_.width),
                    [this](std::int64_t begin, std::int64_t end) { step_all_rows(begin, end); });
     } else {
-      parallel_for(stored_, rows_per_task,
+      parallel_for(table_.stored, rows_per_task(table_.width),
                    [this](std::int64_t begin, std::int64_t end) { step_stored_rows(begin, end); });
     }
   }
 
  private:
-  using Kernel = void (*)(const Stepper&, const Factors<Pack<T>>&, Stretch<S>);
+  using Kernel = void (*)(const ElementStepper&, const Factors<Pack<T>>&, Stretch<S>);
 
   template <UpdateRule::Kind kind>
-  static void kernel(const Stepper& self, const Factors<Pack<T>>& factors, Stretch<S> stretch) {
-    constexpr int states = state_count(kind);
-    S* const parameter = self.parameter_ + stretch.start;
-    T* state[max_update_states] = {};
-    for (int k = 0; k < states; ++k) state[k] = self.states_[k] + stretch.start;
-
-    for (std::int64_t i = 0; i < stretch.count; i += Pack<T>::lanes) {
-      const std::int64_t left = stretch.count - i;
-      Pack<T> p = load(parameter + i, left);
-      Pack<T> s[max_update_states];
-      for (int k = 0; k < states; ++k) s[k] = load(state[k] + i, left);
-      take_step<kind>(factors, p,
-                      stretch.gradient != nullptr ? load(stretch.gradient + i, left) : Pack<T>(),
-                      s);
-      store(p, parameter + i, left);
-      for (int k = 0; k < states; ++k) store(s[k], state[k] + i, left);
-    }
+  static void kernel(const ElementStepper& self, const Factors<Pack<T>>& factors,
+                     Stretch<S> stretch) {
+    step_stretch<kind>(factors, self.table_.parameter, self.states_, stretch);
   }
 
   template <std::size_t... kinds>
@@ -97,52 +148,151 @@ class Stepper {
     return kernels[static_cast<std::size_t>(kind)];
   }
 
-  [[nodiscard]] HWY_INLINE Stretch<S> stored_row(std::int64_t i) const {
-    return {rows_[i] * width_, width_, gradient_ + i * width_};
-  }
-
-  HWY_NOINLINE void step(Stretch<S> stretch) const {
-    kernel_(*this, Factors<Pack<T>>(rule_), stretch);
+  HWY_NOINLINE void step_elements(std::int64_t begin, std::int64_t end) const {
+    kernel_(*this, Factors<Pack<T>>(rule_), {begin, end - begin, table_.gradient + begin});
   }
 
   HWY_NOINLINE void step_stored_rows(std::int64_t begin, std::int64_t end) const {
     const Factors<Pack<T>> factors(rule_);
     for (std::int64_t i = begin; i < end; ++i) {
-      if (i + prefetch_distance < stored_) {
-        const std::int64_t ahead = rows_[i + prefetch_distance] * width_;
-        prefetch_row(parameter_ + ahead, width_);
+      if (i + prefetch_distance < table_.stored) {
+        const std::int64_t ahead = table_.stored_row(i + prefetch_distance).start;
+        prefetch_row(table_.parameter + ahead, table_.width);
         for (const T* state : states_) {
-          if (state != nullptr) prefetch_row(state + ahead, width_);
+          if (state != nullptr) prefetch_row(state + ahead, table_.width);
         }
       }
-      kernel_(*this, factors, stored_row(i));
+      kernel_(*this, factors, table_.stored_row(i));
     }
   }
 
-  HWY_NOINLINE void step_all_rows(std::int64_t row, std::int64_t end) const {
+  HWY_NOINLINE void step_all_rows(std::int64_t begin, std::int64_t end) const {
     const Factors<Pack<T>> factors(rule_);
-    for (std::int64_t i = std::lower_bound(rows_, rows_ + stored_, row) - rows_; row < end; ++i) {
-      const std::int64_t next = i < stored_ ? std::min(rows_[i], end) : end;
-      kernel_(*this, factors, {row * width_, (next - row) * width_, nullptr});
-      if (next < end) kernel_(*this, factors, stored_row(i));
-      row = next + 1;
-    }
+    const Factors<Pack<T>> idle_factors(idle(rule_));
+    table_.walk(begin, end, [&](Stretch<S> stretch) {
+      kernel_(*this, stretch.gradient != nullptr ? factors : idle_factors, stretch);
+    });
   }
 
   const UpdateRule& rule_;
   Kernel kernel_;
-  S* parameter_;
-  const S* gradient_;
+  Table<S> table_;
   T* states_[max_update_states];
-  const std::int64_t* rows_;
-  std::int64_t stored_;
-  std::int64_t height_;
-  std::int64_t width_;
+};
+
+/// `rowwise_adagrad`: sums a slice's squares, and steps it while it is still in the cache. A slice
+/// belongs to one task, however many of the gradient's rows it is split into.
+template <class S>
+class SliceStepper {
+  using T = Widened<S>;
+
+ public:
+  SliceStepper(const UpdateRule& rule, const UpdateTensors& tensors)
+      : rule_(rule),
+        table_(tensors),
+        sums_(tensors.states[0].data<T>()),
+        slices_(tensors.states[0].numel()),
+        length_(tensors.parameter.numel() / slices_),
+        rows_per_slice_(table_.height / slices_) {}
+
+  void run(bool every_row) const {
+    if (table_.is_dense || every_row) {
+      parallel_for(slices_, rows_per_task(length_),
+                   [this](std::int64_t begin, std::int64_t end) { step_all_slices(begin, end); });
+    } else {
+      parallel_for(
+          table_.stored, rows_per_task(table_.width),
+          [this](std::int64_t begin, std::int64_t end) { step_stored_slices(begin, end); });
+    }
+  }
+
+ private:
+  /// Partial sums are kept short and added in double, so that a long slice loses no accuracy.
+  [[nodiscard]] HWY_INLINE double squares(const Factors<Pack<T>>& factors,
+                                          Stretch<S> stretch) const {
+    constexpr std::int64_t partial_length = 64 * Pack<T>::lanes;
+    const S* parameter = table_.parameter + stretch.start;
+    double total = 0;
+    for (std::int64_t i = 0; i < stretch.count;) {
+      Pack<T> sum;
+      for (const std::int64_t end = std::min(i + partial_length, stretch.count); i < end;
+           i += Pack<T>::lanes) {
+        const Pack<T> g =
+            adjusted(factors, load(parameter + i, stretch.count - i), gradient_at(stretch, i));
+        sum = sum + g * g;
+      }
+      total += hn::GetLane(hn::SumOfLanes(typename Pack<T>::Tag(), sum.raw));
+    }
+    return total;
+  }
+
+  /// `stretches(visit)` calls `visit` with each part of the slice that takes the step.
+  template <class Stretches>
+  HWY_INLINE void step_slice(Factors<Pack<T>> factors, std::int64_t slice,
+                             Stretches stretches) const {
+    double total = 0;
+    stretches([&](Stretch<S> stretch) { total += squares(factors, stretch); });
+    Pack<T> sum(sums_[slice]);
+    factors.lr = slice_rate(factors, sum, Pack<T>(total / static_cast<double>(length_)));
+    sums_[slice] = hn::GetLane(sum.raw);
+    stretches([&](Stretch<S> stretch) {
+      step_stretch<UpdateRule::Kind::rowwise_adagrad>(factors, table_.parameter, &sums_, stretch);
+    });
+  }
+
+  HWY_NOINLINE void step_all_slices(std::int64_t begin, std::int64_t end) const {
+    const Factors<Pack<T>> factors(rule_);
+    for (std::int64_t slice = begin; slice < end; ++slice) {
+      step_slice(factors, slice, [&](auto visit) {
+        if (table_.is_dense) {
+          visit(Stretch<S>{slice * length_, length_, table_.gradient + slice * length_});
+        } else {
+          table_.walk(slice * rows_per_slice_, (slice + 1) * rows_per_slice_, visit);
+        }
+      });
+    }
+  }
+
+  [[nodiscard]] HWY_INLINE std::int64_t slice_of(std::int64_t i) const {
+    return rows_per_slice_ == 1 ? table_.numbers[i] : table_.numbers[i] / rows_per_slice_;
+  }
+
+  /// Steps the slices whose first stored row is in the range.
+  HWY_NOINLINE void step_stored_slices(std::int64_t first, std::int64_t end) const {
+    const Factors<Pack<T>> factors(rule_);
+    while (first > 0 && first < end && slice_of(first) == slice_of(first - 1)) ++first;
+    while (first < end) {
+      if (const std::int64_t ahead = first + prefetch_distance; ahead < table_.stored) {
+        prefetch_row(table_.parameter + table_.stored_row(ahead).start, table_.width);
+        prefetch_row(sums_ + slice_of(ahead), 1);
+      }
+      const std::int64_t slice = slice_of(first);
+      std::int64_t next = first + 1;
+      while (next < table_.stored && table_.numbers[next] < (slice + 1) * rows_per_slice_) ++next;
+      step_slice(factors, slice, [&](auto visit) {
+        for (std::int64_t i = first; i < next; ++i) visit(table_.stored_row(i));
+      });
+      first = next;
+    }
+  }
+
+  const UpdateRule& rule_;
+  Table<S> table_;
+  T* sums_;
+  std::int64_t slices_;
+  std::int64_t length_;
+  std::int64_t rows_per_slice_;
 };
 
 void update_parameter(const UpdateRule& rule, const UpdateTensors& tensors) {
-  dispatch_floating("update", tensors.parameter.dtype(),
-                    [&]<class S>() { Stepper<S>(rule, tensors).run(tensors.every_row); });
+  if (tensors.parameter.numel() == 0) return;
+  dispatch_floating("update", tensors.parameter.dtype(), [&]<class S>() {
+    if (rule.kind == UpdateRule::Kind::rowwise_adagrad) {
+      SliceStepper<S>(rule, tensors).run(tensors.every_row);
+    } else {
+      ElementStepper<S>(rule, tensors).run(tensors.every_row);
+    }
+  });
 }
 
 }  // namespace

@@ -30,16 +30,29 @@ Variable sgd(Arguments& a) {
   return take_steps<optim::SGD>(a, options);
 }
 
+template <class Optimizer>
 Variable adagrad(Arguments& a) {
   optim::AdagradOptions options;
   READ(lr);
   READ(weight_decay);
   READ(eps);
-  return take_steps<optim::Adagrad>(a, options);
+  return take_steps<Optimizer>(a, options);
 }
 
+Variable rmsprop(Arguments& a) {
+  optim::RMSpropOptions options;
+  READ(lr);
+  READ(alpha);
+  READ(eps);
+  READ(weight_decay);
+  READ(momentum);
+  READ(centered);
+  return take_steps<optim::RMSprop>(a, options);
+}
+
+template <class Optimizer>
 Variable adam(Arguments& a) {
-  optim::AdamOptions options;
+  typename Optimizer::Options options;
   READ(lr);
   if (a.has("options.betas")) {
     const auto betas = a.get<std::vector<double>>("options.betas");
@@ -47,13 +60,19 @@ Variable adam(Arguments& a) {
   }
   READ(eps);
   READ(weight_decay);
-  READ(amsgrad);
-  return take_steps<optim::Adam>(a, options);
+  if constexpr (requires { options.amsgrad; }) READ(amsgrad);
+  return take_steps<Optimizer>(a, options);
 }
 
 Variable optimize(Arguments& a) {
-  return a.choice<Variable (*)(Arguments&)>(
-      "optimizer", {{"SGD", sgd}, {"Adagrad", adagrad}, {"Adam", adam}})(a);
+  return a.choice<Variable (*)(Arguments&)>("optimizer",
+                                            {{"SGD", sgd},
+                                             {"Adagrad", adagrad<optim::Adagrad>},
+                                             {"RowwiseAdagrad", adagrad<optim::RowwiseAdagrad>},
+                                             {"RMSprop", rmsprop},
+                                             {"Adam", adam<optim::Adam>},
+                                             {"AdamW", adam<optim::AdamW>},
+                                             {"SparseAdam", adam<optim::SparseAdam>}})(a);
 }
 
 const Family optimizers(Family::without_out, {{"optimize", optimize}});
