@@ -6,6 +6,7 @@
 #include "framework/autograd/record.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/naming.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/lookup.hpp"
@@ -174,10 +175,12 @@ Variable one_hot(const Variable& classes, std::int64_t num_classes) {
     fail("one_hot: index {} at position {} is outside the {} classes", bad->value, bad->position,
          num_classes);
   }
-  const Tensor rows = filled({ids.numel(), num_classes}, 0, DType::int64, ids.device());
+  const Tensor rows = naming(
+      "one_hot", [&] { return filled({ids.numel(), num_classes}, 0, DType::int64, ids.device()); });
   const Tensor ones = filled({}, 1, DType::int64, ids.device()).expand({ids.numel(), 1});
   backend.scatter(Scatter::assign, ones, 1, ids.unsqueeze(1), rows);
-  return Variable(reshaped(rows, join(classes.shape(), {num_classes})));
+  return Variable(
+      reshaped(rows, naming("one_hot", [&] { return join(classes.shape(), {num_classes}); })));
 }
 
 }  // namespace ember

@@ -176,4 +176,26 @@ Variable narrow(const Variable& x, std::int64_t dim, std::int64_t start, std::in
   return slice(x, dim, first, first + length);
 }
 
+Variable diagonal(const Variable& x, std::int64_t offset, std::int64_t dim1, std::int64_t dim2) {
+  const Shape& shape = dense("diagonal", x).shape();
+  const int rows = wrap_dim("diagonal", dim1, shape);
+  const int columns = wrap_dim("diagonal", dim2, shape);
+  if (rows == columns)
+    fail("diagonal: dimensions {} and {} of shape {} must differ", dim1, dim2, shape);
+  const std::int64_t shift = std::clamp(offset, -shape[rows], shape[columns]);
+  const std::int64_t top = std::max<std::int64_t>(-shift, 0);
+  const std::int64_t left = std::max<std::int64_t>(shift, 0);
+  const std::int64_t length = std::min(shape[rows] - top, shape[columns] - left);
+  return partial_view("diagonal", x, [=](const Layout& layout) {
+    Layout line = layout.slice(rows, top, length).slice(columns, left, length);
+    for (const int dim : {std::max(rows, columns), std::min(rows, columns)}) {
+      line.shape.erase(dim);
+      line.strides.erase(dim);
+    }
+    line.shape.push_back(length);
+    line.strides.push_back(layout.strides[rows] + layout.strides[columns]);
+    return line;
+  });
+}
+
 }  // namespace ember

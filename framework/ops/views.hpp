@@ -41,5 +41,9 @@ namespace ember {
 /// `length` slices from `start` on, which must all exist.
 [[nodiscard]] Variable narrow(const Variable& x, std::int64_t dim, std::int64_t start,
                               std::int64_t length);
+/// The elements whose index in `dim2` is `offset` above that in `dim1`, as a new last dimension in
+/// place of those two.
+[[nodiscard]] Variable diagonal(const Variable& x, std::int64_t offset = 0, std::int64_t dim1 = 0,
+                                std::int64_t dim2 = 1);
 
 }  // namespace ember

@@ -1,9 +1,64 @@
+#include <sstream>
+
 #include "tests/conformance/operations.hpp"
 
 namespace conformance {
 namespace {
 
 using namespace ember;
+
+Slice slice_of(const std::string& text) {
+  std::istringstream fields(text);
+  const auto next = [&]() -> std::optional<std::int64_t> {
+    std::string field;
+    std::getline(fields, field, ':');
+    return field.empty() ? std::nullopt : std::optional(std::stoll(field));
+  };
+  return Slice{next(), next(), next().value_or(1)};
+}
+
+Subscript subscript_of(const std::string& word, Arguments& a) {
+  if (word == "index") return a["index"];
+  if (word == "...") return Ellipsis;
+  if (word == "None") return NewAxis;
+  if (word.find(':') != std::string::npos) return slice_of(word);
+  return std::stoll(word);
+}
+
+Selection selected(const Variable& x, Arguments& a) {
+  std::vector<Subscript> subscripts;
+  std::istringstream words(a.get<std::string>("subscripts"));
+  for (std::string word; words >> word;) subscripts.push_back(subscript_of(word, a));
+  return {x, subscripts};
+}
+
+Variable assigned(Arguments& a) {
+  Variable x = a["input"].clone();
+  if (a.get("adding", false)) {
+    selected(x, a) += a.operand("value");
+  } else if (a.is_tensor("value")) {
+    selected(x, a) = a["value"];
+  } else {
+    selected(x, a) = a.get<Scalar>("value");
+  }
+  return x;
+}
+
+Variable padded(Arguments& a) {
+  using enum PadMode;
+  const auto mode = a.choice<PadMode>("mode", {{"constant", constant},
+                                               {"reflect", reflect},
+                                               {"replicate", replicate},
+                                               {"circular", circular}});
+  return pad(a["input"], a.get<std::vector<std::int64_t>>("pad"),
+             {.mode = mode, .value = a.get<Scalar>("value", 0)});
+}
+
+Variables distinct(Arguments& a) {
+  const UniqueOptions options{.dim = a.maybe<std::int64_t>("dim")};
+  const auto [values, inverse, counts] = unique_all(a["input"], options);
+  return {values, inverse, counts};
+}
 
 // clang-format off
 const Family views(Family::without_out, {
@@ -27,6 +82,18 @@ const Family views(Family::without_out, {
   OPERATION("scatter", a.is_tensor("src") ? scatter(a["input"], a.integer("dim"), a["index"], a["src"]) : scatter(a["input"], a.integer("dim"), a["index"], a.get<Scalar>("src"))),
   OPERATION("scatter_add", scatter_add(a["input"], a.integer("dim"), a["index"], a["src"])),
   OPERATION("one_hot", one_hot(a["input"], a.get("num_classes", -1))),
+  OPERATION("unbind", unbind(a["input"], a.get("dim", 0))),
+  OPERATION("diagonal", diagonal(a["input"], a.get("offset", 0), a.get("dim1", 0), a.get("dim2", 1))),
+  OPERATION("flip", flip(a["input"], a.get<Dims>("dims"))),
+  OPERATION("roll", roll(a["input"], a.get<Dims>("shifts"), a.get("dims", Dims{}))),
+  OPERATION("repeat", repeat(a["input"], a.get<Shape>("repeats"))),
+  OPERATION("tril", tril(a["input"], a.get("diagonal", 0))),
+  OPERATION("triu", triu(a["input"], a.get("diagonal", 0))),
+  OPERATION("pad", padded(a)),
+  OPERATION("nonzero", nonzero(a["input"])),
+  OPERATION("unique", distinct(a)),
+  OPERATION("index", selected(a["input"], a)),
+  OPERATION("index_put", assigned(a)),
 });
 // clang-format on
 

@@ -163,6 +163,45 @@ define("shape", "index_select gather", "input dim index")
 define("shape", "scatter scatter_add", "input dim index src")
 define("shape", "index_add", "input dim index source alpha")
 define("shape", "one_hot", "input num_classes")
+define("shape", "unbind", "input dim")
+define("shape", "roll", "input shifts dims")
+define("shape", "diagonal", "input offset dim1 dim2")
+define("shape", "nonzero", "input")
+define(
+    "shape",
+    "unique",
+    "input dim",
+    functools.partial(torch.unique, return_inverse=True, return_counts=True),
+)
+
+
+def parse_subscripts(subscripts: str, index: Tensor | None) -> tuple[Any, ...]:
+    """Python's subscripts with spaces between them, such as "1 0:4:2 ... None index"."""
+
+    def item(word: str) -> Any:
+        if ":" in word:
+            return slice(*(int(bound) if bound else None for bound in word.split(":")))
+        names = {"...": ..., "None": None, "index": index}
+        return names[word] if word in names else int(word)
+
+    return tuple(map(item, subscripts.split()))
+
+
+def indexed(input: Tensor, subscripts: str, index: Tensor | None = None) -> Tensor:
+    return input[parse_subscripts(subscripts, index)]
+
+
+def index_put(
+    input: Tensor, subscripts: str, value: Any, index: Tensor | None = None, adding: bool = False
+) -> Tensor:
+    """A copy of the input after `[subscripts] = value`, or when adding, `+= value`."""
+    result, where = input.clone(), parse_subscripts(subscripts, index)
+    result[where] = input[where] + value if adding else value
+    return result
+
+
+define("shape", "index", "input subscripts index", indexed)
+define("shape", "index_put", "input subscripts value index adding", index_put)
 
 define("matmul", "matmul", "input other")
 define("matmul", "linear", "input weight bias")

@@ -476,6 +476,89 @@ def shapes() -> Calls:
         )
 
 
+def of_each_dtype(*shape: int) -> Iterator[Tensor]:
+    yield floats(*shape)
+    yield floats(*shape)
+    for dtype in (torch.bool, torch.uint8, torch.int32, torch.int64):
+        yield integers(*shape, high=3).to(dtype)
+
+
+def rearrangements() -> Calls:
+    for x in [*of_each_dtype(3, 4, 5), floats(2, 0, 3), floats(1, 3, 1)]:
+        dims = random.sample(range(-3, 0), random.randint(1, 3))
+        yield "flip", {"input": x, "dims": dims}
+        shifts = [random.randint(-7, 7) for _ in range(len(dims) + 1)]
+        yield "roll", {"input": x, "shifts": shifts, "dims": [*dims, 0]}
+        yield "roll", {"input": x, "shifts": shifts[:1]}
+        yield "repeat", {"input": x, "repeats": extents(random.randint(3, 4), 2)}
+        yield "unbind", {"input": x, "dim": random.choice([0, -1])}
+        for op in ("tril", "triu"):
+            yield op, {"input": x, "diagonal": random.randint(-5, 6)}
+        dim1, dim2 = random.sample(range(3), 2)
+        yield "diagonal", {"input": x, "offset": random.randint(-4, 4), "dim1": dim1, "dim2": dim2}
+        yield "nonzero", {"input": x, "no_grad": True}
+        yield "unique", {"input": x, "no_grad": True}
+    for dim in (0, 1, -1):
+        yield "unique", {"input": integers(2, 9, 2, high=2).transpose(1, dim), "dim": dim}
+    special = torch.tensor([math.nan, 1, -math.inf, 0, 1], dtype=torch.float64)
+    for op, x in itertools.product(("nonzero", "unique"), (special, floats(), floats(0))):
+        yield op, {"input": x, "no_grad": True}
+    yield "tril", {"input": special.expand(3, 5), "no_grad": True}
+    yield "repeat", {"input": floats(2, 3), "repeats": [2, 0, 1]}
+    for mode, rank, _ in itertools.product(
+        ("constant", "reflect", "replicate", "circular"), (1, 2, 3), range(4)
+    ):
+        amounts = [random.randint(-1, 3) for _ in range(2 * rank)]
+        yield "pad", {"input": floats(1, *[4] * rank), "pad": amounts, "mode": mode}
+    for x in of_each_dtype(2, 3):
+        yield "pad", {"input": x, "pad": [2, -1, 0, 1], "value": 1}
+
+
+def indexing() -> Calls:
+    for x, src in zip(of_each_dtype(3, 4, 9), of_each_dtype(3, 4, 9), strict=True):
+        dim = random.randrange(-3, 3)
+        distinct = torch.rand(x.shape).argsort(dim)[:2, :3, :7]
+        repeated = integers(3, 2, 9, high=3)
+        yield "scatter", {"input": x, "dim": dim, "index": distinct, "src": src[:2, :3, :7]}
+        yield "scatter_add", {"input": x, "dim": dim, "index": repeated, "src": src[:, :2]}
+        yield "gather", {"input": x, "dim": dim, "index": repeated}
+        for along in (0, dim):
+            picks = {"input": x, "dim": along, "index": integers(x.shape[along], high=3).int()}
+            yield "index_select", picks
+            yield "index_add", picks | {"source": src}
+    yield "one_hot", {"input": integers(2, 3, high=5), **sometimes(num_classes=6)}
+    number = {"input": floats(), "dim": 0, "index": integers(high=1)}
+    yield from (("gather", number), ("index_select", number))
+    yield from ((op, number | {"src": floats()}) for op in ("scatter", "scatter_add"))
+
+    def mask(*shape: int) -> Tensor:
+        return torch.rand(shape) < 0.5
+
+    for subscripts, index in [
+        ("1 0:4:2 ...", None),
+        ("... None -2: -1", None),
+        ("None : 3:1", None),
+        ("index", torch.randperm(3)[:2] - 3),
+        ("index", torch.zeros(0, 2, dtype=torch.int64)),
+        ("... index", torch.randperm(5)[:4].reshape(2, 2)),
+        ("-1 None 1: index", torch.randperm(5)[:3].int()),
+        (":2 index ::2", integers(high=4)),
+        ("index", mask(3, 4, 5)),
+        ("index 1:", mask(3, 4)),
+        ("::2 index", mask(4, 5)),
+        ("0 index None", mask(4)),
+        ("1 index", torch.tensor(True)),
+        ("index ...", torch.tensor(False)),
+    ]:
+        for x in (floats(3, 4, 5), integers(3, 4, 5, high=9)):
+            args: Args = {"input": x, "subscripts": subscripts}
+            args |= {} if index is None else {"index": index}
+            shape = OPS["index"].call(**args).shape
+            yield "index", args
+            for value in (7, floats(*shape).to(x.dtype), floats(*shape[-1:]).to(x.dtype)):
+                yield "index_put", args | {"value": value} | sometimes(adding=True)
+
+
 SWEEPS = [
     elementwise,
     reductions,
@@ -487,4 +570,6 @@ SWEEPS = [
     optimizers,
     layers,
     shapes,
+    rearrangements,
+    indexing,
 ]

@@ -20,7 +20,7 @@ const char* const not_differentiable = R"(
   rand randn randint randperm rand_like randn_like
   eq ne lt le gt ge operator== operator!= operator< operator<= operator> operator>=
   logical_not logical_and logical_or isnan isinf isfinite
-  argmax argmin any all one_hot
+  argmax argmin any all one_hot nonzero
   sparse_zeros indices
 )";
 

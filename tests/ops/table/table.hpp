@@ -74,6 +74,7 @@ struct Operation {
 [[nodiscard]] Variables outputs_of(Variable output);
 [[nodiscard]] Variables outputs_of(Variables outputs);
 template <class Pair>
+  requires(!std::derived_from<Pair, Variable>)
 [[nodiscard]] Variables outputs_of(const Pair& pair) {
   const auto& [first, second] = pair;
   return {first, second};

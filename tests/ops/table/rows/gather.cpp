@@ -16,6 +16,8 @@ const Rows rows{
     {OP(scatter(x[0], 1, x[1], 0.5)), {real("m N"), ids("m k", "N")}},
     {OP(scatter_add(x[0], 0, x[1], x[2])), {real("N m"), ids("k m", "N"), real("k m")}},
     {OP(scatter_add(x[0], -1, x[1], x[2])), {real("m N"), ids("m k", "N"), real("m k")}},
+    {OP(unique(x[0])), {real("*")}},
+    {OP(unique_all(x[0], {.dim = 1}).values), {real("N m")}},
 };
 
 }  // namespace
