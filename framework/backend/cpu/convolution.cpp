@@ -1,7 +1,7 @@
 // The dtypes and layouts of a convolution, and the choice of its route. The arithmetic is in conv/.
 
 #include <algorithm>
-#include <cmath>
+#include <array>
 
 #include "framework/backend/cpu/conv/routes.hpp"
 #include "framework/backend/cpu/cpu.hpp"
@@ -43,17 +43,62 @@ Convolution simplified(Convolution plan) {
 template <class T>
 void find_output(const Convolution& plan, const T* input, const T* weight, const T* bias,
                  T* output) {
+  if (suits_winograd(plan) && output_by_winograd(plan, input, weight, bias, output)) return;
+  if (suits_direct(plan, unspaced)) {
+    return output_directly(plan, unspaced, input, weight, bias, output);
+  }
   output_by_products(plan, input, weight, bias, output);
+}
+
+/// The convolution whose output is the gradient of this one's input. Its own input is this one's
+/// output, spaced by the strides. Its padding may be negative.
+Convolution mirrored(Convolution plan) {
+  std::swap(plan.channels, plan.filters);
+  for (WindowAxis& axis : plan.axes) {
+    std::swap(axis.input, axis.output);
+    axis.stride = 1;
+    axis.padding = axis.span() - 1 - axis.padding;
+    axis.padding_after = axis.span() - 1 - axis.padding_after;
+  }
+  return plan;
+}
+
+/// The weight of `mirrored(plan)`: channels and filters change places, and the taps are reversed.
+template <class T>
+void mirror_weight(const Convolution& plan, const T* weight, T* to) {
+  const std::int64_t taps = plan.taps();
+  for (std::int64_t group = 0; group < plan.groups; ++group) {
+    for (std::int64_t c = 0; c < plan.channels; ++c) {
+      for (std::int64_t f = 0; f < plan.filters; ++f) {
+        const T* kernel = weight + ((group * plan.filters + f) * plan.channels + c) * taps;
+        to = std::reverse_copy(kernel, kernel + taps, to);
+      }
+    }
+  }
 }
 
 template <class T>
 void find_input(const Convolution& plan, const T* output, const T* weight, const T* bias,
                 T* input) {
+  const Convolution mirror = mirrored(plan);
+  const Spacing spacing{plan.axes[0].stride, plan.axes[1].stride, plan.axes[2].stride};
+  const bool winograd = spacing == unspaced && suits_winograd(mirror);
+  const bool direct = suits_direct(mirror, spacing);
+  const std::int64_t size = plan.weight_shape().numel();
+  // The mirror image has terms that the gradient lacks: zeros times the weight.
+  if ((winograd || direct) && all_finite(weight, size)) {
+    const Scratch<T> flipped(size);
+    mirror_weight(plan, weight, flipped.data());
+    if (winograd && output_by_winograd(mirror, output, flipped.data(), bias, input)) return;
+    if (direct) return output_directly(mirror, spacing, output, flipped.data(), bias, input);
+  }
   input_by_products(plan, output, weight, bias, input);
 }
 
 template <class T>
 void add_weight(const Convolution& plan, const T* input, const T* output, T* weight) {
+  if (suits_winograd(plan) && add_weight_by_winograd(plan, input, output, weight)) return;
+  if (suits_direct(plan, unspaced)) return add_weight_directly(plan, input, output, weight);
   add_weight_by_products(plan, input, output, weight);
 }
 

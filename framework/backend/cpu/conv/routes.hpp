@@ -3,12 +3,19 @@
 // The routes that a convolution of floats or doubles can take. The tensors are contiguous and not
 // empty, `bias` may be null, and each route shares its work among the threads.
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 
 #include "framework/backend/convolution.hpp"
 
 namespace ember::detail::cpu {
+
+template <class T>
+[[nodiscard]] bool all_finite(const T* values, std::int64_t count) {
+  return std::all_of(values, values + count, [](T value) { return std::isfinite(value); });
+}
 
 // Products of the weight and tiles of unfolded windows. They take any geometry and any values.
 

@@ -1,0 +1,282 @@
+// Winograd's F(2x2, 3x3), which takes 16 multiplications for what would take 36: inputs and kernels
+// are transformed into 16 points, and each point is one matrix product over the channels. Taps in
+// depth count as further channels. Larger tiles would save more, but round ten times worse, and let
+// a huge input spoil outputs whose windows do not hold it.
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "framework/backend/cpu/conv/routes.hpp"
+#include "framework/backend/cpu/conv/sharing.hpp"
+#include "framework/backend/cpu/conv/winograd_kernels.hpp"
+
+namespace ember::detail::cpu {
+namespace {
+
+/// The 3x3 kernels of one filter.
+std::int64_t layers_of(const Convolution& plan) { return plan.channels * plan.axes[0].kernel; }
+
+std::int64_t count_tiles(const Convolution& plan) {
+  const auto& [depth, height, width] = plan.axes;
+  return plan.batch * depth.output * ceil_div(height.output, 2) * ceil_div(width.output, 2);
+}
+
+/// The distance between the matrices of two points. The extra cache line keeps the 16 elements
+/// that a transform touches from evicting one another.
+std::int64_t spaced(std::int64_t size) { return ceil_div(size, 32) * 32 + 16; }
+
+/// The weight's points are [groups, 16, filters, layers].
+struct WeightPoints {
+  explicit WeightPoints(const Convolution& plan)
+      : layers(layers_of(plan)),
+        per_group(plan.filters * layers),
+        point_stride(spaced(per_group)),
+        size(plan.groups * winograd_points * point_stride) {}
+
+  [[nodiscard]] std::int64_t offset(std::int64_t group, std::int64_t point) const {
+    return (group * winograd_points + point) * point_stride;
+  }
+
+  /// Calls `visit(kernel, first_point)` with the offsets of each 3x3 kernel.
+  template <class Visit>
+  void for_each_kernel(std::int64_t groups, const Visit& visit) const {
+    parallel_for(groups * per_group / layers, ceil_div(2048, layers),
+                 [&](std::int64_t begin, std::int64_t end) {
+                   for (std::int64_t first = begin * layers; first < end * layers;
+                        first += layers) {
+                     const std::int64_t point = offset(first / per_group, 0) + first % per_group;
+                     for (std::int64_t i = 0; i < layers; ++i) visit((first + i) * 9, point + i);
+                   }
+                 });
+  }
+
+  std::int64_t layers;
+  std::int64_t per_group;
+  std::int64_t point_stride;
+  std::int64_t size;
+};
+
+template <class T>
+void kernel_to_points(const T* kernel, T* points, std::int64_t stride) {
+  const auto widen = [](T a, T b, T c) {
+    return std::array<T, 4>{a, (a + c + b) / 2, (a + c - b) / 2, c};
+  };
+  std::array<std::array<T, 4>, 3> across;
+  for (std::int64_t i = 0; i < 3; ++i)
+    across[i] = widen(kernel[3 * i], kernel[3 * i + 1], kernel[3 * i + 2]);
+  for (std::int64_t j = 0; j < 4; ++j) {
+    const auto down = widen(across[0][j], across[1][j], across[2][j]);
+    for (std::int64_t i = 0; i < 4; ++i) points[(4 * i + j) * stride] = down[i];
+  }
+}
+
+/// The transpose of `kernel_to_points`.
+template <class T>
+void points_to_kernel(const T* points, std::int64_t stride, T* kernel) {
+  const auto narrow = [](T a, T b, T c, T d) {
+    return std::array<T, 3>{a + (b + c) / 2, (b - c) / 2, (b + c) / 2 + d};
+  };
+  std::array<std::array<T, 3>, 4> across;
+  for (std::int64_t i = 0; i < 4; ++i) {
+    const T* row = points + 4 * i * stride;
+    across[i] = narrow(row[0], row[stride], row[2 * stride], row[3 * stride]);
+  }
+  for (std::int64_t j = 0; j < 3; ++j) {
+    const auto down = narrow(across[0][j], across[1][j], across[2][j], across[3][j]);
+    for (std::int64_t i = 0; i < 3; ++i) kernel[3 * i + j] = down[i];
+  }
+}
+
+/// One thread's points of a block of tiles, on the input's side and on the output's.
+template <class T>
+class Block {
+ public:
+  explicit Block(const Convolution& plan)
+      : plan_(plan),
+        input_stride_(spaced(layers_of(plan) * pitch)),
+        output_stride_(spaced(plan.filters * pitch)),
+        inputs_(winograd_points * input_stride_),
+        outputs_(winograd_points * output_stride_) {}
+
+  /// Moves on to one block of one group. Tiles are counted through the whole batch.
+  void select(std::int64_t group, std::int64_t index) {
+    const std::int64_t down = ceil_div(plan_.axes[1].output, 2);
+    const std::int64_t across = ceil_div(plan_.axes[2].output, 2);
+    group_ = group;
+    tiles_ = std::min(block_tiles, count_tiles(plan_) - index * block_tiles);
+    count_ = 0;
+    for (std::int64_t column = 0; column < tiles_; column += runs_[count_++].count) {
+      const std::int64_t tile = index * block_tiles + column;
+      runs_[count_] = {.plane = tile / across / down,
+                       .y = tile / across % down * 2,
+                       .x = tile % across * 2,
+                       .count = std::min({kernels_.lanes, across - tile % across, tiles_ - column}),
+                       .column = column};
+    }
+  }
+
+  [[nodiscard]] std::int64_t tiles() const { return tiles_; }
+  /// [layers, tiles]
+  [[nodiscard]] Matrix<T> inputs(std::int64_t point) const {
+    return {&inputs_[point * input_stride_], pitch};
+  }
+  /// [filters, tiles]
+  [[nodiscard]] Matrix<T> outputs(std::int64_t point) const {
+    return {&outputs_[point * output_stride_], pitch};
+  }
+
+  void read_input(const T* input) {
+    const std::int64_t taps = plan_.axes[0].kernel;
+    for (std::int64_t tap = 0; tap < taps; ++tap) {
+      kernels_.from_input(in_input(tap), input, {&inputs_[tap * pitch], input_stride_}, taps);
+    }
+  }
+  void read_output(const T* output) {
+    kernels_.from_output(in_output(), output, {outputs_.data(), output_stride_});
+  }
+  [[nodiscard]] bool write_output(const T* bias, T* output) {
+    return kernels_.to_output(in_output(), {outputs_.data(), output_stride_},
+                              bias == nullptr ? nullptr : bias + group_ * plan_.filters, output);
+  }
+
+ private:
+  static constexpr std::int64_t pitch = Points<T>::pitch;
+
+  TileBlock in_input(std::int64_t tap) {
+    const auto& [depth, height, width] = plan_.axes;
+    for (std::size_t i = 0; i < count_; ++i) {
+      TileRun& run = placed_[i] = runs_[i];
+      const std::int64_t z = depth.position(run.plane % depth.output, tap);
+      const std::int64_t slice = first_channel(run, plan_.channels) * depth.input;
+      run.plane = z < 0 || z >= depth.input ? -1 : (slice + z) * height.input * width.input;
+      run.y -= height.padding;
+      run.x -= width.padding;
+    }
+    return placed(height.input, width.input, plan_.channels, plan_.inputs());
+  }
+
+  TileBlock in_output() {
+    const auto& [depth, height, width] = plan_.axes;
+    for (std::size_t i = 0; i < count_; ++i) {
+      TileRun& run = placed_[i] = runs_[i];
+      const std::int64_t slice = first_channel(run, plan_.filters) * depth.output;
+      run.plane = (slice + run.plane % depth.output) * height.output * width.output;
+    }
+    return placed(height.output, width.output, plan_.filters, plan_.outputs());
+  }
+
+  [[nodiscard]] std::int64_t first_channel(const TileRun& run, std::int64_t channels) const {
+    return (run.plane / plan_.axes[0].output * plan_.groups + group_) * channels;
+  }
+
+  [[nodiscard]] TileBlock placed(std::int64_t height, std::int64_t width, std::int64_t channels,
+                                 std::int64_t stride) const {
+    return {{placed_.data(), count_},
+            height,
+            width,
+            channels,
+            stride,
+            plan_.batch * plan_.groups * channels * stride};
+  }
+
+  const Convolution& plan_;
+  WinogradKernels<T> kernels_ = winograd_kernels<T>();
+  std::int64_t input_stride_;
+  std::int64_t output_stride_;
+  Scratch<T> inputs_;
+  Scratch<T> outputs_;
+  std::int64_t group_ = 0;
+  std::int64_t tiles_ = 0;
+  std::size_t count_ = 0;
+  std::array<TileRun, block_tiles> runs_ = {};    ///< with planes counted through the batch
+  std::array<TileRun, block_tiles> placed_ = {};  ///< in the input or the output
+};
+
+}  // namespace
+
+bool suits_winograd(const Convolution& plan) {
+  const auto& [depth, height, width] = plan.axes;
+  const auto fits = [](const WindowAxis& axis) {
+    return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1 && axis.output >= 6;
+  };
+  // Transforms cost more than they save with few channels, and the weight's with few tiles.
+  const auto [fewest, most] = std::minmax({layers_of(plan), plan.filters});
+  return fits(height) && fits(width) && fewest >= 8 && most <= 1024 &&
+         count_tiles(plan) >= 2 * block_tiles;
+}
+
+template <class T>
+bool output_by_winograd(const Convolution& plan, const T* input, const T* weight, const T* bias,
+                        T* output) {
+  const WeightPoints layout(plan);
+  const Scratch<T> points(layout.size);
+  layout.for_each_kernel(plan.groups, [&](std::int64_t kernel, std::int64_t point) {
+    kernel_to_points(weight + kernel, &points[point], layout.point_stride);
+  });
+  const std::int64_t blocks = ceil_div(count_tiles(plan), block_tiles);
+  std::atomic<bool> finite = true;
+  share(plan, plan.groups * blocks, [&](std::int64_t begin, std::int64_t end) {
+    Block<T> block(plan);
+    for (std::int64_t i = begin; i < end && finite; ++i) {
+      block.select(i / blocks, i % blocks);
+      block.read_input(input);
+      for (std::int64_t point = 0; point < winograd_points; ++point) {
+        gemm<T>({.m = plan.filters,
+                 .n = block.tiles(),
+                 .k = layout.layers,
+                 .a = {&points[layout.offset(i / blocks, point)], layout.layers},
+                 .b = block.inputs(point).as_input(),
+                 .c = block.outputs(point)});
+      }
+      if (!block.write_output(bias, output)) finite = false;
+    }
+  });
+  return finite;
+}
+
+template <class T>
+bool add_weight_by_winograd(const Convolution& plan, const T* input, const T* output, T* weight) {
+  const WeightPoints layout(plan);
+  const Scratch<T> points(layout.size);
+  std::fill_n(points.data(), layout.size, T{0});
+  const LongSum sum{.terms = ceil_div(count_tiles(plan), block_tiles),
+                    .blocks = plan.groups,
+                    .size = layout.size};
+  add_long_sum(plan, sum, points.data(), [&](std::int64_t group, IndexRange blocks, T* total) {
+    Block<T> block(plan);
+    for (std::int64_t i = blocks.begin; i < blocks.end; ++i) {
+      block.select(group, i);
+      block.read_input(input);
+      block.read_output(output);
+      for (std::int64_t point = 0; point < winograd_points; ++point) {
+        const Matrix<T> part{total + layout.offset(group, point), layout.layers};
+        gemm<T>({.m = plan.filters,
+                 .n = layout.layers,
+                 .k = block.tiles(),
+                 .a = block.outputs(point).as_input(),
+                 .b = block.inputs(point).as_input().transposed(),
+                 .c = part,
+                 .addend = part.as_input()});
+      }
+    }
+  });
+  const std::int64_t size = plan.groups * layout.per_group * 9;
+  const Scratch<T> gradient(size);
+  layout.for_each_kernel(plan.groups, [&](std::int64_t kernel, std::int64_t point) {
+    points_to_kernel(&points[point], layout.point_stride, &gradient[kernel]);
+  });
+  if (!all_finite(gradient.data(), size)) return false;
+  for (std::int64_t i = 0; i < size; ++i) weight[i] += gradient[i];
+  return true;
+}
+
+template bool output_by_winograd(const Convolution&, const float*, const float*, const float*,
+                                 float*);
+template bool output_by_winograd(const Convolution&, const double*, const double*, const double*,
+                                 double*);
+template bool add_weight_by_winograd(const Convolution&, const float*, const float*, float*);
+template bool add_weight_by_winograd(const Convolution&, const double*, const double*, double*);
+
+}  // namespace ember::detail::cpu

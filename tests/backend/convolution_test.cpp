@@ -1,0 +1,240 @@
+// Every route of a convolution against a plain loop, over random geometry.
+
+#include <doctest/doctest.h>
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <vector>
+
+#include "framework/backend/cpu/conv/routes.hpp"
+#include "framework/backend/cpu/conv/sharing.hpp"
+#include "framework/backend/tensor_ops.hpp"
+#include "tests/support/layouts.hpp"
+#include "tests/support/settings.hpp"
+
+namespace ember::test {
+namespace {
+
+using namespace detail;
+using Unknown = Convolution::Unknown;
+
+constexpr std::array unknowns{Unknown::output, Unknown::input, Unknown::weight};
+
+/// The values of a tensor, what the other two make of it, and the magnitudes of that sum's terms.
+struct Side {
+  Shape shape;
+  std::vector<double> values = std::vector<double>(shape.numel());
+  std::vector<double> sums = values;
+  std::vector<double> magnitudes = values;
+};
+
+class Problem {
+ public:
+  /// One of the tensors, or none for -1, holds infinities and NaN.
+  Problem(const Convolution& plan, Dice& dice, int spoiled)
+      : plan_(plan), sides_{{{plan.output_shape()}, {plan.input_shape()}, {plan.weight_shape()}}} {
+    for (Side& side : sides_) {
+      for (double& value : side.values) value = (dice.below(1 << 24) - (1 << 23)) / 0x1p23;
+    }
+    constexpr double inf = std::numeric_limits<double>::infinity();
+    for (const double special : {inf, -inf, std::numeric_limits<double>::quiet_NaN()}) {
+      if (spoiled < 0) break;
+      std::vector<double>& values = sides_[spoiled].values;
+      values[dice.below(std::ssize(values))] = special;
+    }
+    for (std::int64_t i = 0; i < std::ssize(sides_[0].values); ++i) add_window(i);
+  }
+
+  /// Computes a tensor from operands in random layouts. Channel c has a bias of c / 64.
+  [[nodiscard]] Tensor solve(Unknown unknown, DType dtype, Dice dice) const {
+    std::array<Tensor, 3> tensors;
+    const auto wanted = static_cast<std::size_t>(unknown);
+    for (std::size_t i = 0; i < 3; ++i) {
+      const Side& side = sides_[i];
+      const Tensor values = Tensor::empty(side.shape, DType::float64);
+      std::ranges::copy(side.values, values.data<double>());
+      const Layout layout = i == wanted ? values.layout() : dice.layout(side.shape);
+      tensors[i] = Tensor::empty({layout.offset + layout.reach()}, dtype).view(layout);
+      copy_into(values, tensors[i]);
+    }
+    Tensor bias;
+    if (unknown != Unknown::weight) {
+      bias = Tensor::empty({tensors[wanted].size(1)}, DType::float64);
+      for (std::int64_t c = 0; c < bias.numel(); ++c) bias.data<double>()[c] = bias_of(c);
+      bias = converted(bias, dtype);
+    }
+    backend_for(Device::cpu()).convolve(plan_, unknown, {tensors[1], tensors[2], tensors[0], bias});
+    return converted(tensors[wanted], DType::float64);
+  }
+
+  [[nodiscard]] std::int64_t count_wrong(Unknown unknown, const Tensor& result,
+                                         double tolerance) const {
+    const Side& side = sides_[static_cast<std::size_t>(unknown)];
+    const std::int64_t channels = side.shape[1];
+    const std::int64_t plane = side.shape.slice(2, side.shape.size()).numel();
+    const double* found = result.data<double>();
+    const double* sums = side.sums.data();
+    const double* magnitudes = side.magnitudes.data();
+    std::int64_t wrong = 0;
+    for (std::int64_t i = 0, count = result.numel(); i < count; ++i) {
+      const double bias = unknown == Unknown::weight ? 0 : bias_of(i / plane % channels);
+      const double expected = sums[i] + bias;
+      const bool right = std::isfinite(expected) ? std::abs(found[i] - expected) <=
+                                                       tolerance * (1 + bias + magnitudes[i])
+                         : std::isnan(expected) ? std::isnan(found[i])
+                                                : found[i] == expected;
+      wrong += right ? 0 : 1;
+    }
+    return wrong;
+  }
+
+ private:
+  static double bias_of(std::int64_t channel) { return static_cast<double>(channel) / 64; }
+
+  /// Adds the terms that output `o` takes part in to all three sums.
+  void add_window(std::int64_t o) {
+    struct Raw {
+      double *values, *sums, *magnitudes;
+    };
+    const auto raw = [](Side& side) {
+      return Raw{side.values.data(), side.sums.data(), side.magnitudes.data()};
+    };
+    const Raw output = raw(sides_[0]), input = raw(sides_[1]), weight = raw(sides_[2]);
+    const auto& [depth, height, width] = plan_.axes;
+    const std::int64_t taps = plan_.taps(), inputs = plan_.inputs();
+    const std::int64_t filter = o / plan_.outputs() % (plan_.groups * plan_.filters);
+    const std::int64_t first_channel = o / plan_.outputs() / plan_.filters * plan_.channels;
+    for (std::int64_t tap = 0; tap < taps; ++tap) {
+      const std::int64_t x = width.position(o % width.output, tap % width.kernel);
+      const std::int64_t y =
+          height.position(o / width.output % height.output, tap / width.kernel % height.kernel);
+      const std::int64_t z = depth.position(o / width.output / height.output % depth.output,
+                                            tap / width.kernel / height.kernel);
+      const bool inside =
+          x >= 0 && x < width.input && y >= 0 && y < height.input && z >= 0 && z < depth.input;
+      for (std::int64_t c = 0; c < plan_.channels; ++c) {
+        const std::int64_t w = (filter * plan_.channels + c) * taps + tap;
+        const std::int64_t i =
+            (first_channel + c) * inputs + (z * height.input + y) * width.input + x;
+        const double value = inside ? input.values[i] : 0;
+        double term = value * weight.values[w];
+        output.sums[o] += term;
+        output.magnitudes[o] += term < 0 ? -term : term;
+        term = value * output.values[o];
+        weight.sums[w] += term;
+        weight.magnitudes[w] += term < 0 ? -term : term;
+        if (!inside) continue;
+        term = weight.values[w] * output.values[o];
+        input.sums[i] += term;
+        input.magnitudes[i] += term < 0 ? -term : term;
+      }
+    }
+  }
+
+  Convolution plan_;
+  std::array<Side, 3> sides_;  ///< in the order of `Unknown`
+};
+
+void check_everywhere(const Problem& problem, DType dtype, const Dice& layouts) {
+  const RestoreSettings restore;
+  for (const SimdTarget target : supported_simd_targets()) {
+    set_simd_target(target);
+    for (const Unknown unknown : unknowns) {
+      INFO(to_string(target), " ", to_string(dtype), ", unknown ", static_cast<int>(unknown));
+      set_num_threads(1);
+      const Tensor alone = problem.solve(unknown, dtype, layouts);
+      CHECK(problem.count_wrong(unknown, alone, dtype == DType::float32 ? 1e-6 : 1e-14) == 0);
+      set_num_threads(3);
+      const Tensor shared = problem.solve(unknown, dtype, layouts);
+      CHECK(std::memcmp(alone.bytes(), shared.bytes(), alone.numel() * sizeof(double)) == 0);
+    }
+  }
+}
+
+/// Checks `count` of the plans that `draw` makes: those that `suits` the route under test, and that
+/// are large enough for several threads, but not slow.
+template <class Draw, class Suits>
+void check_route(int count, const Draw& draw, const Suits& suits) {
+  Dice dice(count);
+  for (int trial = 0; trial < count; ++trial) {
+    Convolution plan = draw(dice);
+    while (!suits(plan) || cpu::tasks_for(plan, 100) < 2 || cpu::tasks_for(plan, 100) > 12) {
+      plan = draw(dice);
+    }
+    INFO("trial ", trial, ": ", plan.input_shape(), " * ", plan.weight_shape(), " = ",
+         plan.output_shape());
+    const Problem problem(plan, dice, trial % 2 == 0 ? -1 : trial / 2 % 3);
+    check_everywhere(problem, dice.one_in(3) ? DType::float64 : DType::float32, Dice(trial));
+  }
+}
+
+std::int64_t from_to(Dice& dice, std::int64_t low, std::int64_t high) {
+  return low + dice.below(high - low + 1);
+}
+
+/// Pads an axis at random, and gives it up to `most` inputs beyond a window's span.
+WindowAxis completed(Dice& dice, WindowAxis axis, std::int64_t most) {
+  axis.padding = dice.one_in(3) ? 0 : dice.below(axis.span() + 1);
+  axis.padding_after = axis.padding + (dice.one_in(4) ? 1 : 0);
+  axis.input = std::max<std::int64_t>(1, axis.span() - 2 * axis.padding + dice.below(most));
+  return slide("test", 0, axis);
+}
+
+WindowAxis any_axis(Dice& dice, std::int64_t most) {
+  if (dice.one_in(8)) return completed(dice, {}, dice.one_in(2) ? 1 : most);
+  return completed(dice,
+                   {.kernel = from_to(dice, 1, 5),
+                    .stride = dice.one_in(2) ? 1 : from_to(dice, 1, 3),
+                    .dilation = dice.one_in(2) ? 1 : from_to(dice, 1, 3)},
+                   most);
+}
+
+Convolution any_plan(Dice& dice, std::int64_t groups, std::int64_t channels, std::int64_t filters) {
+  Convolution plan{from_to(dice, 1, 5), from_to(dice, 1, groups), from_to(dice, 1, channels),
+                   from_to(dice, 1, filters), 1 + dice.below(3)};
+  for (int i = max_window_axes - plan.rank; i < max_window_axes; ++i) {
+    plan.axes[i] = any_axis(dice, plan.rank == 1 ? 900 : plan.rank == 2 ? 90 : 10 << i / 2);
+  }
+  return plan;
+}
+
+bool is_direct(const Convolution& plan) { return cpu::suits_direct(plan, cpu::unspaced); }
+bool is_by_products(const Convolution& plan) {
+  return !is_direct(plan) && !cpu::suits_winograd(plan);
+}
+
+TEST_SUITE_BEGIN("threads");
+
+TEST_CASE("convolution by products agrees with a plain loop") {
+  check_route(18, [](Dice& dice) { return any_plan(dice, 3, 24, 24); }, is_by_products);
+  // Tiles are cut along the channels and along the filters.
+  check_route(
+      6, [](Dice& dice) { return any_plan(dice, 1, 300, 400); },
+      [](const Convolution& plan) {
+        return is_by_products(plan) && plan.filters > 256 && plan.channels * plan.taps() > 256;
+      });
+}
+
+TEST_CASE("direct convolution agrees with a plain loop") {
+  check_route(16, [](Dice& dice) { return any_plan(dice, 12, 1, 2); }, is_direct);
+  check_route(14, [](Dice& dice) { return any_plan(dice, 2, 4, 20); }, is_direct);
+  check_route(8, [](Dice& dice) { return any_plan(dice, 2, 20, 4); }, is_direct);
+}
+
+TEST_CASE("Winograd's convolution agrees with a plain loop") {
+  const auto draw = [](Dice& dice) {
+    Convolution plan{from_to(dice, 1, 6), from_to(dice, 1, 2), from_to(dice, 4, 20),
+                     from_to(dice, 8, 20), 2 + dice.below(2)};
+    if (plan.rank == 3) plan.axes[0] = any_axis(dice, 4);
+    plan.axes[1] = completed(dice, {.kernel = 3}, 20);
+    plan.axes[2] = completed(dice, {.kernel = 3}, dice.one_in(3) ? 150 : 20);
+    return plan;
+  };
+  check_route(24, draw, cpu::suits_winograd);
+}
+
+TEST_SUITE_END();
+
+}  // namespace
+}  // namespace ember::test
