@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "framework/autograd/accessor.hpp"
 #include "framework/autograd/span.hpp"
 #include "framework/autograd/state.hpp"
 #include "framework/core/scalar.hpp"
@@ -107,6 +108,11 @@ class Variable {
   template <class T>
   [[nodiscard]] Span<T> span() const {
     return Span<T>(raw_elements("span", dtype_of<T>, true));
+  }
+  /// The same for any strides, with one subscript for each of the `N` dimensions.
+  template <class T, int N>
+  [[nodiscard]] Accessor<T, N> accessor() const {
+    return Accessor<T, N>(raw_elements("accessor", dtype_of<T>, false));
   }
 
   // Gradients
