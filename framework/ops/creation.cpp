@@ -79,6 +79,16 @@ Variable full(const Shape& shape, Scalar value, const TensorOptions& options) {
   return filled_leaf("full", shape, value, options);
 }
 
+Variable eye(std::int64_t rows, const TensorOptions& options) { return eye(rows, rows, options); }
+
+Variable eye(std::int64_t rows, std::int64_t columns, const TensorOptions& options) {
+  const ProfileOperation profiled("eye");
+  Variable result = filled_leaf("eye", {rows, columns}, 0.0, options);
+  if (result.numel() > 0)
+    fill(value_of(result).tensor.view({{std::min(rows, columns)}, {columns + 1}}), 1);
+  return result;
+}
+
 Variable empty_like(const Variable& x, const TensorOptions& options) {
   return empty(x.shape(), like(x, options));
 }

@@ -31,6 +31,10 @@ template <detail::Integer T>
 [[nodiscard]] Variable ones(const Shape& shape, const TensorOptions& options = {});
 /// Filled with `value`. An integer gives int64, and a bool gives bool.
 [[nodiscard]] Variable full(const Shape& shape, Scalar value, const TensorOptions& options = {});
+/// A matrix with 1 on its diagonal and 0 elsewhere; square, unless `columns` is given.
+[[nodiscard]] Variable eye(std::int64_t rows, const TensorOptions& options = {});
+[[nodiscard]] Variable eye(std::int64_t rows, std::int64_t columns,
+                           const TensorOptions& options = {});
 
 /// The `_like` forms are dense, with the shape of `x`, and by default its dtype and device.
 [[nodiscard]] Variable empty_like(const Variable& x, const TensorOptions& options = {});

@@ -86,4 +86,9 @@ Variable randn_like(const Variable& x, const RandomOptions& options) {
   return randn(x.shape(), like(x, options));
 }
 
+Variable randint_like(const Variable& x, std::int64_t low, std::int64_t high,
+                      const RandomOptions& options) {
+  return randint(low, high, x.shape(), like(x, options));
+}
+
 }  // namespace ember

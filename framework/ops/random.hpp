@@ -17,6 +17,15 @@ struct RandomOptions {
   bool requires_grad = false;
 };
 
+struct SampleOptions {
+  Generator* generator = nullptr;
+};
+
+struct MultinomialOptions {
+  bool replacement = false;  ///< a category may be drawn again
+  Generator* generator = nullptr;
+};
+
 /// Uniform in [0, 1).
 [[nodiscard]] Variable rand(const Shape& shape, const RandomOptions& options = {});
 /// Standard normal.
@@ -30,5 +39,14 @@ struct RandomOptions {
 /// With the shape of `x`, and by default its dtype and device.
 [[nodiscard]] Variable rand_like(const Variable& x, const RandomOptions& options = {});
 [[nodiscard]] Variable randn_like(const Variable& x, const RandomOptions& options = {});
+[[nodiscard]] Variable randint_like(const Variable& x, std::int64_t low, std::int64_t high,
+                                    const RandomOptions& options = {});
+
+/// 1 with each of the probabilities, else 0, in their dtype. It carries no gradient.
+[[nodiscard]] Variable bernoulli(const Variable& probabilities, const SampleOptions& options = {});
+/// int64 categories in the order of drawing, for `weights` [categories] or for each row of
+/// [rows, categories]. The weights need not sum to 1, and one of 0 is never drawn.
+[[nodiscard]] Variable multinomial(const Variable& weights, std::int64_t num_samples,
+                                   const MultinomialOptions& options = {});
 
 }  // namespace ember

@@ -10,7 +10,8 @@
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
-#include "framework/ops/result.hpp"
+#include "framework/ops/join.hpp"
+#include "framework/ops/paired_result.hpp"
 
 namespace ember {
 namespace {
@@ -33,9 +34,12 @@ struct Axes {
     const ProfileOperation profiled(name);
     Result result(name, out, dims.reduce(shape, keepdim), dtype, input.device());
     result.reads(input);
-    backend_for(input.device())
-        .reduce(plan, value_of(input).tensor, dims, unsqueezed(result.tensor()));
+    run(plan, input, result.tensor());
     return result.finish();
+  }
+
+  void run(const Reduce& plan, const Variable& input, const Tensor& result) const {
+    backend_for(result).reduce(plan, value_of(input).tensor, dims, unsqueezed(result));
   }
 
   /// A result's layout with the reduced dimensions put back.
@@ -116,17 +120,26 @@ Variable places(const Axes& axes, Device device) {
   return Variable(reshaped(counting(axes.count(), device), shape));
 }
 
-/// For each element, the product of the others, as a product: its derivatives are right at zeros
-/// too, but it takes memory for every pair.
+/// For each element, the product of the others in its column. Rows are multiplied in pairs, so
+/// there is no division to spoil the derivatives at zeros, and the memory is linear.
+Variable product_of_others(const Variable& rows) {
+  const std::int64_t count = rows.size(0);
+  const Variable ones(filled({1, rows.size(1)}, 1, rows.dtype(), rows.device()));
+  if (count == 1) return ones;
+  const Variables halves = chunk(count % 2 == 0 ? rows : cat({rows, ones}), 2);
+  const Variable other_pairs = product_of_others(halves[0] * halves[1]);
+  return cat({other_pairs * halves[1], other_pairs * halves[0]}).narrow(0, 0, count);
+}
+
 Variable product_of_others(const Variable& x, const Axes& axes) {
-  const Variable place = places(axes, x.device());
-  Shape choices = {axes.count()};
-  for (int dim = 0; dim < x.dim(); ++dim) choices.push_back(1);
-  const Variable left_out = eq(place.reshape(choices), place);
-  Dims dims = axes.listed();
-  for (std::int64_t& dim : dims) ++dim;
-  if (dims.empty()) dims.push_back(0);
-  return sum(where(left_out, prod(where(left_out, 1, x), dims, {.keepdim = true}), 0), 0);
+  Dims order = axes.listed();
+  for (int dim = 0; dim < x.dim(); ++dim) {
+    if (!axes.dims.contains(dim)) order.push_back(dim);
+  }
+  Dims back = order;
+  for (int dim = 0; dim < x.dim(); ++dim) back[order[dim]] = dim;
+  const Variable moved = x.permute(order);
+  return product_of_others(moved.reshape({axes.count(), -1})).reshape(moved.shape()).permute(back);
 }
 
 Variable prod_gradient(const Variable& g, const Variable& x, const Axes& axes) {
@@ -197,25 +210,22 @@ Variable extreme(const char* name, Kind kind, const Variable& input, const Dims&
 }
 
 ValuesAndIndices winners(const char* name, Kind kind, const Variable& x, const Dims& dim,
-                         bool keepdim) {
+                         const ExtremeOptions& options) {
+  const ProfileOperation profiled(name);
   const Axes axes(name, x, dim);
   axes.refuse_empty();
-  const Variable indices(
-      Tensor::empty(axes.dims.reduce(axes.shape, keepdim), DType::int64, x.device()));
-  const Reduce plan{.kind = kind, .positions = axes.unsqueezed(value_of(indices).tensor)};
-  return {record(name, axes.compute(plan, x, x.dtype(), keepdim),
-                 wrt(x, winner_gradient, indices, axes)),
-          indices};
+  PairedResult result(name, options.out, axes.dims.reduce(axes.shape, options.keepdim), x);
+  const Reduce plan{.kind = kind, .positions = axes.unsqueezed(result.indices.tensor())};
+  axes.run(plan, x, result.values.tensor());
+  const Variable values = result.values.finish();
+  const Variable indices = result.indices.finish();
+  return {record(name, values, wrt(x, winner_gradient, indices, axes)), indices};
 }
 
 Variable winners_indices(const char* name, Kind kind, const Variable& input, const Dims& dim,
                          const ReduceOptions& options) {
   const Variable x = as_asked(name, input, options).detach();
-  Variable indices = winners(name, kind, x, dim, options.keepdim).indices;
-  if (!options.out.defined()) return indices;
-  Result result(name, options.out, indices.shape(), DType::int64, x.device());
-  copy_into(value_of(indices).tensor, result.tensor());
-  return result.finish();
+  return winners(name, kind, x, dim, {options.keepdim, {{}, options.out}}).indices;
 }
 
 Variable truth(const char* name, Kind kind, const Variable& input, const Dims& dim,
@@ -296,10 +306,10 @@ Variable max(const Variable& input) { return extreme("max", Kind::max, input, {}
 Variable min(const Variable& input) { return extreme("min", Kind::min, input, {}, {}); }
 
 ValuesAndIndices max(const Variable& input, std::int64_t dim, const ExtremeOptions& options) {
-  return winners("max", Kind::max, input, dim, options.keepdim);
+  return winners("max", Kind::max, input, dim, options);
 }
 ValuesAndIndices min(const Variable& input, std::int64_t dim, const ExtremeOptions& options) {
-  return winners("min", Kind::min, input, dim, options.keepdim);
+  return winners("min", Kind::min, input, dim, options);
 }
 Variable argmax(const Variable& input, const Dims& dim, const ReduceOptions& options) {
   return winners_indices("argmax", Kind::max, input, dim, options);

@@ -39,15 +39,16 @@ struct NormOptions {
   Variable out = {};
 };
 
+/// Some elements, and their int64 indices along a dimension.
+struct ValuesAndIndices {
+  Variable values = {};
+  Variable indices = {};
+};
+
 /// The options of `max` and `min` along a dimension.
 struct ExtremeOptions {
   bool keepdim = false;
-};
-
-/// Some elements, and their int64 indices along a dimension.
-struct ValuesAndIndices {
-  Variable values;
-  Variable indices;
+  ValuesAndIndices out = {};  ///< either may be left undefined
 };
 
 /// The sum. Integers and bools give int64, and wrap.
@@ -71,10 +72,8 @@ Variable amin(const Variable& input, const ReduceOptions& options = {});
 [[nodiscard]] Variable min(const Variable& input);
 
 /// The greatest or least values and where they are. NaN wins, and of equal values the first.
-[[nodiscard]] ValuesAndIndices max(const Variable& input, std::int64_t dim,
-                                   const ExtremeOptions& options = {});
-[[nodiscard]] ValuesAndIndices min(const Variable& input, std::int64_t dim,
-                                   const ExtremeOptions& options = {});
+ValuesAndIndices max(const Variable& input, std::int64_t dim, const ExtremeOptions& options = {});
+ValuesAndIndices min(const Variable& input, std::int64_t dim, const ExtremeOptions& options = {});
 
 /// The indices of `max` or `min`. Over several dimensions, they count in row-major order.
 Variable argmax(const Variable& input, const Dims& dim, const ReduceOptions& options = {});

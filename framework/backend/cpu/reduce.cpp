@@ -53,7 +53,18 @@ class Mover {
   template <class From, class To>
   static void loop(const From* from, std::int64_t from_stride, To* to, std::int64_t to_stride,
                    std::int64_t count) {
+    if constexpr (std::same_as<From, To>) {
+      if (to_stride == 1 && from_stride == 2) return pick<2>(from, to, count);
+      if (to_stride == 1 && from_stride == 3) return pick<3>(from, to, count);
+      if (to_stride == 1 && from_stride == 4) return pick<4>(from, to, count);
+    }
     for (; count > 0; --count, from += from_stride, to += to_stride) *to = convert<To>(*from);
+  }
+
+  /// With a short stride that it knows, the compiler shuffles whole vectors.
+  template <int stride, class T>
+  static void pick(const T* __restrict from, T* __restrict to, std::int64_t count) {
+    for (std::int64_t i = 0; i < count; ++i) to[i] = from[i * stride];
   }
 
   DType from_;
@@ -167,7 +178,9 @@ class Reducer {
       const std::int64_t capacity = in_place_ ? 4 * block_capacity : block_capacity;
       tiles_.cut(std::min(most_lines, capacity / length));
     } else {
-      const std::int64_t lines = tiles_.cut(in_place_ ? most_lines : block_capacity / fewest_rows);
+      const std::int64_t rows = std::clamp<std::int64_t>(blocks_.axis().extent, 1, fewest_rows);
+      const std::int64_t lines =
+          tiles_.cut(in_place_ ? most_lines : std::min(most_lines, block_capacity / rows));
       blocks_.cut(std::clamp(block_capacity / lines, fewest_rows, most_rows));
     }
   }

@@ -41,6 +41,84 @@ HWY_INLINE void backward(const Line& line, bool logarithm, const T* y, const T* 
   }
 }
 
+/// Many neighbouring lines, too long to stay in cache. Each pass goes over them a few rows at a
+/// time, which reads memory in runs that the processor can prefetch.
+template <class T>
+struct Band {
+  static constexpr std::int64_t lanes = Pack<T>::lanes;
+  static constexpr std::int64_t widest = 2048 / sizeof(T);
+  static constexpr std::int64_t rows = 8;
+  std::int64_t length;
+  std::int64_t stride;
+  std::int64_t lines;
+
+  /// Calls `body(piece, start, own)`. `own` is the piece's spot in an array with a number per line.
+  template <class Body>
+  HWY_INLINE void each_piece(Body body) const {
+    for (std::int64_t row = 0; row < length; row += rows) {
+      for (std::int64_t line = 0; line < lines; line += lanes) {
+        body(Across<T>{std::min(rows, length - row), stride, lines - line}, row * stride + line,
+             Spot{0, line, lanes});
+      }
+    }
+  }
+
+  /// Calls `body(spot, own)` for every element.
+  template <class Body>
+  HWY_INLINE void each(Body body) const {
+    for (std::int64_t row = 0; row < length; ++row) {
+      for (std::int64_t line = 0; line < lines; line += lanes)
+        body(Spot{row, row * stride + line, lines - line}, Spot{0, line, lanes});
+    }
+  }
+
+  /// Sums `term(spot, own)` over each line, making up for what rounding loses.
+  template <class Term>
+  HWY_INLINE void sum(T* totals, Term term) const {
+    T excess[widest] = {};
+    std::fill_n(totals, widest, T{0});
+    each_piece([&](const Across<T>& piece, std::int64_t start, Spot own) EMBER_INLINED {
+      Pack<T> part = -own(excess);
+      piece.each([&](Spot at) EMBER_INLINED {
+        part = part + term(Spot{at.index, start + at.offset, at.count}, own);
+      });
+      const Pack<T> total = own(totals) + part;
+      own.put(select(isinf(total), 0, total - own(totals) - part), excess);
+      own.put(total, totals);
+    });
+  }
+};
+
+template <class T>
+void forward(const Band<T>& band, bool logarithm, const T* x, T* out) {
+  T tops[Band<T>::widest];
+  T totals[Band<T>::widest];
+  std::fill_n(tops, Band<T>::widest, lowest<T>);
+  band.each([&](Spot at, Spot own) EMBER_INLINED { own.put(Top::join(own(tops), at(x)), tops); });
+  band.sum(totals, [&](Spot at, Spot own) EMBER_INLINED {
+    const Pack<T> power = exp(at(x) - shift(own(tops)));
+    if (!logarithm) at.put(power, out);
+    return power;
+  });
+  Along<T>{band.lines}.each([&](Spot own) EMBER_INLINED {
+    const Pack<T> total = divisor(Exponentials<T>{own(tops), own(totals)});
+    own.put(logarithm ? log(total) : 1 / total, totals);
+  });
+  band.each([&](Spot at, Spot own) EMBER_INLINED {
+    at.put(logarithm ? at(x) - own(tops) - own(totals) : at(out) * own(totals), out);
+  });
+}
+
+template <class T>
+void backward(const Band<T>& band, bool logarithm, const T* y, const T* g, T* out) {
+  T totals[Band<T>::widest];
+  band.sum(totals,
+           [&](Spot at, Spot /*own*/) EMBER_INLINED { return logarithm ? at(g) : at(g) * at(y); });
+  band.each([&](Spot at, Spot own) EMBER_INLINED {
+    at.put(logarithm ? at(g) - exp(at(y)) * own(totals) : at(y) * (at(g) - own(totals)), out);
+  });
+}
+
 template <class T>
 struct Arrays {
   const T* input;
@@ -70,14 +148,20 @@ void softmax_of(const Softmax& plan, const Tensor& input, const Tensor& out) {
                           }
                         });
   }
-  constexpr std::int64_t lanes = Pack<T>::lanes;
-  const std::int64_t groups = ceil_div(inner, lanes);
-  parallel_for(outer * groups, ceil_div(grain, length * lanes),
+  const bool by_bands = inner >= 64 && length >= 64;
+  const std::int64_t width =
+      by_bands ? std::min(Band<T>::widest, 16 * ceil_div(inner, 32)) : Pack<T>::lanes;
+  const std::int64_t groups = ceil_div(inner, width);
+  parallel_for(outer * groups, ceil_div(grain, length * width),
                [&](std::int64_t begin, std::int64_t end) HWY_ATTR {
                  for (std::int64_t group = begin; group < end; ++group) {
-                   const std::int64_t first = group % groups * lanes;
-                   arrays.run(Across<T>{length, inner, inner - first},
-                              group / groups * length * inner + first);
+                   const std::int64_t first = group % groups * width;
+                   const std::int64_t start = group / groups * length * inner + first;
+                   if (by_bands) {
+                     arrays.run(Band<T>{length, inner, std::min(width, inner - first)}, start);
+                   } else {
+                     arrays.run(Across<T>{length, inner, inner - first}, start);
+                   }
                  }
                });
 }

@@ -9,6 +9,7 @@ using namespace ember;
   OPERATION(#name, name(a["input"], dims(a), {.keepdim = keepdim(a), .out = a.out()}))
 
 Dims dims(Arguments& a) { return a.get("dim", Dims()); }
+std::int64_t dim_or(Arguments& a, std::int64_t fallback) { return a.get("dim", fallback); }
 bool keepdim(Arguments& a) { return a.get("keepdim", false); }
 VarOptions spread(Arguments& a) {
   return {.correction = a.get("correction", 1.0), .keepdim = keepdim(a), .out = a.out()};
@@ -24,11 +25,18 @@ const Family reductions(Family::with_out, {
   OPERATION("vector_norm", vector_norm(a["input"], dims(a), {.ord = a.get("ord", 2.0), .keepdim = keepdim(a), .out = a.out()})),
   OPERATION("max", both(max(a["input"], a.integer("dim"), {.keepdim = keepdim(a)}))),
   OPERATION("min", both(min(a["input"], a.integer("dim"), {.keepdim = keepdim(a)}))),
+  OPERATION("softmax", softmax(a["input"], a.integer("dim"), {.out = a.out()})),
+  OPERATION("log_softmax", log_softmax(a["input"], a.integer("dim"), {.out = a.out()})),
+  OPERATION("cumsum", cumsum(a["input"], a.integer("dim"), {.out = a.out()})),
+  OPERATION("sort", both(sort(a["input"], dim_or(a, -1), {.descending = a.get("descending", false)}))),
+  OPERATION("argsort", argsort(a["input"], dim_or(a, -1), {.descending = a.get("descending", false), .out = a.out()})),
+  OPERATION("topk", both(topk(a["input"], a.integer("k"), dim_or(a, -1), {.largest = a.get("largest", true)}))),
+  OPERATION("outer", outer(a["input"], a["other"], {.out = a.out()})),
+  OPERATION("normalize", normalize(a["input"], {.p = a.get("p", 2.0), .dim = dim_or(a, 1), .eps = a.get("eps", 1e-12), .out = a.out()})),
 });
 
-const Family normalisations(Family::without_out, {
-  OPERATION("softmax", softmax(a["input"], a.integer("dim"))),
-  OPERATION("log_softmax", log_softmax(a["input"], a.integer("dim"))),
+const Family similarities(Family::without_out, {
+  OPERATION("cosine_similarity", cosine_similarity(a["input"], a["other"], {.dim = dim_or(a, 1), .eps = a.get("eps", 1e-8)})),
 });
 // clang-format on
 

@@ -17,10 +17,10 @@ using Names = std::set<std::string>;
 /// Functions whose results never carry a gradient.
 const char* const not_differentiable = R"(
   empty zeros ones full empty_like zeros_like ones_like full_like arange linspace from_values
-  rand randn randint randperm rand_like randn_like
+  rand randn randint randperm rand_like randn_like randint_like bernoulli multinomial eye from_blob
   eq ne lt le gt ge operator== operator!= operator< operator<= operator> operator>=
   logical_not logical_and logical_or isnan isinf isfinite
-  argmax argmin any all one_hot nonzero
+  argmax argmin argsort any all one_hot nonzero
   sparse_zeros indices
 )";
 

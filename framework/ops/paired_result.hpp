@@ -1,0 +1,28 @@
+#pragma once
+
+#include "framework/core/fail.hpp"
+#include "framework/ops/reduce.hpp"
+#include "framework/ops/result.hpp"
+
+namespace ember::detail {
+
+/// The Results of an operation that picks some elements of `input` and says where they were.
+struct PairedResult {
+  PairedResult(const char* operation, const ValuesAndIndices& out, const Shape& shape,
+               const Variable& input)
+      : values(operation, out.values, shape, input.dtype(), input.device()),
+        indices(operation, out.indices, shape, DType::int64, input.device()) {
+    if (out.values.defined() && out.indices.defined() && shape.numel() > 0 &&
+        value_of(out.values).tensor.is_same_view(value_of(out.indices).tensor)) {
+      fail("{}: out.values and out.indices are the same elements", operation);
+    }
+    values.reads(input);
+    indices.reads(input);
+    indices.reads(out.values);
+  }
+
+  Result values;
+  Result indices;
+};
+
+}  // namespace ember::detail
