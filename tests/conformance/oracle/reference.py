@@ -100,6 +100,7 @@ define(
 define("elementwise", "masked_fill", "input mask value")
 define("elementwise", "pow", "input exponent", lambda input, exponent: torch.pow(input, exponent))
 define("elementwise", "add_n", "tensors", lambda tensors: functools.reduce(torch.add, tensors))
+define("elementwise", "lerp", "input end weight")
 for _name in ["add", "sub"]:
     define("elementwise", _name, "input other alpha", binary(_name))
 define("elementwise", "div", "input other rounding_mode", binary("div"))
@@ -138,6 +139,15 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True) -> tuple[Te
 
 
 define("reduce", "topk", "input k dim largest", topk)
+define("reduce", "argsort", "input dim descending", functools.partial(torch.argsort, stable=True))
+define("reduce", "outer", "input other", lambda input, other: torch.outer(input, other))
+define("reduce", "normalize", "input p dim eps")
+define(
+    "reduce",
+    "cosine_similarity",
+    "input other dim eps",
+    lambda input, other, **o: F.cosine_similarity(input, other, **o),
+)
 
 define("shape", "reshape", "input shape")
 define("shape", "permute flip", "input dims")
