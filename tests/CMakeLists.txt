@@ -57,4 +57,16 @@ if(NOT EMBER_SANITIZER STREQUAL "thread")
   if(TARGET pinn)
     add_test(NAME pinn COMMAND pinn) # it fails unless it comes within 1e-2 of the exact solution
   endif()
+
+  if(TARGET recommender)
+    add_test(NAME recommender COMMAND recommender --items 500 --tags 50 --steps 300 --require 0.95)
+  endif()
+
+  if(TARGET word2vec)
+    string(REPEAT "cat, dog fox\r\nred blue green\r\n" 50 text)
+    file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/two_topics.txt "${text}")
+    add_test(NAME word2vec COMMAND word2vec --text two_topics.txt --words "Dog red" --batch-size 32)
+    set_tests_properties(word2vec PROPERTIES PASS_REGULAR_EXPRESSION
+                         "dog +(cat fox|fox cat) .*red +(blue green|green blue) ")
+  endif()
 endif()

@@ -7,6 +7,10 @@
 
 namespace example {
 
+/// The non-empty lines of a UTF-8 file, with its typographic spaces, quotes and dashes made plain
+/// spaces. The error for UTF-16 says how to convert it.
+[[nodiscard]] std::vector<std::string> read_lines(const std::string& path);
+
 /// The runs of letters and digits, and each punctuation mark on its own. ASCII is lower-cased, and
 /// bytes beyond it count as letters.
 [[nodiscard]] std::vector<std::string> words_of(std::string_view text);
