@@ -57,8 +57,10 @@ void gather_run(T* out, const std::int64_t* index, const T* table, std::int64_t 
                 LoopPlan::Offsets strides, std::int64_t step) {
   if (strides[of_values] == 1 && strides[of_index] == 0 && strides[of_table] == 1) {
     std::copy_n(table + *index * step, count, out);
-  } else if (strides[of_values] == 1 && strides[of_index] == 1 && strides[of_table] == 0) {
-    for (std::int64_t i = 0; i < count; ++i) out[i] = table[index[i] * step];
+  } else if (strides[of_values] == 1 && strides[of_index] == 1 && strides[of_table] == 0 &&
+             step == 1) {
+#pragma GCC unroll 8
+    for (std::int64_t i = 0; i < count; ++i) out[i] = table[index[i]];
   } else {
     for (std::int64_t i = 0; i < count; ++i)
       out[i * strides[of_values]] =
