@@ -190,8 +190,7 @@ void train(SkipGram& model, const Corpus& corpus, const Settings& settings) {
 
 void print_neighbours(const SkipGram& model, const Corpus& corpus, const std::string& queries) {
   const NoGrad no_grad;
-  const Variable& vectors = model.centres.weight;
-  const Variable directions = vectors / vector_norm(vectors, 1, {.keepdim = true});
+  const Variable directions = normalize(model.centres.weight);
   const std::int64_t shown = std::min<std::int64_t>(8, directions.size(0) - 1);
   std::printf("\n");
   for (const std::string& query : example::words_of(queries)) {
@@ -202,11 +201,9 @@ void print_neighbours(const SkipGram& model, const Corpus& corpus, const std::st
       continue;
     }
     const Variable cosines = matmul(directions, directions[id]);
-    for (std::int64_t rank = 0, nearest = id; rank < shown; ++rank) {
-      cosines[nearest] = -2;  // out of the running
-      nearest = cosines.argmax().item<std::int64_t>();
-      std::printf(" %s", corpus.words[nearest].c_str());
-    }
+    cosines[id] = -2;  // a word is not its own neighbour
+    for (const std::int64_t near : topk(cosines, shown).indices.to_vector<std::int64_t>())
+      std::printf(" %s", corpus.words[near].c_str());
     std::printf("\n");
   }
 }
