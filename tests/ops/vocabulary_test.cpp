@@ -88,7 +88,7 @@ TEST_CASE("values and indices are written to their outs") {
 
 TEST_CASE("softmax over long columns equals softmax over rows") {
   const RestoreSettings restore;
-  const Variable x = randn({2, 301, 70}) * 5;
+  const Variable x = randn({2, 301, 1030}) * 5;
   x.select(2, 3) += 1e6;
   x.select(1, 9) = -INFINITY;
   x.requires_grad_();

@@ -41,61 +41,80 @@ HWY_INLINE void backward(const Line& line, bool logarithm, const T* y, const T* 
   }
 }
 
-/// Many neighbouring lines, too long to stay in cache. Each pass goes over them a few rows at a
-/// time, which reads memory in runs that the processor can prefetch.
+/// Many neighbouring lines, too long to stay in cache. Each pass goes over them row by row, in runs
+/// that the processor can prefetch, and threads that have no other band share the rows.
 template <class T>
 struct Band {
-  static constexpr std::int64_t lanes = Pack<T>::lanes;
-  static constexpr std::int64_t widest = 2048 / sizeof(T);
-  static constexpr std::int64_t rows = 8;
+  static constexpr std::int64_t widest = 4096 / sizeof(T);
+  static constexpr std::int64_t most_chunks = 8;
   std::int64_t length;
   std::int64_t stride;
   std::int64_t lines;
 
-  /// Calls `body(piece, start, own)`. `own` is the piece's spot in an array with a number per line.
-  template <class Body>
-  HWY_INLINE void each_piece(Body body) const {
-    for (std::int64_t row = 0; row < length; row += rows) {
-      for (std::int64_t line = 0; line < lines; line += lanes) {
-        body(Across<T>{std::min(rows, length - row), stride, lines - line}, row * stride + line,
-             Spot{0, line, lanes});
-      }
-    }
-  }
-
-  /// Calls `body(spot, own)` for every element.
+  /// Calls `body(spot, own)` for every element. `own` is its line's spot in an array with one
+  /// number for each line.
   template <class Body>
   HWY_INLINE void each(Body body) const {
-    for (std::int64_t row = 0; row < length; ++row) {
-      for (std::int64_t line = 0; line < lines; line += lanes)
-        body(Spot{row, row * stride + line, lines - line}, Spot{0, line, lanes});
+    parallel_for(length, chunk(),
+                 [&](std::int64_t first, std::int64_t last) HWY_ATTR { walk(first, last, body); });
+  }
+
+  /// Joins `term(spot, own)` over each line.
+  template <class Op, class Term>
+  HWY_INLINE void fold(Op op, T* totals, Term term) const {
+    alignas(64) T parts[most_chunks][widest];
+    parallel_for(length, chunk(), [&](std::int64_t first, std::int64_t last) HWY_ATTR {
+      fold_rows(op, first, last, parts[first / chunk()], term);
+    });
+    std::copy_n(parts[0], widest, totals);
+    for (std::int64_t i = 1; i < ceil_div(length, chunk()); ++i) join(op, totals, parts[i]);
+  }
+
+ private:
+  [[nodiscard]] std::int64_t chunk() const {
+    return std::max(ceil_div(length, most_chunks), ceil_div(grain, lines));
+  }
+
+  template <class Body>
+  HWY_INLINE void walk(std::int64_t first, std::int64_t last, Body body) const {
+    constexpr std::int64_t lanes = Pack<T>::lanes;
+    const Band band = *this;  // which no store can change
+    for (std::int64_t row = first; row < last; ++row) {
+      for (std::int64_t line = 0; line < band.lines; line += lanes)
+        body(Spot{row, row * band.stride + line, band.lines - line}, Spot{0, line, lanes});
     }
   }
 
-  /// Sums `term(spot, own)` over each line, making up for what rounding loses.
-  template <class Term>
-  HWY_INLINE void sum(T* totals, Term term) const {
-    T excess[widest] = {};
-    std::fill_n(totals, widest, T{0});
-    each_piece([&](const Across<T>& piece, std::int64_t start, Spot own) EMBER_INLINED {
-      Pack<T> part = -own(excess);
-      piece.each([&](Spot at) EMBER_INLINED {
-        part = part + term(Spot{at.index, start + at.offset, at.count}, own);
-      });
-      const Pack<T> total = own(totals) + part;
-      own.put(select(isinf(total), 0, total - own(totals) - part), excess);
-      own.put(total, totals);
+  template <class Op>
+  HWY_INLINE void join(Op /*op*/, T* totals, const T* more) const {
+    walk(0, 1, [=](Spot /*at*/, Spot own) EMBER_INLINED {
+      own.put(Op::join(own(totals), own(more)), totals);
+    });
+  }
+
+  /// Halves are joined in pairs, so rounding errors grow only with the logarithm of the length.
+  template <class Op, class Term>
+  void fold_rows(Op op, std::int64_t first, std::int64_t last, T* totals, Term term) const {
+    if (last - first > 64) {
+      alignas(64) T rest[widest];
+      const std::int64_t middle = first + (last - first) / 2;
+      fold_rows(op, first, middle, totals, term);
+      fold_rows(op, middle, last, rest, term);
+      return join(op, totals, rest);
+    }
+    std::fill_n(totals, widest, Op::template neutral<T>);
+    walk(first, last, [=](Spot at, Spot own) EMBER_INLINED {
+      own.put(Op::join(own(totals), term(at, own)), totals);
     });
   }
 };
 
 template <class T>
 void forward(const Band<T>& band, bool logarithm, const T* x, T* out) {
-  T tops[Band<T>::widest];
-  T totals[Band<T>::widest];
-  std::fill_n(tops, Band<T>::widest, lowest<T>);
-  band.each([&](Spot at, Spot own) EMBER_INLINED { own.put(Top::join(own(tops), at(x)), tops); });
-  band.sum(totals, [&](Spot at, Spot own) EMBER_INLINED {
+  alignas(64) T tops[Band<T>::widest];
+  alignas(64) T totals[Band<T>::widest];
+  band.fold(Top(), tops, [=](Spot at, Spot /*own*/) EMBER_INLINED { return at(x); });
+  band.fold(Plus(), totals, [=, &tops](Spot at, Spot own) EMBER_INLINED {
     const Pack<T> power = exp(at(x) - shift(own(tops)));
     if (!logarithm) at.put(power, out);
     return power;
@@ -104,17 +123,17 @@ void forward(const Band<T>& band, bool logarithm, const T* x, T* out) {
     const Pack<T> total = divisor(Exponentials<T>{own(tops), own(totals)});
     own.put(logarithm ? log(total) : 1 / total, totals);
   });
-  band.each([&](Spot at, Spot own) EMBER_INLINED {
+  band.each([=, &tops, &totals](Spot at, Spot own) EMBER_INLINED {
     at.put(logarithm ? at(x) - own(tops) - own(totals) : at(out) * own(totals), out);
   });
 }
 
 template <class T>
 void backward(const Band<T>& band, bool logarithm, const T* y, const T* g, T* out) {
-  T totals[Band<T>::widest];
-  band.sum(totals,
-           [&](Spot at, Spot /*own*/) EMBER_INLINED { return logarithm ? at(g) : at(g) * at(y); });
-  band.each([&](Spot at, Spot own) EMBER_INLINED {
+  alignas(64) T totals[Band<T>::widest];
+  band.fold(Plus(), totals,
+            [&](Spot at, Spot /*own*/) EMBER_INLINED { return logarithm ? at(g) : at(g) * at(y); });
+  band.each([=, &totals](Spot at, Spot own) EMBER_INLINED {
     at.put(logarithm ? at(g) - exp(at(y)) * own(totals) : at(y) * (at(g) - own(totals)), out);
   });
 }
@@ -149,8 +168,7 @@ void softmax_of(const Softmax& plan, const Tensor& input, const Tensor& out) {
                         });
   }
   const bool by_bands = inner >= 64 && length >= 64;
-  const std::int64_t width =
-      by_bands ? std::min(Band<T>::widest, 16 * ceil_div(inner, 32)) : Pack<T>::lanes;
+  const std::int64_t width = by_bands ? std::min(Band<T>::widest, inner) : Pack<T>::lanes;
   const std::int64_t groups = ceil_div(inner, width);
   parallel_for(outer * groups, ceil_div(grain, length * width),
                [&](std::int64_t begin, std::int64_t end) HWY_ATTR {
