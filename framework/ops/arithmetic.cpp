@@ -56,6 +56,7 @@ DType dtype_of_sum(const Variables& terms) {
   if (terms.empty()) fail("add_n: expected at least one Variable, but got none");
   std::vector<Operand> operands(terms.begin(), terms.end());
   std::vector<Operand*> pointers;
+  pointers.reserve(operands.size());
   for (Operand& operand : operands) pointers.push_back(&operand);
   return common_dtype("add_n", pointers);
 }

@@ -124,7 +124,7 @@ Variable places(const Axes& axes, Device device) {
 /// there is no division to spoil the derivatives at zeros, and the memory is linear.
 Variable product_of_others(const Variable& rows) {
   const std::int64_t count = rows.size(0);
-  const Variable ones(filled({1, rows.size(1)}, 1, rows.dtype(), rows.device()));
+  Variable ones(filled({1, rows.size(1)}, 1, rows.dtype(), rows.device()));
   if (count == 1) return ones;
   const Variables halves = chunk(count % 2 == 0 ? rows : cat({rows, ones}), 2);
   const Variable other_pairs = product_of_others(halves[0] * halves[1]);
