@@ -4,6 +4,7 @@
 
 #include "framework/backend/cpu/cpu.hpp"
 #include "framework/backend/cpu/port.hpp"
+#include "framework/backend/cpu/prefetch.hpp"
 #include "framework/core/parallel.hpp"
 
 namespace ember::detail::cpu {
@@ -86,8 +87,19 @@ class SumLoop {
     cursors.reserve(tilings_.size());
     for (const Tiling& tiling : tilings_) cursors.emplace_back(tiling.outer, 0, begin);
     for (std::int64_t tile = begin; tile < end; ++tile) {
+      if (tile + 1 < end) prefetch_after(cursors);
       add_tile(cursors, buffers);
       for (LoopCursor& cursor : cursors) cursor.advance();
+    }
+  }
+
+  /// A term is read a page at a time, and the processor does not look ahead into the next by
+  /// itself.
+  [[gnu::always_inline]] void prefetch_after(std::span<const LoopCursor> cursors) const {
+    const std::int64_t count = tilings_[0].size_at(cursors[0]);
+    for (std::size_t k = 0; k < ports_.size(); ++k) {
+      if (ports_[k].is_direct())
+        prefetch_row(ports_[k].at(cursors[k].offset(term) + count), tile_capacity);
     }
   }
 
