@@ -188,14 +188,20 @@ Tensor as_rows(const Tensor& planes, std::int64_t size) {
 
 void pool_globally(const Pooling& plan, const Tensor& input, const Tensor& out,
                    const Tensor& positions) {
+  const std::int64_t size = plan.input_plane();
   const Tensor result = as_rows(out, 1);
-  const Reduce reduce{
-      .kind = plan.kind == Kind::max   ? Reduce::Kind::max
-              : plan.kind == Kind::sum ? Reduce::Kind::sum
-                                       : Reduce::Kind::mean,
-      .positions = positions.defined() ? result.empty_like(DType::int64) : Tensor()};
-  backend_for(input).reduce(reduce, as_rows(input, plan.input_plane()), DimSet::only(1), result);
+  Reduce reduce{plan.kind == Kind::sum ? Reduce::Kind::sum : Reduce::Kind::mean};
+  if (plan.kind == Kind::max)
+    reduce = {.kind = Reduce::Kind::max, .positions = result.empty_like(DType::int64)};
+  backend_for(input).reduce(reduce, as_rows(input, size), DimSet::only(1), result);
+  if (plan.kind != Kind::max) return;
   if (positions.defined()) copy_into(reduce.positions, as_rows(positions, 1));
+  // Of two zeros the reduction may give either, so the value is read from the winner's place.
+  const std::int64_t width = size_of(out.dtype());
+  for (std::int64_t plane = 0; plane < out.numel(); ++plane) {
+    const std::int64_t at = plane * size + reduce.positions.data<std::int64_t>()[plane];
+    std::copy_n(input.bytes() + at * width, width, out.bytes() + plane * width);
+  }
 }
 
 void spread_globally(const Pooling& plan, const Tensor& gradient, const Tensor& out) {

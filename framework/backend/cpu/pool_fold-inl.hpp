@@ -13,7 +13,7 @@
 #include <utility>
 
 #include "framework/backend/cpu/pack-inl.hpp"
-#include "framework/backend/window.hpp"
+#include "framework/backend/cpu/pool_tiles.hpp"
 #include "framework/core/allocator.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -34,6 +34,16 @@ HWY_INLINE Pack<T> load_every(const T* from) {
   }
 #endif
   return load(from);
+}
+
+/// The greater of two numbers that are not NaN, and of equal ones the first.
+template <class T>
+HWY_INLINE Pack<T> greater(Pack<T> first, Pack<T> second) {
+  if constexpr (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) {
+    return hn::Max(second.raw, first.raw);  // of two zeros, x86 gives the last operand
+  } else {
+    return select(second > first, second, first);
+  }
 }
 
 /// A buffer that windows reduce, one axis after another. Elements at the end of a row, whose
@@ -71,6 +81,9 @@ class Folder {
     finish(terms, size - (axis.kernel - 1) * gap, pitch, axis.stride);
   }
 
+  bool may_hold_nan = false;  ///< maxima are twice as fast without
+  Lookahead lookahead;
+
  private:
   static constexpr bool placed = fold == Fold::placed_max;
   static constexpr std::int64_t lanes = Pack<T>::lanes;
@@ -107,11 +120,21 @@ class Folder {
 
   /// Writes rows of `width` elements, whose terms are `pitch` apart. One row may overwrite a term.
   template <int step>
-  HWY_NOINLINE void join(const Terms terms, T* to, std::int64_t rows, std::int64_t width,
-                         std::int64_t pitch) const {
+  void join(const Terms& terms, T* to, std::int64_t rows, std::int64_t width, std::int64_t pitch) {
+    if constexpr (fold != Fold::sum) {
+      if (may_hold_nan) return join_rows<step, true>(terms, to, rows, width, pitch);
+    }
+    join_rows<step, false>(terms, to, rows, width, pitch);
+  }
+
+  template <int step, bool with_nan>
+  HWY_NOINLINE void join_rows(const Terms terms, T* to, std::int64_t rows, std::int64_t width,
+                              std::int64_t pitch) {
     const std::int64_t apart = apart_;
+    Lookahead ahead = lookahead;
     for (std::int64_t row = 0; row < rows; ++row, to += width) {
       for (std::int64_t i = 0; i < width; i += unroll * lanes) {
+        ahead.step();
         const std::int64_t start = row * pitch + i * step;
         Pack<T> value[unroll];
         Pack<T> place[unroll];
@@ -123,15 +146,7 @@ class Folder {
         for (int term = 1; term < terms.count; ++term) {
           for (int u = 0; u < unroll; ++u) {
             const T* from = terms.from[term] + start + u * step * lanes;
-            const Pack<T> next = load_every<step>(from);
-            if constexpr (fold == Fold::sum) {
-              value[u] = value[u] + next;
-            } else {
-              const Mask<T> stays = value[u] >= next || isnan(value[u]);
-              value[u] = select(stays, value[u], next);
-              if constexpr (placed)
-                place[u] = select(stays, place[u], load_every<step>(from + apart));
-            }
+            take<step, with_nan>(from, apart, value[u], place[u]);
           }
         }
         for (int u = 0; u < unroll; ++u) {
@@ -139,6 +154,22 @@ class Folder {
           if constexpr (placed) store(place[u], to + apart + i + u * lanes);
         }
       }
+    }
+    lookahead = ahead;
+  }
+
+  /// Joins one more term to `value` and its `place`.
+  template <int step, bool with_nan>
+  HWY_INLINE static void take(const T* from, std::int64_t apart, Pack<T>& value, Pack<T>& place) {
+    const Pack<T> next = load_every<step>(from);
+    if constexpr (placed) {
+      const Mask<T> stays = with_nan ? value >= next || isnan(value) : value >= next;
+      place = select(stays, place, load_every<step>(from + apart));
+    }
+    if constexpr (fold == Fold::sum) {
+      value = value + next;
+    } else {
+      value = with_nan ? maximum(value, next) : greater(value, next);
     }
   }
 

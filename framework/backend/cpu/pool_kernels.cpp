@@ -90,6 +90,18 @@ Held held_by(const Tiles& tiles, const Tile& tile, int a) {
   return {source, source.begin * spacing - start};
 }
 
+using Holdings = std::array<Held, max_window_axes>;
+
+/// From the first to the last element of the part `inner` of some rows of `extent` elements.
+IndexRange within(IndexRange rows, std::int64_t extent, IndexRange inner) {
+  return {rows.begin * extent + inner.begin, (rows.end - 1) * extent + inner.end};
+}
+
+template <class T>
+Lookahead::Stream stream_of(const T* first, std::int64_t count) {
+  return {reinterpret_cast<const std::byte*>(first), count * std::int64_t{sizeof(T)}};
+}
+
 template <class T, Fold fold>
 class Kernel {
  public:
@@ -125,7 +137,10 @@ class Kernel {
 
   /// The innermost axis goes first, so that the first of equal maxima wins in row-major order.
   void run(const Tile& tile, Buffer& buffer) const {
-    copy_in(tile, buffer);
+    const Holdings held{held_by(tiles_, tile, 0), held_by(tiles_, tile, 1),
+                        held_by(tiles_, tile, 2)};
+    buffer.lookahead = lookahead_of(tile, held);
+    copy_in(tile, held, buffer);
     std::int64_t size = tile.size();
     std::int64_t pitch = 1;
     Pitches pitches;
@@ -139,11 +154,24 @@ class Kernel {
     copy_out(tile, buffer, pitches);
   }
 
+  /// A tile that is one piece of memory fetches its results' place, and the source that follows.
+  [[nodiscard]] Lookahead lookahead_of(const Tile& tile, const Holdings& held) const {
+    IndexRange read = tile.planes;
+    IndexRange written = tile.planes;
+    std::int64_t size = planes_;
+    for (int a = 0; a < max_window_axes; ++a) {
+      read = within(read, extents_[a], held[a].source);
+      written = within(written, tiles_.axes[a].output, tile.axes[a].windows);
+      size *= extents_[a];
+    }
+    if (read.size() <= 0 || std::max(read.size(), written.size()) > tile.size()) return {};
+    return {stream_of(source_ + read.end, std::min(read.size(), size - read.end)),
+            stream_of(out_ + written.begin, written.size())};
+  }
+
   /// Rows are written in order, so each may run over its end.
-  void copy_in(const Tile& tile, const Buffer& buffer) const {
-    const Held deep = held_by(tiles_, tile, 0);
-    const Held high = held_by(tiles_, tile, 1);
-    const Held wide = held_by(tiles_, tile, 2);
+  void copy_in(const Tile& tile, const Holdings& held, Buffer& buffer) const {
+    const auto [deep, high, wide] = held;
     const auto [depth, height, width] = extents_;
     const std::int64_t pitch = tile.axes[2].extent;
     const std::int64_t slice = pitch * tile.axes[1].extent;
@@ -151,6 +179,7 @@ class Kernel {
     const std::int64_t row_step = tiles_.spacing[1] * pitch;
     const bool is_backward = fold == Fold::sum && tiles_.is_backward;
     T* written = buffer.values();
+    Mask<T> nan = isnan(Pack<T>());
     const auto pad_up_to = [&](const T* end) HWY_ATTR {
       for (; written < end; written += lanes) store(Pack<T>(padding), written);
     };
@@ -162,21 +191,26 @@ class Kernel {
                 wide.offset;
         for (std::int64_t h = high.source.begin; h < high.source.end; ++h, to += row_step) {
           const std::int64_t at = (d * height + h) * width + wide.source.begin;
+          buffer.lookahead.step();
           pad_up_to(to);
           written = is_backward ? spread_row(plane + at, count, divisors_.of_row(d, h),
                                              wide.source.begin, to)
-                                : copy_row(plane + at, count, to);
+                                : copy_row(plane + at, count, to, nan);
           if constexpr (fold == Fold::placed_max) number_row(at, count, buffer.place_of(to));
         }
       }
     }
     pad_up_to(buffer.values() + tile.size());
+    buffer.may_hold_nan = any(nan);
   }
 
-  /// Returns the end of what it wrote.
-  HWY_INLINE static T* copy_row(const T* from, std::int64_t count, T* to) {
-    each_vector<T>(
-        count, [&](std::int64_t i, std::int64_t n) HWY_ATTR { store(load(from + i, n), to + i); });
+  /// Returns the end of what it wrote, and notes in `nan` whether it met one.
+  HWY_INLINE static T* copy_row(const T* from, std::int64_t count, T* to, Mask<T>& nan) {
+    each_vector<T>(count, [&](std::int64_t i, std::int64_t n) HWY_ATTR {
+      const Pack<T> value = load(from + i, n);
+      if constexpr (fold != Fold::sum) nan = nan || isnan(value);
+      store(value, to + i);
+    });
     return to + count;
   }
 

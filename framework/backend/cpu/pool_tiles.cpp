@@ -6,7 +6,7 @@ namespace ember::detail::cpu {
 namespace {
 
 /// The elements that a tile should have. Large windows make it larger.
-constexpr std::int64_t tile_size = 4096;
+constexpr std::int64_t tile_size = 16384;
 /// Along a cut axis, a tile advances by at least this many times what it shares with the next.
 constexpr std::int64_t advance_per_overlap = 3;
 /// Rows are not cut into pieces shorter than this.

@@ -8,8 +8,10 @@
 // stride.
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 
+#include "framework/backend/cpu/prefetch.hpp"
 #include "framework/backend/pooling.hpp"
 #include "framework/core/tensor.hpp"
 
@@ -56,6 +58,28 @@ class Tiles {
 
   std::int64_t planes_per_tile_ = 1;
   std::array<std::int64_t, max_window_axes> windows_per_tile_ = {};
+};
+
+/// Fetches what comes next into the cache a few lines at a time, so that memory works while a tile
+/// is being computed.
+struct Lookahead {
+  struct Stream {
+    const std::byte* next = nullptr;
+    std::int64_t bytes = 0;
+  };
+
+  [[gnu::always_inline]] void step() {
+    constexpr std::int64_t bytes_per_step = 256;
+    for (Stream* stream : {&source, &out}) {
+      if (stream->bytes < bytes_per_step) continue;
+      prefetch_row(stream->next, bytes_per_step);
+      stream->next += bytes_per_step;
+      stream->bytes -= bytes_per_step;
+    }
+  }
+
+  Stream source;
+  Stream out;
 };
 
 /// Tensors are as `Backend::pool` takes them. Any `positions` are as wide as the values.
