@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <optional>
 
 #include "tests/support/checks.hpp"
@@ -89,13 +90,20 @@ struct Problem {
   }
 };
 
-void add_sliding_axis(Problem& problem, Int n, bool global, Dice& dice) {
-  const Int widest = dice.one_in(4) ? std::min<Int>(6 * n, 80) : 4;
-  const Int kernel = global || (n == 1 && !dice.one_in(4)) ? n : 1 + dice.below(widest);
-  const Int stride = dice.one_in(6) ? 1 + dice.below(12) : 1 + dice.below(2);
-  const Int dilation =
-      problem.kind == Kind::max && !global && dice.one_in(4) ? 1 + dice.below(4) : 1;
-  const Int padding = global || dice.one_in(3) ? 0 : dice.below((kernel - 1) * dilation + 1);
+/// Besides any windows, those that have paths of their own.
+enum class Style : std::uint8_t { global, abutting, any };
+
+void add_sliding_axis(Problem& problem, Int n, Style style, Dice& dice) {
+  Int kernel = style == Style::global ? n : std::gcd(n, Int{2 + dice.below(3)});
+  Int stride = kernel;
+  Int dilation = 1;
+  Int padding = 0;
+  if (style == Style::any && (n > 1 || dice.one_in(4))) {
+    kernel = 1 + dice.below(dice.one_in(4) ? std::min<Int>(6 * n, 80) : 4);
+    stride = 1 + dice.below(dice.one_in(6) ? 12 : 2);
+    if (problem.kind == Kind::max && dice.one_in(4)) dilation += dice.below(4);
+    if (!dice.one_in(3)) padding = dice.below((kernel - 1) * dilation + 1);
+  }
   problem.windows[problem.kernel.size()] =
       sliding(n, kernel, stride, padding, dilation, problem.options.ceil_mode);
   problem.kernel.push_back(kernel);
@@ -114,7 +122,7 @@ Problem draw_problem(Dice& dice, bool large) {
     problem.count_padding = dice.one_in(2);
     if (dice.one_in(4)) problem.divisor = dice.one_in(2) ? 7 : -3;
   }
-  const bool global = dice.one_in(12);
+  const auto style = static_cast<Style>(std::min(dice.below(10), 2));
   const int axes = 1 + dice.below(3);
   const Int longest = large ? std::array{40000, 400, 50}[axes - 1] : 36 / axes;
   for (const Int place : dice.permutation(3)) {
@@ -124,7 +132,7 @@ Problem draw_problem(Dice& dice, bool large) {
       problem.windows[problem.shape.size()] = adaptive(n, count);
       problem.output_size.push_back(count);
     } else {
-      add_sliding_axis(problem, n, global, dice);
+      add_sliding_axis(problem, n, style, dice);
     }
     problem.shape.push_back(n);
   }

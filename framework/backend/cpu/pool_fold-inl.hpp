@@ -65,9 +65,10 @@ class Folder {
   /// apart. The axis has a multiple of the stride as its extent, and the stride divides that.
   void reduce(const WindowAxis& axis, std::int64_t size, std::int64_t pitch) {
     const std::int64_t gap = axis.dilation * pitch;
-    // Each pass joins windows of `done` taps, and single taps, as the next digit of the kernel
-    // says.
-    int shift = (static_cast<int>(std::bit_width(std::uint64_t(axis.kernel - 1) | 1)) - 1) / 2 * 2;
+    // The first pass joins up to seven taps. Each later one joins four windows of `done` taps, and
+    // as many single taps as the kernel's next digit in base 4 says.
+    int shift =
+        (static_cast<int>(std::bit_width(static_cast<std::uint64_t>(axis.kernel))) - 2) / 2 * 2;
     Terms terms;
     std::int64_t done = axis.kernel >> shift;
     for (std::int64_t tap = 0; tap < done; ++tap) terms.add(values_ + tap * gap);
@@ -87,7 +88,6 @@ class Folder {
  private:
   static constexpr bool placed = fold == Fold::placed_max;
   static constexpr std::int64_t lanes = Pack<T>::lanes;
-  static constexpr int unroll = 4;
 
   /// Arrays to be joined element by element, in the order in which they win ties.
   struct Terms {
@@ -104,8 +104,10 @@ class Folder {
       return;
     }
     const std::int64_t rows = ceil_div(size, pitch * stride);
-    if (pitch > 1) {
+    if (pitch > 2 * lanes) {
       join<1>(terms, spare_, rows, pitch, pitch * stride);
+    } else if (pitch > 1) {
+      join<1, 1>(terms, spare_, rows, pitch, pitch * stride);
     } else if (stride == 2) {
       join<2>(terms, spare_, 1, rows, 0);
     } else {
@@ -119,15 +121,15 @@ class Folder {
   }
 
   /// Writes rows of `width` elements, whose terms are `pitch` apart. One row may overwrite a term.
-  template <int step>
+  template <int step, int unroll = 4>
   void join(const Terms& terms, T* to, std::int64_t rows, std::int64_t width, std::int64_t pitch) {
     if constexpr (fold != Fold::sum) {
-      if (may_hold_nan) return join_rows<step, true>(terms, to, rows, width, pitch);
+      if (may_hold_nan) return join_rows<step, unroll, true>(terms, to, rows, width, pitch);
     }
-    join_rows<step, false>(terms, to, rows, width, pitch);
+    join_rows<step, unroll, false>(terms, to, rows, width, pitch);
   }
 
-  template <int step, bool with_nan>
+  template <int step, int unroll, bool with_nan>
   HWY_NOINLINE void join_rows(const Terms terms, T* to, std::int64_t rows, std::int64_t width,
                               std::int64_t pitch) {
     const std::int64_t apart = apart_;

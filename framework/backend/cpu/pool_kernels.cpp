@@ -73,30 +73,6 @@ HWY_INLINE void store_spaced(Pack<T> x, T* to) {
   hn::StoreInterleaved2(x.raw, Pack<T>().raw, typename Pack<T>::Tag(), to);
 }
 
-/// The part of the source that a tile holds, along one axis.
-struct Held {
-  IndexRange source;
-  std::int64_t offset;  ///< where its first element lies in the buffer
-};
-
-Held held_by(const Tiles& tiles, const Tile& tile, int a) {
-  const WindowAxis& axis = tiles.axes[a];
-  const std::int64_t spacing = tiles.spacing[a];
-  const std::int64_t start = axis.position(tile.axes[a].windows.begin);
-  const auto elements_before = [&](std::int64_t position) {
-    return ceil_div(std::clamp<std::int64_t>(position, 0, axis.input), spacing);
-  };
-  const IndexRange source{elements_before(start), elements_before(start + tile.axes[a].extent)};
-  return {source, source.begin * spacing - start};
-}
-
-using Holdings = std::array<Held, max_window_axes>;
-
-/// From the first to the last element of the part `inner` of some rows of `extent` elements.
-IndexRange within(IndexRange rows, std::int64_t extent, IndexRange inner) {
-  return {rows.begin * extent + inner.begin, (rows.end - 1) * extent + inner.end};
-}
-
 template <class T>
 Lookahead::Stream stream_of(const T* first, std::int64_t count) {
   return {reinterpret_cast<const std::byte*>(first), count * std::int64_t{sizeof(T)}};
@@ -112,11 +88,7 @@ class Kernel {
         out_(out.data<T>()),
         positions_(positions.data_or_null<Position>()),
         planes_(out.numel() /
-                (tiles.axes[0].output * tiles.axes[1].output * tiles.axes[2].output)) {
-    for (int a = 0; a < max_window_axes; ++a) {
-      extents_[a] = ceil_div(tiles.axes[a].input, tiles.spacing[a]);
-    }
-  }
+                (tiles.axes[0].output * tiles.axes[1].output * tiles.axes[2].output)) {}
 
   void run() const {
     const std::int64_t size = tiles_.at(0, planes_).size();
@@ -137,10 +109,12 @@ class Kernel {
 
   /// The innermost axis goes first, so that the first of equal maxima wins in row-major order.
   void run(const Tile& tile, Buffer& buffer) const {
-    const Holdings held{held_by(tiles_, tile, 0), held_by(tiles_, tile, 1),
-                        held_by(tiles_, tile, 2)};
-    buffer.lookahead = lookahead_of(tile, held);
-    copy_in(tile, held, buffer);
+    buffer.lookahead = lookahead_of(tile);
+    if (tile.reads_one_piece && !tiles_.is_backward) {
+      copy_piece_in(tile, buffer);
+    } else {
+      copy_in(tile, buffer);
+    }
     std::int64_t size = tile.size();
     std::int64_t pitch = 1;
     Pitches pitches;
@@ -151,30 +125,54 @@ class Kernel {
       pitch *= tile.axes[a].extent / axis.stride;
       pitches[a] = pitch;
     }
-    copy_out(tile, buffer, pitches);
+    if (!copied_piece_out(tile, buffer)) copy_out(tile, buffer, pitches);
   }
 
-  /// A tile that is one piece of memory fetches its results' place, and the source that follows.
-  [[nodiscard]] Lookahead lookahead_of(const Tile& tile, const Holdings& held) const {
-    IndexRange read = tile.planes;
-    IndexRange written = tile.planes;
-    std::int64_t size = planes_;
-    for (int a = 0; a < max_window_axes; ++a) {
-      read = within(read, extents_[a], held[a].source);
-      written = within(written, tiles_.axes[a].output, tile.axes[a].windows);
-      size *= extents_[a];
+  /// A tile without wide gaps fetches its results' place, and the source that follows its own.
+  [[nodiscard]] Lookahead lookahead_of(const Tile& tile) const {
+    const std::int64_t read = tile.read.size();
+    if (read <= 0 || std::max(read, tile.written.size()) > tile.size()) return {};
+    const std::int64_t left = planes_ * source_plane() - tile.read.end;
+    return {stream_of(source_ + tile.read.end, std::min(read, left)),
+            stream_of(out_ + tile.written.begin, tile.written.size())};
+  }
+
+  [[nodiscard]] std::int64_t source_plane() const {
+    return tiles_.extents[0] * tiles_.extents[1] * tiles_.extents[2];
+  }
+
+  void copy_piece_in(const Tile& tile, Buffer& buffer) const {
+    Mask<T> nan = isnan(Pack<T>());
+    copy_row(source_ + tile.read.begin, tile.size(), buffer.values(), nan);
+    buffer.may_hold_nan = any(nan);
+    if constexpr (fold == Fold::placed_max) {
+      const std::int64_t first = tile.read.begin % source_plane();
+      const std::int64_t count = tile.size() / tile.planes.size();
+      for (std::int64_t i = 0; i < tile.size(); i += count) {
+        number_row(first, count, buffer.place_of(buffer.values() + i));
+      }
     }
-    if (read.size() <= 0 || std::max(read.size(), written.size()) > tile.size()) return {};
-    return {stream_of(source_ + read.end, std::min(read.size(), size - read.end)),
-            stream_of(out_ + written.begin, written.size())};
+  }
+
+  /// False where the results must go by rows: to be picked, divided or mended.
+  [[nodiscard]] bool copied_piece_out(const Tile& tile, const Buffer& buffer) const {
+    if (!tile.writes_one_piece || fold == Fold::sum) return false;
+    T* const from = buffer.values();
+    if constexpr (fold == Fold::placed_max) {
+      return !copy_places(from, buffer.place_of(from), tile.written.size(), tile.written.begin);
+    } else {
+      write_row(from, tile.written.size(), out_ + tile.written.begin);
+      return true;
+    }
   }
 
   /// Rows are written in order, so each may run over its end.
-  void copy_in(const Tile& tile, const Holdings& held, Buffer& buffer) const {
-    const auto [deep, high, wide] = held;
-    const auto [depth, height, width] = extents_;
-    const std::int64_t pitch = tile.axes[2].extent;
-    const std::int64_t slice = pitch * tile.axes[1].extent;
+  void copy_in(const Tile& tile, Buffer& buffer) const {
+    const auto [deep, high, wide] = tile.axes;
+    const std::int64_t height = tiles_.extents[1];
+    const std::int64_t width = tiles_.extents[2];
+    const std::int64_t pitch = wide.extent;
+    const std::int64_t slice = pitch * high.extent;
     const std::int64_t count = wide.source.size();
     const std::int64_t row_step = tiles_.spacing[1] * pitch;
     const bool is_backward = fold == Fold::sum && tiles_.is_backward;
@@ -184,11 +182,10 @@ class Kernel {
       for (; written < end; written += lanes) store(Pack<T>(padding), written);
     };
     for (std::int64_t p = 0; p < tile.planes.size() && count > 0; ++p) {
-      const T* plane = source_ + (tile.planes.begin + p) * depth * height * width;
+      const T* plane = source_ + (tile.planes.begin + p) * source_plane();
       for (std::int64_t d = deep.source.begin; d < deep.source.end; ++d) {
         const std::int64_t z = deep.offset + (d - deep.source.begin) * tiles_.spacing[0];
-        T* to = buffer.values() + (p * tile.axes[0].extent + z) * slice + high.offset * pitch +
-                wide.offset;
+        T* to = buffer.values() + (p * deep.extent + z) * slice + high.offset * pitch + wide.offset;
         for (std::int64_t h = high.source.begin; h < high.source.end; ++h, to += row_step) {
           const std::int64_t at = (d * height + h) * width + wide.source.begin;
           buffer.lookahead.step();
@@ -313,7 +310,6 @@ class Kernel {
   T* out_;
   Position* positions_;
   std::int64_t planes_;
-  std::array<std::int64_t, max_window_axes> extents_ = {};  ///< of the source
 };
 
 template <class T>

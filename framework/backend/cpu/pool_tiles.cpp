@@ -24,6 +24,11 @@ WindowAxis transpose(const WindowAxis& axis) {
           .output = axis.input};
 }
 
+/// From the first to the last element of the part `inner` of some rows of `extent` elements.
+IndexRange within(IndexRange rows, std::int64_t extent, IndexRange inner) {
+  return {rows.begin * extent + inner.begin, (rows.end - 1) * extent + inner.end};
+}
+
 }  // namespace
 
 bool suits_tiles(const Pooling& plan) {
@@ -36,6 +41,7 @@ Tiles::Tiles(const Pooling& pooling, bool transposed)
     : plan(pooling), is_backward(transposed), axes(pooling.axes) {
   std::int64_t size = 1;
   for (int a = 0; a < max_window_axes; ++a) {
+    extents[a] = transposed ? axes[a].output : axes[a].input;
     if (transposed) {
       spacing[a] = axes[a].stride;
       axes[a] = transpose(axes[a]);
@@ -61,6 +67,16 @@ std::int64_t Tiles::count(std::int64_t planes) const {
   return tiles;
 }
 
+TileAxis Tiles::axis_of(int a, IndexRange windows) const {
+  const std::int64_t start = axes[a].position(windows.begin);
+  const std::int64_t extent = extent_of(axes[a], windows.size());
+  const auto elements_before = [&](std::int64_t position) {
+    return ceil_div(std::clamp<std::int64_t>(position, 0, axes[a].input), spacing[a]);
+  };
+  const IndexRange source{elements_before(start), elements_before(start + extent)};
+  return {windows, source, source.begin * spacing[a] - start, extent};
+}
+
 Tile Tiles::at(std::int64_t index, std::int64_t planes) const {
   const auto part = [](std::int64_t i, std::int64_t length, std::int64_t total) {
     return IndexRange{i * length, std::min((i + 1) * length, total)};
@@ -68,11 +84,23 @@ Tile Tiles::at(std::int64_t index, std::int64_t planes) const {
   Tile tile{};
   for (int a = max_window_axes - 1; a >= 0; --a) {
     const std::int64_t cuts = ceil_div(axes[a].output, windows_per_tile_[a]);
-    const IndexRange windows = part(index % cuts, windows_per_tile_[a], axes[a].output);
-    tile.axes[a] = {windows, extent_of(axes[a], windows.size())};
+    tile.axes[a] = axis_of(a, part(index % cuts, windows_per_tile_[a], axes[a].output));
     index /= cuts;
   }
-  tile.planes = part(index, planes_per_tile_, planes);
+  tile.read = tile.written = tile.planes = part(index, planes_per_tile_, planes);
+  std::int64_t elements = tile.planes.size();
+  std::int64_t windows = elements;
+  std::int64_t results = elements;  // in the buffer, with those that go unused
+  for (int a = 0; a < max_window_axes; ++a) {
+    const TileAxis& axis = tile.axes[a];
+    tile.read = within(tile.read, extents[a], axis.source);
+    tile.written = within(tile.written, axes[a].output, axis.windows);
+    elements *= axis.source.size();
+    windows *= axis.windows.size();
+    results *= axis.extent / axes[a].stride;
+  }
+  tile.reads_one_piece = elements == tile.size() && elements == tile.read.size();
+  tile.writes_one_piece = windows == results && windows == tile.written.size();
   return tile;
 }
 

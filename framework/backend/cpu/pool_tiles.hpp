@@ -23,13 +23,20 @@ namespace ember::detail::cpu {
 /// One axis of one tile.
 struct TileAxis {
   IndexRange windows;
-  std::int64_t
-      extent;  ///< in the buffer: all that the windows read, up to a multiple of the stride
+  IndexRange source;    ///< the elements that the tile holds
+  std::int64_t offset;  ///< where the first of them lies in the buffer
+  /// In the buffer: all that the windows read, up to a multiple of the stride.
+  std::int64_t extent;
 };
 
 struct Tile {
   IndexRange planes;
   std::array<TileAxis, max_window_axes> axes;
+  IndexRange read;     ///< from its first element in the source to its last
+  IndexRange written;  ///< the same in the result
+  /// Whether those ranges are just what the buffer holds, so that rows need not be copied singly.
+  bool reads_one_piece;
+  bool writes_one_piece;
 
   [[nodiscard]] std::int64_t size() const {
     return planes.size() * axes[0].extent * axes[1].extent * axes[2].extent;
@@ -52,9 +59,12 @@ class Tiles {
   std::array<WindowAxis, max_window_axes> axes;
   /// The distance along each axis from one element of the source to the next, with zeros between.
   std::array<std::int64_t, max_window_axes> spacing = {1, 1, 1};
+  /// The extents of a plane of the source.
+  std::array<std::int64_t, max_window_axes> extents = {};
 
  private:
   Tiles(const Pooling& pooling, bool transposed);
+  [[nodiscard]] TileAxis axis_of(int a, IndexRange windows) const;
 
   std::int64_t planes_per_tile_ = 1;
   std::array<std::int64_t, max_window_axes> windows_per_tile_ = {};
