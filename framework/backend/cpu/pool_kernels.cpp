@@ -143,7 +143,11 @@ class Kernel {
 
   void copy_piece_in(const Tile& tile, Buffer& buffer) const {
     Mask<T> nan = isnan(Pack<T>());
-    copy_row(source_ + tile.read.begin, tile.size(), buffer.values(), nan);
+    constexpr std::int64_t run = 128;
+    for (std::int64_t i = 0, size = tile.size(); i < size; i += run) {
+      buffer.lookahead.step();
+      copy_row(source_ + tile.read.begin + i, std::min(run, size - i), buffer.values() + i, nan);
+    }
     buffer.may_hold_nan = any(nan);
     if constexpr (fold == Fold::placed_max) {
       const std::int64_t first = tile.read.begin % source_plane();
