@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "framework/backend/cpu/conv/direct_kernels.hpp"
@@ -78,6 +79,40 @@ Stretch stretch_of_phase(const WindowAxis& axis, std::int64_t start, std::int64_
   return {steps.size(), start + steps.begin * axis.stride, steps.begin};
 }
 
+/// The first window of a box.
+struct Corner {
+  Corner(const PatchLayout& layout, std::int64_t image_and_group, std::int64_t box)
+      : slab(image_and_group),
+        index(box),
+        z(box / layout.across / layout.down),
+        y(box / layout.across % layout.down * layout.rows),
+        x(box % layout.across * layout.columns) {}
+
+  [[nodiscard]] std::int64_t first_output(const Convolution& plan) const {
+    const auto& [depth, height, width] = plan.axes;
+    return ((slab * plan.filters * depth.output + z) * height.output + y) * width.output + x;
+  }
+
+  /// The element of the input that is nearest to its first tap.
+  [[nodiscard]] std::int64_t first_input(const Convolution& plan) const {
+    const auto& [depth, height, width] = plan.axes;
+    const auto nearest = [](const WindowAxis& axis, std::int64_t window) {
+      return std::clamp<std::int64_t>(axis.position(window), 0, axis.input - 1);
+    };
+    const std::int64_t layer = slab * plan.channels * depth.input + nearest(depth, z);
+    return (layer * height.input + nearest(height, y)) * width.input + nearest(width, x);
+  }
+
+  std::int64_t slab;   ///< `image * groups + group`
+  std::int64_t index;  ///< among the boxes of an image
+  std::int64_t z, y, x;
+};
+
+template <class T>
+std::span<const T> rest_of_channel(const T* tensor, std::int64_t first, std::int64_t channel_size) {
+  return {tensor + first, static_cast<std::size_t>(channel_size - first % channel_size)};
+}
+
 /// One thread's patch.
 template <class T>
 class Patch {
@@ -89,32 +124,28 @@ class Patch {
         offsets_(offsets_of_taps(plan, layout)),
         elements_(layout.planes * layout.plane) {}
 
-  /// Moves on to one box of one group of one image.
-  void load(const T* input, std::int64_t image, std::int64_t group, std::int64_t index) {
+  /// Moves on to a box. `next` is the one after it.
+  void load(const T* input, const T* output, const Corner& corner, const Corner& next) {
     const auto& [depth, height, width] = plan_.axes;
-    const std::int64_t z = index / layout_.across / layout_.down;
-    const std::int64_t y = index / layout_.across % layout_.down * layout_.rows;
-    const std::int64_t x = index % layout_.across * layout_.columns;
-    const std::int64_t slab = image * plan_.groups + group;
     box = {.patch = elements_.data(),
            .offsets = offsets_,
-           .rows = std::min(layout_.rows, height.output - y),
-           .columns = std::min(layout_.columns, width.output - x),
+           .rows = std::min(layout_.rows, height.output - corner.y),
+           .columns = std::min(layout_.columns, width.output - corner.x),
            .patch_row_stride = height.stride * layout_.line,
            .output_row_stride = width.output,
            .filters = plan_.filters,
-           .output_filter_stride = plan_.outputs()};
-    first_output =
-        slab * plan_.filters * plan_.outputs() + (z * height.output + y) * width.output + x;
+           .output_filter_stride = plan_.outputs(),
+           .next_input = rest_of_channel(input, next.first_input(plan_), plan_.inputs()),
+           .next_output = rest_of_channel(output, next.first_output(plan_), plan_.outputs())};
     // The same box of another image or group has its padding in the same places.
-    if (index != index_) std::fill_n(elements_.data(), layout_.planes * layout_.plane, T{0});
-    index_ = index;
-    copy_elements(input + slab * plan_.channels * plan_.inputs(), z, y, x);
+    if (corner.index != index_) std::fill_n(elements_.data(), layout_.planes * layout_.plane, T{0});
+    index_ = corner.index;
+    copy_elements(input + corner.slab * plan_.channels * plan_.inputs(), corner.z, corner.y,
+                  corner.x);
   }
 
   const DirectKernels<T> kernels = direct_kernels<T>();
   Box<T> box = {};
-  std::int64_t first_output = 0;
 
  private:
   void copy_elements(const T* channels, std::int64_t z, std::int64_t y, std::int64_t x) const {
@@ -175,13 +206,16 @@ void output_directly(const Convolution& plan, const Spacing& spacing, const T* i
   const std::int64_t count = plan.batch * plan.groups * layout.per_image;
   share(plan, count, [&](std::int64_t begin, std::int64_t end) {
     Patch<T> patch(plan, spacing, layout);
+    const auto at = [&](std::int64_t i) {
+      return Corner(layout, i / layout.per_image, i % layout.per_image);
+    };
     for (std::int64_t i = begin; i < end; ++i) {
-      const std::int64_t group = i / layout.per_image % plan.groups;
-      const std::int64_t filter = group * plan.filters;
-      patch.load(input, i / layout.per_image / plan.groups, group, i % layout.per_image);
+      const Corner corner = at(i);
+      const std::int64_t filter = corner.slab % plan.groups * plan.filters;
+      patch.load(input, output, corner, at(std::min(i + 1, end - 1)));
       patch.kernels.write_output(patch.box, weight + filter * plan.channels * plan.taps(),
                                  bias == nullptr ? nullptr : bias + filter,
-                                 output + patch.first_output);
+                                 output + corner.first_output(plan));
     }
   });
 }
@@ -195,9 +229,14 @@ void add_weight_directly(const Convolution& plan, const T* input, const T* outpu
                     .size = plan.groups * per_group};
   add_long_sum(plan, sum, weight, [&](std::int64_t group, IndexRange boxes, T* total) {
     Patch<T> patch(plan, unspaced, layout);
+    const auto at = [&](std::int64_t i) {
+      return Corner(layout, i / layout.per_image * plan.groups + group, i % layout.per_image);
+    };
     for (std::int64_t i = boxes.begin; i < boxes.end; ++i) {
-      patch.load(input, i / layout.per_image, group, i % layout.per_image);
-      patch.kernels.add_weight(patch.box, output + patch.first_output, total + group * per_group);
+      const Corner corner = at(i);
+      patch.load(input, output, corner, at(std::min(i + 1, boxes.end - 1)));
+      patch.kernels.add_weight(patch.box, output + corner.first_output(plan),
+                               total + group * per_group);
     }
   });
 }

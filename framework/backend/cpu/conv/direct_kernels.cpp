@@ -30,12 +30,33 @@ void copy(Matrix<const T> from, Matrix<T> to, std::int64_t rows, std::int64_t co
   }
 }
 
+/// Asks for the next box's input and output, a little at a time.
+template <class T>
+class Lookahead {
+ public:
+  HWY_INLINE explicit Lookahead(const Box<T>& box)
+      : input_(box.next_input), output_(box.next_output) {}
+
+  /// Keeps pace with one vector of windows.
+  HWY_INLINE void advance() {
+    if (at_ < input_.size()) __builtin_prefetch(&input_[at_], 0, 2);
+    if (at_ < output_.size()) __builtin_prefetch(&output_[at_], 0, 2);
+    at_ += Pack<T>::lanes;
+  }
+
+ private:
+  std::span<const T> input_;
+  std::span<const T> output_;
+  std::size_t at_ = 0;
+};
+
 /// Writes the outputs of `Filters` filters, `Vectors` vectors of windows at a time. The vectors run
 /// on from row to row, so that a narrow box fills the registers too.
 template <class T, int Filters, int Vectors>
 void write_filters(const Box<T>& shared, const T* weight, const T* bias, T* output) {
   const Box<T> box = shared;  // stores cannot change a copy
   const std::int64_t taps = std::ssize(box.offsets);
+  Lookahead<T> lookahead(box);
   for (std::int64_t row = 0, column = 0; row < box.rows;) {
     const T* from[Vectors];
     T* to[Vectors];
@@ -46,6 +67,7 @@ void write_filters(const Box<T>& shared, const T* weight, const T* bias, T* outp
       from[v] = box.patch + y * box.patch_row_stride + column;
       to[v] = output + y * box.output_row_stride + column;
       counts[v] = box.columns - column;
+      if constexpr (Filters == 1) lookahead.advance();
       column += Pack<T>::lanes;
       if (column >= box.columns) {
         column = 0;
@@ -99,11 +121,13 @@ void add_taps(const Box<T>& box, std::int64_t first, const T* output, T* weight)
     from[t] = box.patch + box.offsets[std::min(first + t, taps - 1)];
   }
   Pack<T> sums[Filters][taps_at_once];
+  Lookahead<T> lookahead(box);
   for (std::int64_t column = 0; column < box.columns; column += Pack<T>::lanes) {
     const std::int64_t count = std::min(box.columns - column, Pack<T>::lanes);
     // Beyond the last window the patch may hold an infinity, which a zero would not cancel.
     const Mask<T> inside{hn::FirstN(tag, static_cast<std::size_t>(count))};
     for (std::int64_t row = 0; row < box.rows; ++row) {
+      if constexpr (Filters == 1) lookahead.advance();
       Pack<T> factors[Filters];
 #pragma GCC unroll 2
       for (int f = 0; f < Filters; ++f) {

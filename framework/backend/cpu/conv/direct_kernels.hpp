@@ -25,6 +25,10 @@ struct Box {
   std::int64_t output_row_stride;
   std::int64_t filters;
   std::int64_t output_filter_stride;
+  /// What the next box will touch. With one filter a box waits for memory, unless the one before
+  /// has asked for it along the way.
+  std::span<const T> next_input = {};
+  std::span<const T> next_output = {};
 };
 
 template <class T>
