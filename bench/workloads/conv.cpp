@@ -1,0 +1,59 @@
+// Convolutions with their gradients, and the training step of a small image classifier.
+
+#include "bench/workloads/common.hpp"
+#include "conv_adapter.hpp"
+
+namespace bench {
+namespace {
+
+Tensor images(const Extents& shape) { return channels_last(uniform(shape)); }
+
+Tensor kernels(std::int64_t filters, std::int64_t channels) {
+  return trainable(channels_last(parameter({filters, channels, 3, 3}, channels * 9).detach()));
+}
+
+Workload conv_train(std::int64_t groups) {
+  const Tensor x = trainable(images({32, 64, 56, 56}));
+  const Tensor weight = kernels(64, 64 / groups);
+  const Tensor gradient = images({32, 64, 56, 56});
+  const auto pass = [=] {
+    clear_grad(x);
+    clear_grad(weight);
+    Tensor y = padded_conv(x, weight, {}, groups);
+    y.backward(gradient);
+    return y;
+  };
+  return {.step = [=] { static_cast<void>(pass()); },
+          .results =
+              [=] {
+                return Results{values_of(pass()), values_of(x.grad()), values_of(weight.grad())};
+              }};
+}
+
+Workload cnn_step() {
+  const Tensors p{kernels(32, 1),
+                  parameter({32}, 9),
+                  kernels(64, 32),
+                  parameter({64}, 288),
+                  parameter({128, 3136}, 3136),
+                  parameter({128}, 3136),
+                  parameter({10, 128}, 128),
+                  parameter({10}, 128)};
+  const auto model = [=](const Tensor& input) {
+    Tensor x = lib::max_pool2d(lib::relu(padded_conv(input, p[0], p[1], 1)), 2);
+    x = lib::max_pool2d(lib::relu(padded_conv(x, p[2], p[3], 1)), 2);
+    return lib::linear(lib::relu(lib::linear(lib::flatten(x, 1), p[4], p[5])), p[6], p[7]);
+  };
+  const Batches inputs([] { return images({128, 1, 28, 28}); });
+  const Batches labels([] { return tensor_of(uniform_ids(128, 10), {128}); });
+  return training_step(model, p, inputs, labels);
+}
+
+const Group vision{
+    {"conv-3x3-train", [] { return conv_train(1); }},
+    {"conv-depthwise-train", [] { return conv_train(64); }},
+    {"step-cnn", cnn_step},
+};
+
+}  // namespace
+}  // namespace bench
