@@ -24,7 +24,7 @@ It tries all 2^32 floats, or every Nth. An odd N reaches every pattern of the la
 The functions are:)";
 
 struct Worst {
-  double error = 0;
+  double error = 0.5;  ///< what correct rounding allows
   float input = 0;
 
   void update(Worst other) {
@@ -38,8 +38,13 @@ Worst worst_of(const std::vector<float>& inputs, const std::vector<float>& resul
   std::mutex mutex;
   parallel_for(std::ssize(inputs), [&](std::int64_t begin, std::int64_t end) {
     Worst found;
-    for (auto i = begin; i < end; ++i)
-      found.update({test::ulp_error(results[i], exact[i]), inputs[i]});
+    for (auto i = begin; i < end; ++i) {
+      // Most results are correctly rounded, and measuring each would triple the time.
+      const auto nearest = static_cast<float>(exact[i]);
+      const bool is_nearest =
+          std::bit_cast<std::uint32_t>(nearest) == std::bit_cast<std::uint32_t>(results[i]);
+      if (!is_nearest) found.update({test::ulp_error(results[i], exact[i]), inputs[i]});
+    }
     const std::scoped_lock lock(mutex);
     worst.update(found);
   });
