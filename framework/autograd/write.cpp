@@ -38,11 +38,12 @@ void check_recordable(const char* operation, const Variable& target) {
   check_writable(operation, value_of(base).tensor);
 }
 
-void check_source(const char* operation, const Variable& target, const Variable& source) {
+void check_source(const char* operation, const Variable& target, const Variable& source,
+                  OldValue old) {
   if (!target.defined() || !source.defined() || !target.is_sparse()) {
     check_writable(operation, dense(operation, target));
     (void)dense(operation, source);
-  } else if (!source.is_sparse()) {
+  } else if (!source.is_sparse() && old == OldValue::discarded) {
     fail(
         "{}: a dense value cannot be written into a sparse Variable; call to_dense on the target "
         "first",
@@ -105,7 +106,7 @@ void check_writable(const char* operation, const Tensor& target) {
 
 void write(const char* operation, const Variable& target, const Variable& source, OldValue old) {
   const ProfileOperation profiled(operation);
-  check_source(operation, target, source);
+  check_source(operation, target, source, old);
   if (is_grad_enabled()) outlive_base(target.state());
   const bool recorded = write_is_recorded(target) || (is_grad_enabled() && source.requires_grad() &&
                                                       is_floating(target.dtype()));

@@ -15,7 +15,8 @@ void check_writable(const char* operation, const Tensor& target);
 enum class OldValue : bool { discarded, used };
 
 /// Overwrites `target` with `source`, broadcast and converted, and moves it (for a view, its base)
-/// to a new place on the tape. Either both are dense, or both are sparse.
+/// to a new place on the tape. A dense target takes a dense source. A sparse one takes a
+/// sparse source, or a dense one computed from it, and then becomes dense.
 void write(const char* operation, const Variable& target, const Variable& source,
            OldValue old = OldValue::discarded);
 

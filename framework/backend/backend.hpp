@@ -131,6 +131,18 @@ class Backend {
   /// Where a contiguous bool tensor holds: ascending int64 positions, which it allocates.
   virtual Tensor find_true(const Tensor& mask) = 0;
 
+  /// As `add_rows`, but overwrites those rows.
+  virtual void put_rows(const Tensor& values, const Tensor& rows, const Tensor& table) = 0;
+
+  /// `out[i]` is the dot product of row `a_rows[i]` of `a` and row `b_rows[i]` of `b`. All are
+  /// contiguous, the indices int64 and the rest of one float dtype.
+  virtual void gather_dot(const Tensor& a, const Tensor& a_rows, const Tensor& b,
+                          const Tensor& b_rows, const Tensor& out) = 0;
+
+  /// For each of `values`, how many of the ascending `sorted` are below it. All are contiguous
+  /// int64.
+  virtual void count_below(const Tensor& sorted, const Tensor& values, const Tensor& out) = 0;
+
   /// One optimizer step on one parameter, in one pass.
   virtual void update(const UpdateRule& rule, const UpdateTensors& tensors) = 0;
 };

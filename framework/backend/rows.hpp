@@ -48,6 +48,8 @@ struct GatherReduce {
   Tensor weights = {};               ///< in the table's dtype
   std::int64_t skip = skip_nothing;  ///< entries of this row do not count
 
+  /// Optional: contiguous rows that follow the table's own, which saves joining two tables.
+  Tensor more_rows = {};
   /// Optional, for sum and mean, shaped as the table: an entry adds only those elements of its row
   /// where this holds the entry's number. It routes the gradient of a max.
   Tensor only_where = {};

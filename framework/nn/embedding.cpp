@@ -7,38 +7,64 @@
 namespace ember::nn {
 namespace {
 
+/// The table, once it and the padding row are known to fit together.
+template <class Options>
+Variable checked(const char* module, const Variable& table, const Options& options) {
+  (void)detail::Lookup(module, table, options.padding_idx, false, false);
+  return table.detach();
+}
+
 template <class Options>
 Variable new_table(const char* module, std::int64_t rows, std::int64_t width,
                    const Options& options) {
-  Variable table = detail::new_leaf(module, {rows, width}, {options.dtype, options.device});
-  const detail::Lookup lookup(module, table, options.padding_idx, false, false);
-  init::normal_(table, 0, 1);
-  if (options.padding_idx) table[lookup.padding] = 0;
+  Variable table = checked(module, detail::new_leaf(module, {rows, width}, {options.dtype, options.device}), options);
+  init::normal_(table);
+  if (options.padding_idx) table[*options.padding_idx] = 0;
   return table;
 }
 
 }  // namespace
 
+Embedding::Embedding(const Variable& table, const EmbeddingOptions& options)
+    : weight(parameter("weight", table)),
+      options_{options.padding_idx, options.max_norm, options.norm_type, options.scale_grad_by_freq,
+               options.sparse} {}
+
 Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
                      const EmbeddingOptions& options)
-    : weight(parameter("weight", new_table("Embedding", num_embeddings, embedding_dim, options))),
-      options_{.padding_idx = options.padding_idx,
-               .scale_grad_by_freq = options.scale_grad_by_freq,
-               .sparse = options.sparse} {}
+    : Embedding(new_table("Embedding", num_embeddings, embedding_dim, options), options) {}
+
+Embedding Embedding::from_pretrained(const Variable& table, Weights weights,
+                                     const EmbeddingOptions& options) {
+  Embedding module(checked("Embedding", table, options), options);
+  module.weight.requires_grad_(weights == Weights::trainable);
+  return module;
+}
 
 Variable Embedding::operator()(const Variable& ids) const {
   return embedding(ids, weight, options_);
 }
 
-EmbeddingBag::EmbeddingBag(std::int64_t num_embeddings, std::int64_t embedding_dim,
-                           const EmbeddingBagOptions& options)
-    : weight(
-          parameter("weight", new_table("EmbeddingBag", num_embeddings, embedding_dim, options))),
-      options_{.scale_grad_by_freq = options.scale_grad_by_freq,
+EmbeddingBag::EmbeddingBag(const Variable& table, const EmbeddingBagOptions& options)
+    : weight(parameter("weight", table)),
+      options_{.max_norm = options.max_norm,
+               .norm_type = options.norm_type,
+               .scale_grad_by_freq = options.scale_grad_by_freq,
                .mode = options.mode,
                .sparse = options.sparse,
                .include_last_offset = options.include_last_offset,
                .padding_idx = options.padding_idx} {}
+
+EmbeddingBag::EmbeddingBag(std::int64_t num_embeddings, std::int64_t embedding_dim,
+                           const EmbeddingBagOptions& options)
+    : EmbeddingBag(new_table("EmbeddingBag", num_embeddings, embedding_dim, options), options) {}
+
+EmbeddingBag EmbeddingBag::from_pretrained(const Variable& table, Weights weights,
+                                           const EmbeddingBagOptions& options) {
+  EmbeddingBag module(checked("EmbeddingBag", table, options), options);
+  module.weight.requires_grad_(weights == Weights::trainable);
+  return module;
+}
 
 Variable EmbeddingBag::operator()(const Variable& ids, const Variable& offsets,
                                   const Variable& per_sample_weights) const {

@@ -11,28 +11,41 @@ namespace ember::nn {
 /// As for `embedding`.
 struct EmbeddingOptions {
   std::optional<std::int64_t> padding_idx = {};
+  std::optional<double> max_norm = {};
+  double norm_type = 2;
   bool scale_grad_by_freq = false;
   bool sparse = false;
   Device device = {};
   DType dtype = DType::float32;
 };
 
+/// For `from_pretrained`.
+enum class Weights : bool { frozen, trainable };
+
 /// A table of vectors, looked up by id. It starts standard normal, with the padding row at zero.
 class Embedding : public Module {
  public:
   Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
             const EmbeddingOptions& options = {});
+  /// Shares the elements of `table` [rows, width], whose dtype and device it takes too.
+  [[nodiscard]] static Embedding from_pretrained(const Variable& table,
+                                                 Weights weights = Weights::frozen,
+                                                 const EmbeddingOptions& options = {});
 
   [[nodiscard]] Variable operator()(const Variable& ids) const;
 
   Variable& weight;  ///< [num_embeddings, embedding_dim]
 
  private:
+  Embedding(const Variable& table, const EmbeddingOptions& options);
+
   ember::EmbeddingOptions options_;
 };
 
 /// As for `embedding_bag`.
 struct EmbeddingBagOptions {
+  std::optional<double> max_norm = {};
+  double norm_type = 2;
   bool scale_grad_by_freq = false;
   BagMode mode = BagMode::mean;
   bool sparse = false;
@@ -47,6 +60,10 @@ class EmbeddingBag : public Module {
  public:
   EmbeddingBag(std::int64_t num_embeddings, std::int64_t embedding_dim,
                const EmbeddingBagOptions& options = {});
+  /// Shares the elements of `table` [rows, width], whose dtype and device it takes too.
+  [[nodiscard]] static EmbeddingBag from_pretrained(const Variable& table,
+                                                    Weights weights = Weights::frozen,
+                                                    const EmbeddingBagOptions& options = {});
 
   [[nodiscard]] Variable operator()(const Variable& ids, const Variable& offsets = {},
                                     const Variable& per_sample_weights = {}) const;
@@ -54,6 +71,8 @@ class EmbeddingBag : public Module {
   Variable& weight;  ///< [num_embeddings, embedding_dim]
 
  private:
+  EmbeddingBag(const Variable& table, const EmbeddingBagOptions& options);
+
   ember::EmbeddingBagOptions options_;
 };
 

@@ -54,6 +54,9 @@ Variable relu6(VariableOperand x, const Into& into) { return clamp(std::move(x),
 
 Variable leaky_relu(VariableOperand x, const LeakyReluOptions& options) {
   const double slope = options.negative_slope;
+  if (is_sparse(x.variable()))
+    return on_stored("leaky_relu", x, options.out,
+                     [&](V values) { return leaky_relu(values, {slope}); });
   return record(
       "leaky_relu",
       Elementwise{"leaky_relu", Map::leaky_relu, Typing::floats_only}({&x}, options.out, {slope}),
@@ -62,6 +65,8 @@ Variable leaky_relu(VariableOperand x, const LeakyReluOptions& options) {
 
 Variable elu(VariableOperand x, const EluOptions& options) {
   const double alpha = options.alpha;
+  if (is_sparse(x.variable()))
+    return on_stored("elu", x, options.out, [&](V values) { return elu(values, {alpha}); });
   // The inner choice keeps an overflow in the unused branch out of the second derivative.
   const auto rule = [alpha](V g, V v) {
     return where(v > 0, g, g * alpha * exp(where(v > 0, 0, v)));

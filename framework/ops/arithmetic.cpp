@@ -13,7 +13,7 @@
 #include "framework/ops/elementwise.hpp"
 #include "framework/ops/math.hpp"
 #include "framework/ops/result.hpp"
-#include "framework/ops/sparse_arithmetic.hpp"
+#include "framework/ops/sparse_forms.hpp"
 
 namespace ember {
 
@@ -99,7 +99,7 @@ Variable rest_of_division(const Elementwise& operation, Operand& a, Operand& b, 
 }
 
 Variable rounded(const char* name, Map map, Operand& x, const Into& into) {
-  const bool is_whole = !is_floating(dense(name, x.variable()).dtype());
+  const bool is_whole = !is_floating(common_dtype(name, std::array{&x}));
   return unary({name, is_whole ? Map::identity : map, Typing::no_bools}, x, into, zero_gradient);
 }
 
@@ -163,6 +163,7 @@ Variable div(Operand a, Operand b, const DivOptions& options) {
     const Map map = options.rounding_mode == Rounding::floor ? Map::floor_divide : Map::div_trunc;
     return rounded_quotient({"div", map, Typing::no_bools, Saves::no_operand}, a, b, options.out);
   }
+  if (is_sparse(a) || is_sparse(b)) return sparse_div(a, b, options.out);
   return record(
       "div", Elementwise{"div", Map::div, Typing::floating}({&a, &b}, options.out),
       wrt(
@@ -188,6 +189,10 @@ Variable fmod(Operand a, Operand b, const Into& into) {
 }
 
 Variable pow(Operand base, Operand exponent, const Into& into) {
+  if (is_sparse(base) && exponent.is_number() && exponent.number().to<double>() > 0) {
+    return on_stored("pow", base, into.out,
+                     [&](const Variable& values) { return pow(values, exponent); });
+  }
   const DType dtype = common_dtype("pow", std::array{&base, &exponent});
   if (!is_floating(dtype) && exponent.is_number() && exponent.number().to<double>() < 0) {
     fail("pow: integers cannot be raised to the negative power {}; convert them to a float dtype",
@@ -222,7 +227,6 @@ Variable lerp(VariableOperand start, VariableOperand end, Operand weight, const 
 }
 
 Variable neg(VariableOperand x, const Into& into) {
-  if (is_sparse(x)) return mul(x, -1, into);
   return unary({"neg", Map::neg, Typing::no_bools}, x, into, [](const Variable& g) { return -g; });
 }
 

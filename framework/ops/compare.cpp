@@ -116,6 +116,11 @@ Variable min(const Variable& a, const Variable& b) { return minimum(a, b); }
 Variable clamp(VariableOperand x, std::optional<Scalar> min, std::optional<Scalar> max,
                const Into& into) {
   if (!min && !max) fail("clamp: at least one of min and max must be given");
+  if (is_sparse(x.variable()) && min.value_or(0).to<double>() <= 0 &&
+      max.value_or(0).to<double>() >= 0) {
+    return on_stored("clamp", x, into.out,
+                     [&](const Variable& values) { return clamp(values, min, max); });
+  }
   Operand low = min ? *min : *max;
   Operand high = max ? *max : *min;
   const DType dtype = common_dtype("clamp", std::array<Operand*, 3>{&x, &low, &high});

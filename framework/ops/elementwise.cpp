@@ -190,6 +190,20 @@ Variable Elementwise::operator()(Operands operands, const Variable& out,
                   {model->shape(), model->dtype(), model->device(), model});
 }
 
+bool keeps_zero(Map map) {
+  using enum Map;
+  constexpr std::array maps{neg,   abs, sign, square, sqrt, floor, ceil, round, trunc,    expm1,
+                            log1p, sin, tan,  erf,    relu, tanh,  silu, gelu,  gelu_tanh};
+  return std::ranges::find(maps, map) != maps.end();
+}
+
+Variable on_stored(const char* operation, const Operand& x, const Variable& out,
+                   FunctionRef<Variable(const Variable&)> function) {
+  refuse_sparse_out(operation, out);
+  const Entries entries = Entries::of(operation, x.variable());
+  return entries.with(function(entries.values));
+}
+
 Variable zero_gradient(const Variable& g) { return zeros_for(value_of(g).signature()); }
 
 Variable as_float(const Operand& operand, const Variable& g) {

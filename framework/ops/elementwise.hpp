@@ -7,6 +7,8 @@
 
 #include "framework/autograd/record.hpp"
 #include "framework/backend/map.hpp"
+#include "framework/core/function_ref.hpp"
+#include "framework/ops/entries.hpp"
 #include "framework/ops/into.hpp"
 
 namespace ember::detail {
@@ -42,12 +44,30 @@ struct Elementwise {
 /// unless the lesser is of a higher kind (bool, integer, float).
 [[nodiscard]] DType common_dtype(const char* operation, std::span<Operand* const> operands);
 
+/// Whether a map of one operand takes 0 to 0, so that it has a sparse form.
+[[nodiscard]] bool keeps_zero(Map map);
+
+/// The sparse form of a function that takes 0 to 0.
+[[nodiscard]] Variable on_stored(const char* operation, const Operand& x, const Variable& out,
+                                 FunctionRef<Variable(const Variable&)> function);
+
 /// An operation on one Variable, whose rule saves `saved`: the input, or `saved_result`.
 template <class Function, class... Kept>
 [[nodiscard]] Variable unary(Elementwise operation, Operand& x, const Into& into,
                              const Function& rule, const Kept&... saved) {
   operation.saves = (std::derived_from<Kept, Operand> || ...) ? Saves::operands : Saves::no_operand;
-  return record(operation.name, operation({&x}, into.out), wrt(x, rule, saved...));
+  const auto apply = [&](Operand& input, const Variable& out) {
+    [[maybe_unused]] const auto as_saved = [&]<class T>(const T& kept) -> const auto& {
+      if constexpr (std::derived_from<T, Operand>) {
+        return input;
+      } else {
+        return kept;
+      }
+    };
+    return record(operation.name, operation({&input}, out), wrt(input, rule, as_saved(saved)...));
+  };
+  if (!is_sparse(x.variable()) || !keeps_zero(operation.map)) return apply(x, into.out);
+  return on_stored(operation.name, x, into.out, [&](Operand values) { return apply(values, {}); });
 }
 
 /// The rule of an operation that is constant between its jumps.

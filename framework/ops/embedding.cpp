@@ -10,6 +10,7 @@
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
 #include "framework/ops/lookup.hpp"
+#include "framework/ops/reduce.hpp"
 #include "framework/ops/views.hpp"
 
 namespace ember {
@@ -36,31 +37,8 @@ Variable checked_starts(V ids, V offsets, bool include_last_offset) {
         offsets.defined() ? "offsets of shape " + to_string(offsets.shape()) : "no offsets");
   }
   Variable starts = flat_indices(bag_name, "offsets", offsets);
-  const Tensor& tensor = value_of(starts).tensor;
-  check_same_device(bag_name, value_of(ids).tensor, tensor);
-  const std::int64_t count = ids.numel();
-  if (tensor.numel() == 0) {
-    if (count > 0 || include_last_offset)
-      fail("embedding_bag: offsets must start at 0, but are empty");
-    return starts;
-  }
-  if (const auto bad =
-          backend_for(tensor).find_bad_index(tensor, {.high = count + 1, .ascending = true})) {
-    fail(
-        "embedding_bag: offset {} at position {} is below the one before it, or outside the {} ids",
-        bad->value, bad->position, count);
-  }
-  if (const auto first = select(starts, 0, 0).item<std::int64_t>(); first != 0) {
-    fail("embedding_bag: offsets must start at 0, but offset {} is at position 0", first);
-  }
-  if (!include_last_offset) return starts;
-  if (const auto last = select(starts, 0, -1).item<std::int64_t>(); last != count) {
-    fail(
-        "embedding_bag: with include_last_offset the offsets must end at the {} ids, but offset {} "
-        "is at position {}",
-        count, last, tensor.numel() - 1);
-  }
-  return slice(starts, 0, 0, -1);
+  check_offsets(bag_name, "offsets", starts, ids, include_last_offset);
+  return include_last_offset ? slice(starts, 0, 0, -1) : starts;
 }
 
 Variable checked_scales(V scales, V ids, V weight) {
@@ -115,11 +93,21 @@ Variable bag_gradient_of_table(V g, const Lookup& lookup, V ids, V scales, V sta
 
 Variable bag_gradient_of_scales(V g, const Lookup& lookup, V ids, V weight, V starts, V counts,
                                 V winners) {
-  const auto padding =
-      lookup.padding == skip_nothing ? std::nullopt : std::optional(lookup.padding);
-  const Variable rows = embedding(ids, weight, {.padding_idx = padding, .sparse = lookup.sparse});
-  const Variable products = rows * Bags{starts, counts, winners}.spread(g, ids.numel());
-  return where(ids == lookup.padding, 0, squeeze(sum_to(products, {ids.numel(), 1}), 1));
+  const Bags bags{starts, counts, winners};
+  Variable dots;
+  if (is_grad_enabled() || winners.defined() || !weight.is_contiguous()) {
+    const auto padding =
+        lookup.padding == skip_nothing ? std::nullopt : std::optional(lookup.padding);
+    const Variable rows = embedding(ids, weight, {.padding_idx = padding, .sparse = lookup.sparse});
+    dots = sum(rows * bags.spread(g, ids.numel()), 1);
+  } else {
+    dots = empty(ids.shape(), {g.dtype(), g.device()});
+    backend_for(lookup.device)
+        .gather_dot(value_of(weight).tensor, value_of(ids).tensor,
+                    packed(value_of(bags.shared(g)).tensor),
+                    value_of(bags.bag_of_each(ids.numel())).tensor, value_of(dots).tensor);
+  }
+  return where(ids == lookup.padding, 0, std::move(dots));
 }
 
 }  // namespace
@@ -129,6 +117,7 @@ Variable embedding(const Variable& ids, const Variable& weight, const EmbeddingO
   const Lookup lookup("embedding", weight, options.padding_idx, options.scale_grad_by_freq,
                       options.sparse);
   const Variable flat = lookup.checked_ids("embedding", ids);
+  renormalise("embedding", weight, flat, options.max_norm, options.norm_type);
   Tensor rows = naming("embedding", [&] {
     return reshaped(take_rows(value_of(weight).tensor, value_of(flat).tensor),
                     join(ids.shape(), {lookup.width}));
@@ -149,6 +138,7 @@ Variable embedding_bag(const Variable& ids, const Variable& weight, const Variab
   const Variable flat = lookup.checked_ids(bag_name, ids);
   const Variable starts = checked_starts(ids, offsets, options.include_last_offset);
   const Variable scales = checked_scales(options.per_sample_weights, ids, weight);
+  renormalise(bag_name, weight, flat, options.max_norm, options.norm_type);
 
   const Shape shape{starts.numel(), lookup.width};
   const bool training =

@@ -10,6 +10,9 @@ namespace ember {
 struct EmbeddingOptions {
   /// A row that gets no gradient; a negative one counts from the end.
   std::optional<std::int64_t> padding_idx = {};
+  /// First scale down, in the table itself, each row looked up whose norm is above this.
+  std::optional<double> max_norm = {};
+  double norm_type = 2;  ///< the p of that norm
   /// Divide each row's gradient by how often the batch looks it up.
   bool scale_grad_by_freq = false;
   /// Give the table a sparse gradient: coalesced, with one row per distinct id.
@@ -18,7 +21,10 @@ struct EmbeddingOptions {
 
 enum class BagMode : std::uint8_t { sum, mean, max };
 
+/// The fields without a comment are as in `EmbeddingOptions`.
 struct EmbeddingBagOptions {
+  std::optional<double> max_norm = {};
+  double norm_type = 2;
   bool scale_grad_by_freq = false;
   BagMode mode = BagMode::mean;
   bool sparse = false;

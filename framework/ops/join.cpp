@@ -9,6 +9,7 @@
 #include "framework/core/naming.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/result.hpp"
+#include "framework/ops/sparse_forms.hpp"
 
 namespace ember {
 
@@ -107,6 +108,8 @@ Variable cat(const Variables& tensors, std::int64_t dim) { return cat(tensors, d
 
 Variable cat(const Variables& tensors, std::int64_t dim, const Into& into) {
   const ProfileOperation profiled("cat");
+  if (std::ranges::any_of(tensors, [](const Variable& x) { return is_sparse(x); }))
+    return sparse_cat(tensors, dim, into.out);
   const DType dtype = joined_dtype("cat", tensors);
   if (std::ranges::any_of(tensors, [](const Variable& x) { return x.dim() == 0; }))
     fail("cat: a 0-d Variable has no dimension to join along; use stack");

@@ -1,10 +1,13 @@
 #include "framework/ops/lookup.hpp"
 
 #include "framework/autograd/primitives.hpp"
+#include "framework/autograd/write.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/ops/arithmetic.hpp"
+#include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
+#include "framework/ops/reduce.hpp"
 
 namespace ember::detail {
 namespace {
@@ -22,6 +25,56 @@ Variable flat_indices(const char* operation, const char* argument, const Variabl
     fail("{}: {} must be int64 or int32, but are {}", operation, argument, tensor.dtype());
   }
   return Variable(reshaped(packed(tensor, DType::int64), {tensor.numel()}));
+}
+
+void check_offsets(const char* operation, const char* argument, const Variable& offsets,
+                   const Variable& ids, bool closed) {
+  const Tensor& tensor = value_of(offsets).tensor;
+  check_same_device(operation, value_of(ids).tensor, tensor);
+  const std::int64_t count = ids.numel();
+  if (tensor.numel() == 0) {
+    if (count > 0 || closed) fail("{}: {} must start at 0, but are empty", operation, argument);
+    return;
+  }
+  if (const auto bad =
+          backend_for(tensor).find_bad_index(tensor, {.high = count + 1, .ascending = true})) {
+    fail("{}: {} must ascend from 0 to at most {}, but offset {} at position {} does not",
+         operation, argument, count, bad->value, bad->position);
+  }
+  const auto at = [&](std::int64_t position) {
+    return read_scalar(tensor.select(0, position)).to<std::int64_t>();
+  };
+  if (at(0) != 0)
+    fail("{}: {} must start at 0, not with offset {} at position 0", operation, argument, at(0));
+  if (const std::int64_t last = tensor.numel() - 1; closed && at(last) != count) {
+    fail("{}: {} must end at {}, the number of entries, not with offset {} at position {}",
+         operation, argument, count, at(last), last);
+  }
+}
+
+void renormalise(const char* operation, const Variable& weight, const Variable& ids,
+                 std::optional<double> max_norm, double norm_type) {
+  if (!max_norm) return;
+  if (!(*max_norm >= 0 && norm_type > 0)) {
+    fail("{}: max_norm must be 0 or more and norm_type above 0, but they are {} and {}", operation,
+         *max_norm, norm_type);
+  }
+  const Tensor& table = value_of(weight).tensor;
+  check_writable(operation, table);
+  if (ids.numel() == 0 || table.numel() == 0) return;
+  Backend& backend = backend_for(table);
+  const Tensor looked_up =
+      backend.group(value_of(ids).tensor.unsqueeze(0), {table.size(0)}, skip_nothing).keys;
+  const Variable rows(converted(take_rows(table, looked_up), widened(table.dtype())));
+  const Variable norms = vector_norm(rows, 1, {.ord = norm_type, .keepdim = true});
+  const Variable too_long = norms > *max_norm;
+  if (!any(too_long).item<bool>()) return;  // so the version stays, and with it what the tape saved
+
+  const Variable scaled = rows * where(too_long, *max_norm / (norms + 1e-7), 1);
+  const Tensor target = packed(table);
+  backend.put_rows(converted(value_of(scaled).tensor, table.dtype()), looked_up, target);
+  if (!table.is_contiguous()) copy_into(target, table);
+  table.storage().bump_version();
 }
 
 Lookup::Lookup(const char* operation, const Variable& weight,

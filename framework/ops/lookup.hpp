@@ -15,6 +15,16 @@ namespace ember::detail {
 [[nodiscard]] Variable flat_indices(const char* operation, const char* argument,
                                     const Variable& indices);
 
+/// Refuses flat offsets into `ids` that do not start at 0, that decrease or pass the end, or that
+/// do not finish there although they are `closed`.
+void check_offsets(const char* operation, const char* argument, const Variable& offsets,
+                   const Variable& ids, bool closed);
+
+/// Scales down, in place and off the tape, each row named in the checked `ids` whose norm exceeds
+/// `max_norm`.
+void renormalise(const char* operation, const Variable& weight, const Variable& ids,
+                 std::optional<double> max_norm, double norm_type);
+
 /// A table, and how its gradient is formed.
 struct Lookup {
   Lookup(const char* operation, const Variable& weight, std::optional<std::int64_t> padding_idx,

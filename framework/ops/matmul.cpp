@@ -5,7 +5,9 @@
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
+#include "framework/ops/arithmetic.hpp"
 #include "framework/ops/result.hpp"
+#include "framework/ops/sparse_forms.hpp"
 #include "framework/ops/views.hpp"
 
 namespace ember {
@@ -80,6 +82,11 @@ Variable gradient_of_right(V g, V a, int b_rank) {
 
 Variable matmul(const Variable& a, const Variable& b, const Into& into) {
   const ProfileOperation profiled("matmul");
+  if (is_sparse(a) || is_sparse(b)) {
+    check_compatible("matmul", value_of(a).tensor, value_of(b).tensor);
+    (void)product_shape(a.shape(), b.shape());
+    return sparse_matmul(a, b, into.out);
+  }
   const Tensor& left = dense("matmul", a);
   const Tensor& right = dense("matmul", b);
   check_compatible("matmul", left, right);
@@ -94,6 +101,11 @@ Variable matmul(const Variable& a, const Variable& b, const Into& into) {
 
 Variable linear(const Variable& x, const Variable& weight, const Variable& bias, const Into& into) {
   const ProfileOperation profiled("linear");
+  if (is_sparse(x) || is_sparse(weight)) {
+    const Variable product = matmul(x, transpose(weight, 0, -1));
+    return deliver("linear", bias.defined() ? product + expand(bias, product.shape()) : product,
+                   into.out);
+  }
   const Tensor& input = dense("linear", x);
   const Tensor& matrix = dense("linear", weight);
   const Tensor offsets = bias.defined() ? dense("linear", bias) : Tensor();

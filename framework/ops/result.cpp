@@ -54,4 +54,12 @@ Variable Result::finish() {
   return out_;
 }
 
+Variable deliver(const char* operation, Variable value, const Variable& out) {
+  if (!out.defined()) return value;
+  Result result(operation, out, value.shape(), value.dtype(), value.device());
+  result.reads(value);
+  copy_into(dense(operation, value), result.tensor());
+  return result.finish();
+}
+
 }  // namespace ember::detail

@@ -33,4 +33,7 @@ class Result {
   Tensor tensor_;
 };
 
+/// For a composite operation: `value`, or `out` with `value` written to it if that is defined.
+[[nodiscard]] Variable deliver(const char* operation, Variable value, const Variable& out);
+
 }  // namespace ember::detail

@@ -3,6 +3,8 @@
 // Hybrid COO Variables: the first `sparse_dim` dimensions are indexed, and each index selects a
 // dense block of the rest. Repeated indices add up.
 
+#include <optional>
+
 #include "framework/autograd/variable.hpp"
 
 namespace ember {
@@ -25,6 +27,24 @@ struct SparseZerosOptions {
 [[nodiscard]] Variable coalesce(const Variable& x);
 /// The dense equal; a dense Variable is returned as it is.
 [[nodiscard]] Variable to_dense(const Variable& x);
+
+/// From a dense Variable, it stores the blocks that hold anything but zeros. From a sparse one, it
+/// keeps all that is stored under the new split. By default every dimension is sparse.
+[[nodiscard]] Variable to_sparse(const Variable& x, std::optional<int> sparse_dim = {});
+
+/// A matrix in compressed sparse rows. Row i has the entries from `crow_indices[i]` up to
+/// `crow_indices[i + 1]`.
+struct Csr {
+  Variable crow_indices;
+  Variable col_indices;
+  Variable values;
+};
+
+/// From CSR arrays, which are checked and copied. Gradients flow to `values`.
+[[nodiscard]] Variable sparse_csr(const Variable& crow_indices, const Variable& col_indices,
+                                  const Variable& values, const Shape& shape);
+/// The CSR arrays of a sparse matrix, with the columns of each row sorted and distinct.
+[[nodiscard]] Csr to_csr(const Variable& x);
 
 /// A copy of the stored indices: int64 [sparse_dim, nnz].
 [[nodiscard]] Variable indices(const Variable& x);

@@ -1,5 +1,4 @@
-#include "framework/ops/sparse_arithmetic.hpp"
-
+#include <algorithm>
 #include <array>
 
 #include "framework/autograd/primitives.hpp"
@@ -7,18 +6,19 @@
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
+#include "framework/ops/compare.hpp"
+#include "framework/ops/creation.hpp"
 #include "framework/ops/elementwise.hpp"
+#include "framework/ops/embedding.hpp"
+#include "framework/ops/gather.hpp"
+#include "framework/ops/matmul.hpp"
 #include "framework/ops/result.hpp"
+#include "framework/ops/sparse_forms.hpp"
+#include "framework/ops/views.hpp"
 #include "framework/sparse/algebra.hpp"
 
 namespace ember::detail {
 namespace {
-
-void refuse_out(const char* operation, const Variable& out) {
-  if (out.defined())
-    fail("{}: a sparse result cannot be written to out; call to_dense on the operands first",
-         operation);
-}
 
 /// Costs only what `b` stores when `out` is `a`.
 Variable add_to_out(const char* operation, const Variable& a, const Variable& b,
@@ -31,6 +31,89 @@ Variable add_to_out(const char* operation, const Variable& a, const Variable& b,
     copy_into(value_of(a).tensor, result.tensor());
   add_into(result.tensor(), value_of(b).sparse());
   return result.finish();
+}
+
+/// The entries of `x` when it is broadcast to `shape`.
+Entries broadcast_entries(const char* operation, const Variable& x, const Shape& shape) {
+  Entries own = Entries::of(operation, x);
+  const Ref<Pattern> pattern = broadcast(own.pattern, shape);
+  if (pattern == own.pattern) return own;
+  const std::int64_t count = own.pattern->nnz();
+  const Shape runs = join({count, count == 0 ? 0 : pattern->nnz() / count}, pattern->dense_shape());
+  return {pattern, reshape(expand(unsqueeze(own.values, 1), runs), pattern->values_shape())};
+}
+
+/// What a dense `x` holds at the pattern's entries, ready to broadcast against their values. The
+/// broadcast `x` itself may be far too large to make.
+Variable dense_at(const Variable& x, const Pattern& pattern) {
+  Shape shape = x.shape();
+  while (shape.size() < pattern.shape.size()) shape.insert(0, 1);
+  std::vector<std::int64_t> moves;
+  for (int dim = 0; dim < pattern.sparse_dim(); ++dim) moves.push_back(shape[dim] == 1 ? 0 : 1);
+  const Variable indices = Variable(pattern.indices) *
+                           from_values(moves, {pattern.sparse_dim(), 1}, {.device = x.device()});
+  return sample(reshape(x, shape), trusted_pattern(shape, indices));
+}
+
+/// `combine(values of x, y at their places)`, for a sparse `x` and a dense or numeric `y`.
+template <class Combine>
+Variable combine_stored(const char* operation, Operand& x, Operand& y, Combine combine) {
+  if (y.is_number()) {
+    const Entries entries = Entries::of(operation, x.variable());
+    return entries.with(combine(entries.values, y));
+  }
+  const DType dtype = common_dtype(operation, std::array{&x, &y});
+  check_same_device(operation, value_of(x.variable()).tensor, value_of(y.variable()).tensor);
+  const Entries entries =
+      broadcast_entries(operation, x.variable().to(dtype),
+                        broadcast_shapes(operation, x.variable().shape(), y.variable().shape()));
+  return entries.with(combine(entries.values, dense_at(y.variable(), *entries.pattern).to(dtype)));
+}
+
+/// Keeps the entries of `x` that meet one of `other`, whose `sparse_dim` is no larger.
+Entries where_stored(const Entries& x, const Pattern& other) {
+  const Shape outer = other.sparse_shape();
+  const Variable present = assemble(make_ref<Pattern>(outer, other.indices, other.coalesced),
+                                    ones({other.nnz()}, {.device = other.indices.device()}));
+  const Variable kept = flatten(
+      nonzero(sample(present, trusted_pattern(outer, narrow(x.indices(), 0, 0, outer.size())))));
+  return {
+      trusted_pattern(x.pattern->shape, index_select(x.indices(), 1, kept), x.pattern->coalesced),
+      index_select(x.values, 0, kept)};
+}
+
+Variable both_sparse_mul(const Variable& a, const Variable& b) {
+  check_same_device("mul", value_of(a).tensor, value_of(b).tensor);
+  const Shape shape = broadcast_shapes("mul", a.shape(), b.shape());
+  Entries finer = broadcast_entries("mul", a, shape);
+  Entries coarser = broadcast_entries("mul", b, shape);
+  if (finer.pattern->sparse_dim() < coarser.pattern->sparse_dim()) std::swap(finer, coarser);
+  const Entries shared = where_stored(finer, *coarser.pattern);
+  return shared.with(shared.values * sample(coarser.with(coarser.values), shared.pattern));
+}
+
+/// A sparse matrix times a dense one.
+Variable times_matrix(const Variable& a, const Variable& b) {
+  const Entries entries = Entries::of("matmul", a);
+  if (a.sparse_dim() == 1) {
+    return densify(assemble(trusted_pattern({a.size(0), b.size(1)}, entries.indices(), true),
+                            matmul(entries.values, b)));
+  }
+  // Each row of the result is a weighted bag of the rows of `b`.
+  return embedding_bag(entries.indices()[1], b, Variable(row_starts(*entries.pattern, a.size(0))),
+                       {.mode = BagMode::sum, .per_sample_weights = entries.values});
+}
+
+/// A sparse matrix times a dense vector, matrix or batch of matrices.
+Variable times_dense(const Variable& a, const Variable& b) {
+  if (b.dim() == 2) return times_matrix(a, b);
+  const int inner = std::max(b.dim() - 2, 0);
+  const Variable rows_first = transpose(b, 0, inner);
+  Shape shape = rows_first.shape();
+  const Variable product =
+      times_matrix(a, reshape(rows_first, {shape[0], shape.slice(1, shape.size()).numel()}));
+  shape[0] = a.size(0);
+  return transpose(reshape(product, shape), 0, inner);
 }
 
 }  // namespace
@@ -47,7 +130,7 @@ Variable sparse_add(const char* operation, Operand& a, Operand& b, Scalar scale,
     fail("{}: a sparse operand does not broadcast, but the shapes are {} and {}", operation,
          a.variable().shape(), b.variable().shape());
   }
-  if (is_sparse(a) && is_sparse(b)) refuse_out(operation, out);
+  if (is_sparse(a) && is_sparse(b)) refuse_sparse_out(operation, out);
   const Variable first = a.variable().to(dtype);
   const Variable second =
       scale.to<double>() == 1 ? b.variable().to(dtype) : b.variable().to(dtype) * scale;
@@ -55,15 +138,34 @@ Variable sparse_add(const char* operation, Operand& a, Operand& b, Scalar scale,
 }
 
 Variable sparse_mul(Operand& a, Operand& b, const Variable& out) {
+  if (!is_sparse(a)) return sparse_mul(b, a, out);
   const ProfileOperation profiled("mul");
-  if (a.is_number()) return sparse_mul(b, a, out);
-  if (!b.is_number()) refuse_as_dense("mul", (is_sparse(a) ? a : b).variable());
-  refuse_out("mul", out);
-  const Value& value = value_of(a.variable());
-  const Tensor scaled = value.tensor.empty_like(value.tensor.dtype());
-  map_into(scaled, Map::mul, {value.tensor, b.number()});
-  return record("mul", Variable(value.with(scaled)),
-                wrt(a, [factor = b.number()](const Variable& g) { return g * factor; }));
+  refuse_sparse_out("mul", out);
+  if (is_sparse(b)) return both_sparse_mul(a.variable(), b.variable());
+  return combine_stored(
+      "mul", a, b, [](const Variable& values, const Operand& factor) { return values * factor; });
+}
+
+Variable sparse_div(Operand& a, Operand& b, const Variable& out) {
+  const ProfileOperation profiled("div");
+  if (is_sparse(b)) refuse_as_dense("div", b.variable());
+  refuse_sparse_out("div", out);
+  return combine_stored(
+      "div", a, b, [](const Variable& values, const Operand& divisor) { return values / divisor; });
+}
+
+Variable sparse_matmul(const Variable& a, const Variable& b, const Variable& out) {
+  if (a.is_sparse() == b.is_sparse() || (a.is_sparse() ? a : b).dim() != 2) {
+    fail(
+        "matmul: only one operand may be sparse, and it must be a matrix, but the shapes are {} "
+        "and {}; call to_dense first",
+        a.shape(), b.shape());
+  }
+  const auto flipped = [](const Variable& x) { return x.dim() < 2 ? x : transpose(x, -1, -2); };
+  return deliver(
+      "matmul",
+      a.is_sparse() ? times_dense(a, b) : flipped(times_dense(flipped(b), flipped(a))).contiguous(),
+      out);
 }
 
 }  // namespace ember::detail

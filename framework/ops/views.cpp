@@ -8,6 +8,7 @@
 #include "framework/core/fail.hpp"
 #include "framework/core/naming.hpp"
 #include "framework/core/profile_scope.hpp"
+#include "framework/ops/sparse_forms.hpp"
 
 namespace ember {
 
@@ -117,22 +118,30 @@ Variable expand(const Variable& x, const Shape& shape) {
 
 Variable permute(const Variable& x, const Dims& dims) {
   const ProfileOperation profiled("permute");
-  const Layout& layout = dense("permute", x).layout();
+  const Shape shape = is_sparse(x) ? x.shape() : dense("permute", x).shape();
   if (dims.size() != x.dim())
-    fail("permute: {} does not name each dimension of shape {} once", dims, layout.shape);
-  (void)DimSet("permute", dims, layout.shape);
+    fail("permute: {} does not name each dimension of shape {} once", dims, shape);
+  (void)DimSet("permute", dims, shape);
   Dims order = dims;
   Dims inverse = dims;
   for (int dim = 0; dim < dims.size(); ++dim) {
-    order[dim] = wrap_dim("permute", dims[dim], layout.shape);
+    order[dim] = wrap_dim("permute", dims[dim], shape);
     inverse[order[dim]] = dim;
   }
-  return record_view("permute", x, layout.permute(order),
+  if (x.is_sparse()) return sparse_permute(x, order);
+  return record_view("permute", x, value_of(x).tensor.layout().permute(order),
                      wrt(x, [inverse](const Variable& g) { return permute(g, inverse); }));
 }
 
 Variable transpose(const Variable& x, std::int64_t dim0, std::int64_t dim1) {
   const ProfileOperation profiled("transpose");
+  if (is_sparse(x)) {
+    Dims order;
+    for (int dim = 0; dim < x.dim(); ++dim) order.push_back(dim);
+    std::swap(order[wrap_dim("transpose", dim0, x.shape())],
+              order[wrap_dim("transpose", dim1, x.shape())]);
+    return sparse_permute(x, order);
+  }
   const Layout& layout = dense("transpose", x).layout();
   return record_view("transpose", x,
                      layout.transpose(wrap_dim("transpose", dim0, layout.shape),

@@ -11,44 +11,32 @@ Groups grouped(const Tensor& indices, const Pattern& like) {
   return backend_for(indices).group(indices, like.sparse_shape(), skip_nothing);
 }
 
-Tensor concatenated(const Tensor& a, const Tensor& b, int dim) {
-  Shape shape = a.shape();
-  shape[dim] += b.size(dim);
-  Tensor both = Tensor::empty(shape, a.dtype(), a.device());
-  copy_into(a, both.narrow(dim, 0, a.size(dim)));
-  copy_into(b, both.narrow(dim, a.size(dim), b.size(dim)));
+/// The columns of `a`, then those of `b`.
+Tensor concatenated(const Tensor& a, const Tensor& b) {
+  Tensor both = Tensor::empty({a.size(0), a.size(1) + b.size(1)}, a.dtype(), a.device());
+  copy_into(a, both.narrow(1, 0, a.size(1)));
+  copy_into(b, both.narrow(1, a.size(1), b.size(1)));
   return both;
 }
 
-/// One row per group: the sum of its entries' rows. An entry whose row is `skip` adds nothing.
+/// One row per group: the sum of its entries' rows. `entries` may say which rows those are.
 SparseTensor summed_by_group(const Groups& groups, const Shape& shape, const Tensor& table,
-                             const Tensor& rows = {}, std::int64_t skip = skip_nothing) {
+                             GatherReduce entries = {}) {
   auto pattern = make_ref<Pattern>(shape, groups.keys, true);
   SparseTensor result{pattern,
                       Tensor::empty(pattern->values_shape(), table.dtype(), table.device())};
-  backend_for(table).gather_reduce({.offsets = groups.offsets,
-                                    .slots = groups.order.numel(),
-                                    .order = groups.order,
-                                    .rows = rows,
-                                    .skip = skip},
-                                   table, result.rows());
+  entries.offsets = groups.offsets;
+  entries.slots = groups.order.numel();
+  entries.order = groups.order;
+  backend_for(table).gather_reduce(entries, table, result.rows());
   return result;
 }
 
-Ref<Pattern> split_finer(const Ref<Pattern>& pattern, int sparse_dim) {
-  const int old_dim = pattern->sparse_dim();
-  if (old_dim == sparse_dim) return pattern;
-  const Device device = pattern->indices.device();
-  const Shape grid = join({pattern->nnz()}, pattern->shape.slice(old_dim, sparse_dim));
-  const Tensor indices = Tensor::empty({sparse_dim, grid.numel()}, DType::int64, device);
-  for (int dim = 0; dim < sparse_dim && indices.numel() > 0; ++dim) {
-    const Tensor along =
-        dim < old_dim ? pattern->indices.select(0, dim) : counting(pattern->shape[dim], device);
-    Shape placed = DimSet::all(grid.size()).reduce(grid, true);
-    placed[std::max(dim - old_dim + 1, 0)] = along.numel();
-    copy_into(reshaped(along, placed), reshaped(indices.select(0, dim), grid));
-  }
-  return make_ref<Pattern>(pattern->shape, indices, pattern->coalesced);
+/// Fills `indices` with `along`, laid on one axis of a grid and repeated over the others.
+void spread(const Tensor& along, const Shape& grid, int axis, const Tensor& indices) {
+  Shape placed = DimSet::all(grid.size()).reduce(grid, true);
+  placed[axis] = along.numel();
+  copy_into(reshaped(along, placed), reshaped(indices, grid));
 }
 
 /// The group of each entry, in the entries' original order. Sorting a permutation inverts it.
@@ -74,6 +62,43 @@ Ref<Pattern> distinct(const Ref<Pattern>& pattern) {
   return make_ref<Pattern>(pattern->shape, grouped(pattern->indices, *pattern).keys, true);
 }
 
+Ref<Pattern> split_finer(const Ref<Pattern>& pattern, int sparse_dim) {
+  const int old_dim = pattern->sparse_dim();
+  if (old_dim == sparse_dim) return pattern;
+  const Device device = pattern->indices.device();
+  const Shape grid = join({pattern->nnz()}, pattern->shape.slice(old_dim, sparse_dim));
+  const Tensor indices =
+      Tensor::empty({sparse_dim, pattern->nnz() == 0 ? 0 : grid.numel()}, DType::int64, device);
+  for (int dim = 0; dim < sparse_dim && indices.numel() > 0; ++dim) {
+    const Tensor along =
+        dim < old_dim ? pattern->indices.select(0, dim) : counting(pattern->shape[dim], device);
+    spread(along, grid, std::max(dim - old_dim + 1, 0), indices.select(0, dim));
+  }
+  return make_ref<Pattern>(pattern->shape, indices, pattern->coalesced);
+}
+
+Ref<Pattern> broadcast(const Ref<Pattern>& pattern, const Shape& shape) {
+  if (pattern->shape == shape) return pattern;
+  const Device device = pattern->indices.device();
+  const int added = shape.size() - pattern->shape.size();
+  const int sparse_dim = added + pattern->sparse_dim();
+  const auto grows = [&](int dim) {
+    return dim < added || pattern->shape[dim - added] != shape[dim];
+  };
+  Shape grid{pattern->nnz()};
+  for (int dim = 0; dim < sparse_dim; ++dim) {
+    if (grows(dim)) grid.push_back(shape[dim]);
+  }
+  const Tensor indices =
+      Tensor::empty({sparse_dim, pattern->nnz() == 0 ? 0 : grid.numel()}, DType::int64, device);
+  for (int dim = 0, axis = 0; dim < sparse_dim && indices.numel() > 0; ++dim) {
+    const Tensor along =
+        grows(dim) ? counting(shape[dim], device) : pattern->indices.select(0, dim - added);
+    spread(along, grid, grows(dim) ? ++axis : 0, indices.select(0, dim));
+  }
+  return make_ref<Pattern>(shape, indices, pattern->coalesced && grid.size() == 1);
+}
+
 SparseTensor split_finer(const SparseTensor& tensor, int sparse_dim) {
   const Ref<Pattern> pattern = split_finer(tensor.pattern, sparse_dim);
   return {pattern, reshaped(tensor.values, pattern->values_shape())};
@@ -90,9 +115,9 @@ SparseTensor sum_of(const SparseTensor& a, const SparseTensor& b) {
   const int sparse_dim = std::max(a.pattern->sparse_dim(), b.pattern->sparse_dim());
   const SparseTensor left = split_finer(a, sparse_dim);
   const SparseTensor right = split_finer(b, sparse_dim);
-  const Tensor indices = concatenated(left.pattern->indices, right.pattern->indices, 1);
-  return summed_by_group(grouped(indices, *left.pattern), a.pattern->shape,
-                         concatenated(left.rows(), right.rows(), 0));
+  const Tensor indices = concatenated(left.pattern->indices, right.pattern->indices);
+  return summed_by_group(grouped(indices, *left.pattern), a.pattern->shape, left.rows(),
+                         {.more_rows = right.rows()});
 }
 
 void add_into(const Tensor& dense, const SparseTensor& tensor) {
@@ -110,6 +135,13 @@ Tensor densified(const SparseTensor& tensor) {
   return dense;
 }
 
+Tensor row_starts(const Pattern& pattern, std::int64_t count) {
+  const Tensor rows = counting(count, pattern.indices.device());
+  Tensor starts = rows.empty_like(DType::int64);
+  backend_for(rows).count_below(pattern.indices.select(0, 0), rows, starts);
+  return starts;
+}
+
 Tensor sampled(const Tensor& dense, const Pattern& pattern) {
   return reshaped(take_rows(as_blocks(dense, pattern), block_numbers(pattern)),
                   pattern.values_shape());
@@ -125,10 +157,11 @@ Tensor sampled(const SparseTensor& tensor, const Ref<Pattern>& pattern) {
     return filled(pattern->values_shape(), 0, tensor.values.dtype(), tensor.values.device());
 
   // Group both sets of indices together. The wanted ones stand for a row that is skipped.
-  const Groups groups = grouped(concatenated(source.pattern->indices, wanted->indices, 1), *wanted);
+  const Groups groups = grouped(concatenated(source.pattern->indices, wanted->indices), *wanted);
   const Tensor rows = counting(groups.order.numel(), tensor.values.device());
   map_into(rows, Map::minimum, {rows, stored});
-  const SparseTensor merged = summed_by_group(groups, pattern->shape, source.rows(), rows, stored);
+  const SparseTensor merged =
+      summed_by_group(groups, pattern->shape, source.rows(), {.rows = rows, .skip = stored});
   const Tensor picks = group_of_each(groups).narrow(0, stored, wanted->nnz());
   return reshaped(take_rows(merged.rows(), picks), pattern->values_shape());
 }

@@ -14,6 +14,14 @@ namespace ember::detail {
 
 /// The same tensor with more of its dimensions sparse: each block becomes several entries.
 [[nodiscard]] SparseTensor split_finer(const SparseTensor& tensor, int sparse_dim);
+[[nodiscard]] Ref<Pattern> split_finer(const Ref<Pattern>& pattern, int sparse_dim);
+
+/// The pattern under a shape that its own broadcasts to. New dimensions are sparse, and each entry
+/// becomes a run of entries, one for each place along the sparse dimensions that grow.
+[[nodiscard]] Ref<Pattern> broadcast(const Ref<Pattern>& pattern, const Shape& shape);
+
+/// For each of the first `count` rows of a coalesced pattern, how many entries lie in earlier rows.
+[[nodiscard]] Tensor row_starts(const Pattern& pattern, std::int64_t count);
 
 /// The sum of any two splits. A zero-filled operand takes the other's; otherwise the result has the
 /// larger `sparse_dim` and is coalesced, so that repeated sums never outgrow the dense equal.

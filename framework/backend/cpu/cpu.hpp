@@ -37,6 +37,10 @@ class CpuBackend final : public Backend {
   void gather_reduce(const GatherReduce& plan, const Tensor& table, const Tensor& out) override;
   void segment_ids(const Tensor& offsets, const Tensor& out) override;
   void add_rows(const Tensor& values, const Tensor& rows, const Tensor& table) override;
+  void put_rows(const Tensor& values, const Tensor& rows, const Tensor& table) override;
+  void gather_dot(const Tensor& a, const Tensor& a_rows, const Tensor& b, const Tensor& b_rows,
+                  const Tensor& out) override;
+  void count_below(const Tensor& sorted, const Tensor& values, const Tensor& out) override;
 
   void gather(const Tensor& table, int dim, const Tensor& index, const Tensor& out) override;
   void scatter(Scatter kind, const Tensor& values, int dim, const Tensor& index,

@@ -156,25 +156,26 @@ namespace {
 bool is_plain_gather(const GatherReduce& plan) {
   return plan.rows.defined() && plan.skip == skip_nothing && !plan.offsets.defined() &&
          !plan.order.defined() && !plan.weights.defined() && !plan.only_where.defined() &&
-         !plan.counts.defined() && !plan.winners.defined();
+         !plan.more_rows.defined() && !plan.counts.defined() && !plan.winners.defined();
 }
 
-/// Moves bytes, so it serves every dtype.
-void copy_rows(const Tensor& rows, const Tensor& table, const Tensor& out) {
+/// Calls `move(row of the table, row of the list, bytes)`. Moving bytes serves every dtype.
+template <class Move>
+void move_rows(const Tensor& table, const Tensor& rows, const Tensor& list, Move move) {
   const auto* picks = rows.data<const std::int64_t>();
-  const std::int64_t count = out.size(0);
-  const std::int64_t bytes = out.size(1) * size_of(out.dtype());
-  const std::int64_t stride = table.stride(0) * size_of(out.dtype());
+  const std::int64_t count = list.size(0);
+  const std::int64_t bytes = list.size(1) * size_of(list.dtype());
+  const std::int64_t stride = table.stride(0) * size_of(list.dtype());
   if (bytes == 0) return;
-  parallel_for(count, ceil_div(131072, std::max<std::int64_t>(bytes, 32)),
-               [=, from = table.bytes(), to = out.bytes()](std::int64_t begin, std::int64_t end) {
-                 for (std::int64_t i = begin; i < end; ++i) {
-                   if (i + prefetch_distance < count)
-                     prefetch_row(from + picks[i + prefetch_distance] * stride, bytes);
-                   std::memcpy(to + i * bytes, from + picks[i] * stride,
-                               static_cast<std::size_t>(bytes));
-                 }
-               });
+  parallel_for(
+      count, ceil_div(131072, std::max<std::int64_t>(bytes, 32)),
+      [=, scattered = table.bytes(), listed = list.bytes()](std::int64_t begin, std::int64_t end) {
+        for (std::int64_t i = begin; i < end; ++i) {
+          if (i + prefetch_distance < count)
+            prefetch_row(scattered + picks[i + prefetch_distance] * stride, bytes);
+          move(scattered + picks[i] * stride, listed + i * bytes, static_cast<std::size_t>(bytes));
+        }
+      });
 }
 
 }  // namespace
@@ -188,10 +189,16 @@ void CpuBackend::gather_reduce(const GatherReduce& plan, const Tensor& table, co
     copy(distinct, packed);
     gather_reduce(plan, packed.expand(table.shape()), out);
   } else if (is_plain_gather(plan)) {
-    copy_rows(plan.rows, table, out);
+    move_rows(table, plan.rows, out,
+              [](const void* from, void* to, std::size_t bytes) { std::memcpy(to, from, bytes); });
   } else {
     EMBER_FOR_TARGET(reduce_segments)(plan, table, out);
   }
+}
+
+void CpuBackend::put_rows(const Tensor& values, const Tensor& rows, const Tensor& table) {
+  move_rows(table, rows, values,
+            [](void* to, const void* from, std::size_t bytes) { std::memcpy(to, from, bytes); });
 }
 
 void CpuBackend::add_rows(const Tensor& values, const Tensor& rows, const Tensor& table) {

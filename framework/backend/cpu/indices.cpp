@@ -50,6 +50,23 @@ std::optional<BadIndex> CpuBackend::find_bad_index(const Tensor& indices, const 
   return BadIndex{position, data[position]};
 }
 
+void CpuBackend::count_below(const Tensor& sorted, const Tensor& values, const Tensor& out) {
+  const std::int64_t count = sorted.numel();
+  parallel_for(
+      values.numel(), 4096,
+      [count, keys = sorted.data<const std::int64_t>(), wanted = values.data<const std::int64_t>(),
+       found = out.data<std::int64_t>()](std::int64_t begin, std::int64_t end) {
+        // Values often ascend, so the search gallops on from the last answer.
+        for (std::int64_t i = begin, low = 0; i < end; ++i) {
+          if (low > 0 && keys[low - 1] >= wanted[i]) low = 0;
+          std::int64_t reach = 16;
+          for (; low + reach < count && keys[low + reach] < wanted[i]; reach *= 2) low += reach;
+          found[i] = low =
+              std::lower_bound(keys + low, keys + std::min(low + reach, count), wanted[i]) - keys;
+        }
+      });
+}
+
 void CpuBackend::segment_ids(const Tensor& offsets, const Tensor& out) {
   const auto* starts = offsets.data<const std::int64_t>();
   auto* ids = out.data<std::int64_t>();

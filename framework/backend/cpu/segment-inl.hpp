@@ -27,6 +27,8 @@ class SegmentReducer {
  public:
   SegmentReducer(const GatherReduce& plan, const Tensor& table)
       : table_(table.data<const S>()),
+        more_rows_(plan.more_rows.data_or_null<const S>()),
+        own_rows_(more_rows_ != nullptr ? table.size(0) : INT64_MAX),
         row_stride_(table.stride(0)),
         width_(table.size(1)),
         slots_(plan.slots),
@@ -81,6 +83,12 @@ class SegmentReducer {
     return rows_ != nullptr ? rows_[entry] : entry;
   }
 
+  [[nodiscard]] HWY_INLINE const S* address_of(std::int64_t row) const {
+    const bool is_own = row < own_rows_;
+    return (is_own ? table_ : more_rows_) +
+           (is_own ? row * row_stride_ : (row - own_rows_) * width_);
+  }
+
   /// Only single packs can be partial.
   template <int packs>
   [[nodiscard]] HWY_INLINE std::int64_t lanes_at(std::int64_t column) const {
@@ -91,8 +99,7 @@ class SegmentReducer {
   HWY_INLINE void look_ahead(std::int64_t slot) const {
     if (order_ != nullptr && rows_ != nullptr)
       __builtin_prefetch(rows_ + order_[slot + 2 * prefetch_distance]);
-    if (prefetches_)
-      prefetch_row(table_ + row_of(entry_at(slot + prefetch_distance)) * row_stride_, width_);
+    if (prefetches_) prefetch_row(address_of(row_of(entry_at(slot + prefetch_distance))), width_);
   }
 
   /// Loads a block of the slot's row, unless it is skipped.
@@ -103,8 +110,8 @@ class SegmentReducer {
     const std::int64_t row = row_of(entry);
     if (row == skip_) return false;
     const std::int64_t lanes = lanes_at<packs>(column);
-    for (int k = 0; k < packs; ++k)
-      values[k] = load(table_ + row * row_stride_ + column + k * P::lanes, lanes);
+    const S* const block = address_of(row) + column;
+    for (int k = 0; k < packs; ++k) values[k] = load(block + k * P::lanes, lanes);
     if (HWY_UNLIKELY(weights_ != nullptr)) {
       for (P& value : values) value = value * T{weights_[entry]};
     }
@@ -193,6 +200,8 @@ class SegmentReducer {
   }
 
   const S* table_;
+  const S* more_rows_;
+  std::int64_t own_rows_;
   std::int64_t row_stride_;
   std::int64_t width_;
   std::int64_t slots_;

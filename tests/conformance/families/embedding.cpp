@@ -8,6 +8,8 @@ using namespace ember;
 Variable look_up(Arguments& a) {
   return embedding(a["input"], a["weight"],
                    {.padding_idx = a.maybe<std::int64_t>("padding_idx"),
+                    .max_norm = a.maybe<double>("max_norm"),
+                    .norm_type = a.get("norm_type", 2.0),
                     .scale_grad_by_freq = a.get("scale_grad_by_freq", false),
                     .sparse = a.get("sparse", false)});
 }
@@ -16,7 +18,9 @@ Variable look_up_bags(Arguments& a) {
   using enum BagMode;
   return embedding_bag(
       a["input"], a["weight"], a.optional("offsets"),
-      {.scale_grad_by_freq = a.get("scale_grad_by_freq", false),
+      {.max_norm = a.maybe<double>("max_norm"),
+       .norm_type = a.get("norm_type", 2.0),
+       .scale_grad_by_freq = a.get("scale_grad_by_freq", false),
        .mode = a.choice<BagMode>("mode", {{"mean", mean}, {"sum", sum}, {"max", max}}),
        .sparse = a.get("sparse", false),
        .per_sample_weights = a.optional("per_sample_weights"),

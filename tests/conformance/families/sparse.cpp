@@ -37,6 +37,11 @@ Variable accumulate_in_one_pass(Arguments& a) {
 const Family algebra(Family::without_out, {
   OPERATION("sparse.add", add(a["input"], a["other"], {.alpha = a.get<Scalar>("alpha", 1)})),
   OPERATION("sparse.sub", sub(a["input"], a["other"], {.alpha = a.get<Scalar>("alpha", 1)})),
+  OPERATION("sparse.mul", mul(a.operand("input"), a.operand("other"))),
+  OPERATION("sparse.matmul", matmul(a["input"], a["other"])),
+  OPERATION("sparse.transpose", transpose(a["input"], a.integer("dim0"), a.integer("dim1"))),
+  OPERATION("sparse.sum", sum(a["input"])),
+  OPERATION("sparse.to_sparse", to_sparse(a["input"], a.get<int>("sparse_dim"))),
   OPERATION("sparse.coalesce", coalesce(a["input"])),
   OPERATION("sparse.to_dense", to_dense(a["input"])),
   {"accumulate", accumulate_pass_by_pass},

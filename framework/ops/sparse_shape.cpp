@@ -1,0 +1,215 @@
+// The sparse forms of reductions and of operations that move elements.
+
+#include <algorithm>
+#include <cmath>
+
+#include "framework/autograd/primitives.hpp"
+#include "framework/backend/tensor_ops.hpp"
+#include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
+#include "framework/ops/arithmetic.hpp"
+#include "framework/ops/compare.hpp"
+#include "framework/ops/creation.hpp"
+#include "framework/ops/embedding.hpp"
+#include "framework/ops/gather.hpp"
+#include "framework/ops/join.hpp"
+#include "framework/ops/lookup.hpp"
+#include "framework/ops/reduce.hpp"
+#include "framework/ops/result.hpp"
+#include "framework/ops/sort.hpp"
+#include "framework/ops/sparse_forms.hpp"
+#include "framework/ops/views.hpp"
+
+namespace ember::detail {
+namespace {
+
+/// A reduction that zeros do not change, as its two steps.
+struct Steps {
+  /// Over some dimensions of a dense Variable.
+  FunctionRef<Variable(const Variable&, const Dims&)> dense;
+  /// Of the rows of a matrix, by group.
+  FunctionRef<Variable(const Variable&, const Groups&)> grouped;
+};
+
+Variable reduce_groups(const Variable& rows, const Groups& groups, BagMode mode) {
+  return embedding_bag(Variable(groups.order), rows, Variable(groups.offsets), {.mode = mode});
+}
+
+/// The result is sparse while any sparse dimension is left.
+Variable reduce_stored(const char* operation, const Variable& x, const Dims& dim, bool keepdim,
+                       const Variable& out, const Steps& steps) {
+  const ProfileOperation profiled(operation);
+  const DimSet dims = dim.empty() ? DimSet::all(x.dim()) : DimSet(operation, dim, x.shape());
+  const Shape shape = dims.reduce(x.shape(), keepdim);
+  const Entries entries = Entries::of(operation, x);
+
+  Dims within_blocks;
+  for (int d = x.sparse_dim(); d < x.dim(); ++d) {
+    if (dims.contains(d)) within_blocks.push_back(d - x.sparse_dim() + 1);
+  }
+  Variables keys;
+  bool any_left = false;
+  for (int d = 0; d < x.sparse_dim(); ++d) {
+    any_left = any_left || !dims.contains(d);
+    if (keepdim || !dims.contains(d))
+      keys.push_back(entries.indices()[d] * (dims.contains(d) ? 0 : 1));
+  }
+  if (!any_left) {
+    within_blocks.insert(0, 0);
+    return deliver(operation, reshape(steps.dense(entries.values, within_blocks), shape), out);
+  }
+
+  refuse_sparse_out(operation, out);
+  const auto sparse_dim = static_cast<int>(keys.size());
+  const Groups groups =
+      backend_for(x.device())
+          .group(value_of(stack(keys)).tensor, shape.slice(0, sparse_dim), skip_nothing);
+  const auto pattern = make_ref<Pattern>(shape, groups.keys, true);
+  const Variable blocks =
+      within_blocks.empty() ? entries.values : steps.dense(entries.values, within_blocks);
+  const Variable rows = reshape(blocks, {entries.pattern->nnz(), pattern->dense_shape().numel()});
+  return assemble(pattern, reshape(steps.grouped(rows, groups), pattern->values_shape()));
+}
+
+/// `x` to a power, for an `x` that is not negative. The gradient at 0 is 0.
+Variable power(const Variable& x, double exponent) {
+  return where(x == 0, 0, pow(where(x == 0, 1, x), exponent));
+}
+
+/// The indices with one of their rows replaced.
+Variable with_row(const Variable& indices, int dim, const Variable& row) {
+  Variable changed = indices.clone();
+  changed[dim] = row;
+  return changed;
+}
+
+}  // namespace
+
+Variable sparse_sum(const char* operation, const Variable& x, const Dims& dims, bool keepdim,
+                    const Variable& out) {
+  return reduce_stored(operation, x, dims, keepdim, out,
+                       {[](const Variable& values, const Dims& over) { return sum(values, over); },
+                        [](const Variable& rows, const Groups& groups) {
+                          return reduce_groups(rows, groups, BagMode::sum);
+                        }});
+}
+
+Variable sparse_norm(const Variable& x, const Dims& dims, double ord, bool keepdim,
+                     const Variable& out) {
+  if (!(ord >= 0))
+    fail(
+        "vector_norm: with ord {} the zeros count, so there is no sparse form; call to_dense first",
+        ord);
+  // A count of counts would be wrong, so order 0 counts first and then only adds.
+  if (ord == 0) return sparse_sum("vector_norm", abs(sign(x)), dims, keepdim, out);
+  const auto dense = [ord](const Variable& values, const Dims& over) {
+    return values.numel() == 0 ? sum(values, over) : vector_norm(values, over, {.ord = ord});
+  };
+  const auto grouped = [ord](const Variable& rows, const Groups& groups) {
+    if (std::isinf(ord)) return reduce_groups(abs(rows), groups, BagMode::max);
+    // In float64, the powers of narrower floats neither overflow nor vanish.
+    const Variable powers = power(abs(rows.to(DType::float64)), ord);
+    return power(reduce_groups(powers, groups, BagMode::sum), 1 / ord).to(rows.dtype());
+  };
+  return reduce_stored("vector_norm", x, dims, keepdim, out, {dense, grouped});
+}
+
+Variable sparse_permute(const Variable& x, const Dims& order) {
+  const ProfileOperation profiled("permute");
+  // A dimension that crosses the divide must become sparse, and so must all before it.
+  int sparse_dim = x.sparse_dim();
+  for (int dim = 0; dim < sparse_dim; ++dim)
+    sparse_dim = std::max(sparse_dim, static_cast<int>(order[dim]) + 1);
+  const Entries entries = Entries::of("permute", x, sparse_dim);
+
+  Shape shape;
+  Variables rows;
+  Dims within_blocks{0};
+  bool rows_move = false;
+  for (int dim = 0; dim < x.dim(); ++dim) {
+    shape.push_back(x.size(order[dim]));
+    if (dim < sparse_dim) {
+      rows.push_back(entries.indices()[order[dim]]);
+      rows_move = rows_move || order[dim] != dim;
+    } else {
+      within_blocks.push_back(order[dim] - sparse_dim + 1);
+    }
+  }
+  return assemble(trusted_pattern(shape, stack(rows), !rows_move),
+                  permute(entries.values, within_blocks));
+}
+
+Variable sparse_index_select(const Variable& x, std::int64_t dim, const Variable& index) {
+  constexpr const char* name = "index_select";
+  const int axis = wrap_dim(name, dim, x.shape());
+  const Variable picks = flat_indices(name, "indices", index);
+  const Tensor& wanted = value_of(picks).tensor;
+  check_same_device(name, value_of(x).tensor, wanted);
+  if (index.dim() > 1)
+    fail("index_select: the index must have at most one dimension, but its shape is {}",
+         index.shape());
+  Backend& backend = backend_for(wanted);
+  if (const auto bad = backend.find_bad_index(wanted, {.high = x.size(axis)})) {
+    fail("index_select: index {} at position {} is outside dimension {} of shape {}", bad->value,
+         bad->position, axis, x.shape());
+  }
+  Shape shape = x.shape();
+  shape[axis] = picks.numel();
+  const Entries entries = Entries::of(name, x);
+  if (axis >= x.sparse_dim()) {
+    return assemble(trusted_pattern(shape, entries.indices(), true),
+                    index_select(entries.values, axis - x.sparse_dim() + 1, picks));
+  }
+
+  // With the entries sorted along the axis, each pick takes one run of them.
+  const Variable along = entries.indices()[axis];
+  const Variable order(
+      backend.group(value_of(along).tensor.unsqueeze(0), {x.size(axis)}, skip_nothing).order);
+  const auto count_below = [&, sorted = index_select(along, 0, order)](const Variable& values) {
+    Variable counts = empty_like(values);
+    backend.count_below(value_of(sorted).tensor, value_of(values).tensor, value_of(counts).tensor);
+    return counts;
+  };
+  const Variable first = count_below(picks);
+  const Variable lengths = count_below(picks + 1) - first;
+  const Variable starts = cumsum(lengths, 0) - lengths;
+  const Variable pick_of = empty({sum(lengths).item<std::int64_t>()}, {DType::int64, x.device()});
+  backend.segment_ids(value_of(starts).tensor, value_of(pick_of).tensor);
+  const Variable taken = index_select(
+      order, 0,
+      index_select(first - starts, 0, pick_of) + arange(pick_of.numel(), {.device = x.device()}));
+  return assemble(
+      trusted_pattern(shape, with_row(index_select(entries.indices(), 1, taken), axis, pick_of),
+                      axis == 0),
+      index_select(entries.values, 0, taken));
+}
+
+Variable sparse_cat(const Variables& tensors, std::int64_t dim, const Variable& out) {
+  refuse_sparse_out("cat", out);
+  Shape shape = tensors.front().shape();
+  const int axis = wrap_dim("cat", dim, shape);
+  int sparse_dim = axis + 1;
+  for (const Variable& x : tensors) {
+    if (!x.is_sparse())
+      fail("cat: sparse and dense Variables do not mix; call to_dense or to_sparse first");
+    if (x.dim() != shape.size() ||
+        DimSet::only(axis).reduce(x.shape(), true) != DimSet::only(axis).reduce(shape, true)) {
+      fail("cat: shape {} differs from {} outside dimension {}", x.shape(), shape, axis);
+    }
+    sparse_dim = std::max(sparse_dim, x.sparse_dim());
+  }
+  shape[axis] = 0;
+  Variables indices;
+  Variables values;
+  for (const Variable& x : tensors) {
+    const Entries entries = Entries::of("cat", x, sparse_dim);
+    indices.push_back(with_row(entries.indices(), axis, entries.indices()[axis] + shape[axis]));
+    values.push_back(entries.values);
+    if (__builtin_add_overflow(shape[axis], x.size(axis), &shape[axis])) {
+      fail("cat: the extents along dimension {} add up to more than an int64 holds", axis);
+    }
+  }
+  return assemble(trusted_pattern(shape, cat(indices, 1), axis == 0), cat(values, 0));
+}
+
+}  // namespace ember::detail
