@@ -16,6 +16,7 @@ using Tensor = ember::Variable;
 using Tensors = std::vector<Tensor>;
 using ember::BagMode;
 using ember::cross_entropy;
+using ember::optim::Adagrad;
 using ember::optim::Adam;
 using ember::optim::SGD;
 
@@ -24,8 +25,9 @@ Tensor tensor_of(const std::vector<T>& values, const std::vector<std::int64_t>& 
   return ember::from_values<T>(values, shape);
 }
 
+/// Of a sparse tensor, the stored values in the order of their indices.
 inline std::vector<float> values_of(const Tensor& tensor) {
-  return to_dense(tensor.detach()).to(ember::DType::float32).to_vector<float>();
+  return (tensor.is_sparse() ? values(coalesce(tensor.detach())) : tensor).to_vector<float>();
 }
 
 inline Tensor trainable(Tensor tensor) { return tensor.requires_grad_(); }
@@ -41,5 +43,19 @@ std::shared_ptr<Optimizer> make_optimizer(const Tensors& parameters, double lr) 
 inline Tensor bag(const Tensor& ids, const Tensor& table, const Tensor& offsets, BagMode mode) {
   return embedding_bag(ids, table, offsets, {.mode = mode, .sparse = true});
 }
+
+inline Tensor add_into(const Tensor& out, const Tensor& a, const Tensor& b) {
+  return add(a, b, {.out = out});
+}
+
+inline Tensor add_all(const Tensors& terms) { return add_n(terms); }
+
+inline Tensor coalesced(const Tensor& indices, const Tensor& values,
+                        const std::vector<std::int64_t>& shape) {
+  return coalesce(sparse_coo(indices, values, shape));
+}
+
+/// A sparse matrix in the library's best format for products.
+inline Tensor for_products(const Tensor& matrix) { return matrix; }
 
 }  // namespace bench

@@ -15,6 +15,7 @@ namespace lib = torch;
 
 using Tensor = torch::Tensor;
 using Tensors = std::vector<Tensor>;
+using Adagrad = torch::optim::Adagrad;
 using Adam = torch::optim::Adam;
 using SGD = torch::optim::SGD;
 
@@ -28,8 +29,12 @@ Tensor tensor_of(const std::vector<T>& values, const std::vector<std::int64_t>& 
   return result;
 }
 
+/// Of a sparse tensor, the stored values in the order of their indices.
 inline std::vector<float> values_of(const Tensor& tensor) {
-  const Tensor packed = tensor.detach().to_dense().to(torch::kFloat32).contiguous();
+  const Tensor packed = (tensor.is_sparse() ? tensor.coalesce().values() : tensor)
+                            .detach()
+                            .to(torch::kFloat32)
+                            .contiguous();
   return {packed.data_ptr<float>(), packed.data_ptr<float>() + packed.numel()};
 }
 
@@ -51,5 +56,23 @@ inline Tensor bag(const Tensor& ids, const Tensor& table, const Tensor& offsets,
   return std::get<0>(torch::embedding_bag(table, ids, offsets, /*scale_grad_by_freq=*/false,
                                           static_cast<std::int64_t>(mode), mode != BagMode::max));
 }
+
+inline Tensor add_into(Tensor out, const Tensor& a, const Tensor& b) {
+  return torch::add_out(out, a, b);
+}
+
+inline Tensor add_all(const Tensors& terms) {
+  Tensor total = terms[0] + terms[1];
+  for (std::size_t i = 2; i < terms.size(); ++i) total += terms[i];
+  return total;
+}
+
+inline Tensor coalesced(const Tensor& indices, const Tensor& values,
+                        const std::vector<std::int64_t>& shape) {
+  return torch::sparse_coo_tensor(indices, values, shape).coalesce();
+}
+
+/// A sparse matrix in the library's best format for products.
+inline Tensor for_products(const Tensor& matrix) { return matrix.to_sparse_csr(); }
 
 }  // namespace bench

@@ -1,0 +1,50 @@
+// Sparse training steps and the sparse algebra.
+
+#include "bench/workloads/common.hpp"
+
+namespace bench {
+namespace {
+
+/// As many skewed rows as a batch of bags looks up.
+struct SkewedRows {
+  static constexpr std::int64_t count = Bags::count * Bags::length;
+
+  Batches ids{[] { return tensor_of(skewed_ids(count, Bags::rows), {1, count}); }};
+  Tensor values = uniform({count, Bags::width});
+
+  Tensor next() { return coalesced(ids.next(), values, {Bags::rows, Bags::width}); }
+};
+
+Workload coalescing() {
+  return calling([rows = SkewedRows()]() mutable { return rows.next(); });
+}
+
+Workload adding() {
+  SkewedRows rows;
+  const Batches terms([&] { return rows.next(); });
+  return calling([terms = terms]() mutable {
+    const Tensor& first = terms.next();
+    return first + terms.next();
+  });
+}
+
+Workload multiplying() {
+  constexpr std::int64_t side = 100'000;
+  constexpr std::int64_t entries = 1'000'000;
+  const Tensor indices = tensor_of(uniform_ids(2 * entries, side), {2, entries});
+  const Tensor matrix = for_products(coalesced(indices, uniform({entries}), {side, side}));
+  const Tensor dense = uniform({side, 64});
+  return calling([=] { return lib::matmul(matrix, dense); });
+}
+
+const Group sparse{
+    {"bag-mean-sgd", [] { return bag_step<SGD>(BagMode::mean); }},
+    {"bag-max-sgd", [] { return bag_step<SGD>(BagMode::max); }},
+    {"bag-sum-adagrad", [] { return bag_step<Adagrad>(BagMode::sum); }},
+    {"sparse-coalesce", coalescing},
+    {"sparse-add", adding},
+    {"sparse-matmul", multiplying},
+};
+
+}  // namespace
+}  // namespace bench
