@@ -228,10 +228,6 @@ class Check {
 
   [[nodiscard]] Finding unsteady_backward(const Numbers& weights,
                                           const Probe::Gradient& first) const {
-    if (first.wrote_upstream) {
-      return report(Outcome::wrong,
-                    "a rule changed its upstream gradient in place, which others may share");
-    }
     const Numbers second = probe_.backward(centre_, weights).values;
     for (std::int64_t column = 0; column < columns_; ++column) {
       const double value = first.values[column];

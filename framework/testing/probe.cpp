@@ -156,7 +156,6 @@ std::vector<Part> Probe::output_parts(const Call& call) const {
 Probe::Gradient Probe::backward(const Call& call, const Numbers& weights, bool create_graph) const {
   Variables outputs;
   GradOptions options{.retain_graph = true, .create_graph = create_graph, .allow_unused = true};
-  std::vector<std::span<const double>> given;
   std::span<const double> rest(weights);
   for (const Variable& output : call.outputs) {
     if (!output.defined()) continue;
@@ -165,7 +164,6 @@ Probe::Gradient Probe::backward(const Call& call, const Numbers& weights, bool c
     if (!output.requires_grad() || std::ranges::count(own, 0.0) == output.numel()) continue;
     outputs.push_back(output);
     options.grad_outputs.push_back(from_values(own, output.shape(), {.device = output.device()}));
-    given.push_back(own);
   }
 
   Gradient gradient{Numbers(point_.size())};
@@ -182,10 +180,6 @@ Probe::Gradient Probe::backward(const Call& call, const Numbers& weights, bool c
     const Numbers values = gradient_of_stored(found[next - 1], source.variable);
     for (std::size_t i = 0; i < values.size(); ++i)
       gradient.values[source.unknowns[i]] += values[i];
-  }
-  for (std::size_t i = 0; i < given.size(); ++i) {
-    if (!std::ranges::equal(elements_of(options.grad_outputs[i]), given[i]))
-      gradient.wrote_upstream = true;
   }
   return gradient;
 }

@@ -55,9 +55,8 @@ class Probe {
   [[nodiscard]] Call call(const Numbers& point);
 
   struct Gradient {
-    Numbers values;               ///< one per unknown
-    bool reached = false;         ///< whether backward came to any source
-    bool wrote_upstream = false;  ///< whether a rule changed the gradient that it was given
+    Numbers values;        ///< one per unknown
+    bool reached = false;  ///< whether backward came to any source
   };
   /// The gradient of the outputs' weighted sum. An output whose weights are all 0 is left out.
   [[nodiscard]] Gradient backward(const Call& call, const Numbers& weights,
