@@ -2,6 +2,7 @@
 
 #include "framework/autograd/record.hpp"
 #include "framework/backend/tensor_ops.hpp"
+#include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/sparse/algebra.hpp"
 
@@ -39,6 +40,8 @@ Variable copy_of(const Variable& x) {
 
 Variable cast(const Variable& x, DType dtype, Device device) {
   if (x.dtype() == dtype && x.device() == device) return x;
+  if (x.is_sparse() && !is_floating(dtype))
+    fail("to: a sparse Variable holds only floats, not {}; call to_dense first", dtype);
   const ProfileOperation profiled("to");
   // Converting is not linear, so repeated entries are added up first.
   Value value = x.is_sparse() ? coalesced(value_of(x).sparse()) : value_of(x);

@@ -12,6 +12,7 @@
 #include "framework/ops/lookup.hpp"
 #include "framework/ops/places.hpp"
 #include "framework/ops/reduce.hpp"
+#include "framework/ops/sparse_forms.hpp"
 #include "framework/ops/views.hpp"
 
 namespace ember {
@@ -102,6 +103,7 @@ Variable sparse_gradient(V g, const Shape& shape, int axis, V index) {
 
 Variable index_select(const Variable& x, std::int64_t dim, const Variable& index) {
   const ProfileOperation profiled("index_select");
+  if (is_sparse(x)) return sparse_index_select(x, dim, index);
   const Places places = slices_at("index_select", x, dim, index);
   if (x.dim() == 0 && index.numel() != 1)
     fail("index_select: a 0-d Variable takes one index, but got {}", index.numel());

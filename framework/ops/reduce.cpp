@@ -12,6 +12,7 @@
 #include "framework/ops/compare.hpp"
 #include "framework/ops/join.hpp"
 #include "framework/ops/paired_result.hpp"
+#include "framework/ops/sparse_forms.hpp"
 
 namespace ember {
 namespace {
@@ -84,7 +85,8 @@ struct Axes {
 };
 
 Variable as_asked(const char* name, const Variable& input, const ReduceOptions& options) {
-  return input.to(options.dtype.value_or(dense(name, input).dtype()));
+  if (!input.defined()) refuse_as_dense(name, input);
+  return input.to(options.dtype.value_or(input.dtype()));
 }
 
 DType floats_only(const char* name, const Variable& input) {
@@ -239,6 +241,7 @@ Variable truth(const char* name, Kind kind, const Variable& input, const Dims& d
 
 Variable sum(const Variable& input, const Dims& dim, const ReduceOptions& options) {
   const Variable x = as_asked("sum", input, options);
+  if (x.is_sparse()) return sparse_sum("sum", x, dim, options.keepdim, options.out);
   const Axes axes("sum", x, dim);
   return record("sum",
                 axes.compute({Kind::sum}, x, total_dtype(x, options), options.keepdim, options.out),
@@ -247,6 +250,7 @@ Variable sum(const Variable& input, const Dims& dim, const ReduceOptions& option
 
 Variable mean(const Variable& input, const Dims& dim, const ReduceOptions& options) {
   const Variable x = as_asked("mean", input, options);
+  if (x.is_sparse()) return sparse_mean(x, dim, options.keepdim, options.out);
   const Axes axes("mean", x, dim);
   return record("mean",
                 axes.compute({Kind::mean}, x, floats_only("mean", x), options.keepdim, options.out),
@@ -288,6 +292,7 @@ Variable stddev(const Variable& input, const Dims& dim, const VarOptions& option
 }
 
 Variable vector_norm(const Variable& input, const Dims& dim, const NormOptions& options) {
+  if (is_sparse(input)) return sparse_norm(input, dim, options.ord, options.keepdim, options.out);
   const Axes axes("vector_norm", input, dim);
   const DType dtype = floats_only("vector_norm", input);
   if (options.ord < 0 || options.ord == infinity) axes.refuse_empty();

@@ -6,7 +6,7 @@
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/entries.hpp"
-#include "framework/ops/gather.hpp"
+#include "framework/ops/find.hpp"
 #include "framework/ops/join.hpp"
 #include "framework/ops/lookup.hpp"
 #include "framework/ops/reduce.hpp"

@@ -10,6 +10,7 @@
 #include "framework/ops/creation.hpp"
 #include "framework/ops/elementwise.hpp"
 #include "framework/ops/embedding.hpp"
+#include "framework/ops/find.hpp"
 #include "framework/ops/gather.hpp"
 #include "framework/ops/matmul.hpp"
 #include "framework/ops/result.hpp"

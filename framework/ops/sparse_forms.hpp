@@ -26,6 +26,8 @@ namespace ember::detail {
 
 [[nodiscard]] Variable sparse_sum(const char* operation, const Variable& x, const Dims& dims,
                                   bool keepdim, const Variable& out);
+[[nodiscard]] Variable sparse_mean(const Variable& x, const Dims& dims, bool keepdim,
+                                   const Variable& out);
 [[nodiscard]] Variable sparse_norm(const Variable& x, const Dims& dims, double ord, bool keepdim,
                                    const Variable& out);
 /// `order` is a permutation, counted from the front.

@@ -10,13 +10,13 @@
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
+#include "framework/ops/cumsum.hpp"
 #include "framework/ops/embedding.hpp"
 #include "framework/ops/gather.hpp"
 #include "framework/ops/join.hpp"
 #include "framework/ops/lookup.hpp"
 #include "framework/ops/reduce.hpp"
 #include "framework/ops/result.hpp"
-#include "framework/ops/sort.hpp"
 #include "framework/ops/sparse_forms.hpp"
 #include "framework/ops/views.hpp"
 
@@ -92,6 +92,15 @@ Variable sparse_sum(const char* operation, const Variable& x, const Dims& dims, 
                         [](const Variable& rows, const Groups& groups) {
                           return reduce_groups(rows, groups, BagMode::sum);
                         }});
+}
+
+Variable sparse_mean(const Variable& x, const Dims& dims, bool keepdim, const Variable& out) {
+  const Variable total = sparse_sum("mean", x.to(widened(x.dtype())), dims, keepdim, {});
+  double count = 1;  // it may be beyond any integer
+  for (const std::int64_t dim : dims) count *= static_cast<double>(x.size(dim));
+  for (int dim = 0; dims.empty() && dim < x.dim(); ++dim) count *= static_cast<double>(x.size(dim));
+  if (total.is_sparse()) refuse_sparse_out("mean", out);
+  return deliver("mean", (total / count).to(x.dtype()), out);
 }
 
 Variable sparse_norm(const Variable& x, const Dims& dims, double ord, bool keepdim,
