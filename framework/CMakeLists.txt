@@ -4,6 +4,7 @@ list(PREPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(TBB REQUIRED)
+find_package(ZLIB REQUIRED)
 
 find_package(EmberOpenBLAS REQUIRED)
 
@@ -15,7 +16,7 @@ target_compile_features(ember PUBLIC cxx_std_20)
 target_include_directories(ember PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(ember PRIVATE fmt::fmt hwy::hwy TBB::tbb ${CMAKE_DL_LIBS})
+target_link_libraries(ember PRIVATE fmt::fmt hwy::hwy TBB::tbb ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 # OpenBLAS is not linked: the one file that calls it opens it on first use.
 set_source_files_properties(backend/cpu/blas.cpp PROPERTIES

@@ -1,0 +1,84 @@
+// A small convolutional network learns to tell Fashion-MNIST's ten kinds of clothing apart.
+
+#include <ember.hpp>
+
+#include <cstdint>
+#include <cstdio>
+#include <string>
+
+#include "support/command_line.hpp"
+#include "support/mnist.hpp"
+
+using namespace ember;
+namespace mnist = example::mnist;
+
+namespace {
+
+struct Settings {
+  std::string data = mnist::default_folder;
+  std::int64_t batch_size = 128;
+  int epochs = 3;
+  double lr = 1e-3;
+  std::int64_t seed = 0;
+};
+
+nn::Sequential make_model() {
+  return nn::Sequential(
+      nn::Conv2d(1, 32, 3, {.padding = 1}), nn::ReLU(), nn::MaxPool2d(2),   // 14 x 14
+      nn::Conv2d(32, 64, 3, {.padding = 1}), nn::ReLU(), nn::MaxPool2d(2),  // 7 x 7
+      nn::Flatten(), nn::Linear(64 * 7 * 7, 128), nn::ReLU(), nn::Linear(128, 10));
+}
+
+void train(nn::Sequential& model, const mnist::Images& images, const Settings& settings) {
+  optim::Adam optimizer(model.parameters(), {.lr = settings.lr});
+  for (int epoch = 1; epoch <= settings.epochs; ++epoch) {
+    const Variables batches = split(randperm(images.labels.numel()), settings.batch_size);
+    data::Progress bar("epoch " + std::to_string(epoch), std::ssize(batches));
+    double total_loss = 0;
+    double steps = 0;
+    for (const Variable& picks : batches) {
+      optimizer.zero_grad();
+      const Variable loss = cross_entropy(model(index_select(images.pixels, 0, picks)),
+                                          index_select(images.labels, 0, picks));
+      loss.backward();
+      optimizer.step();
+
+      total_loss += loss.item<double>();
+      bar.set("loss", total_loss / ++steps);
+      bar.advance();
+    }
+  }
+}
+
+double accuracy(nn::Sequential& model, const mnist::Images& images) {
+  const NoGrad no_grad;
+  model.eval();
+  Variables predicted;
+  for (const Variable& batch : split(images.pixels, 250))
+    predicted.push_back(model(batch).argmax(1));
+  return (cat(predicted) == images.labels).to(DType::float64).mean().item<double>();
+}
+
+void run(const Settings& settings) {
+  const mnist::Images training = mnist::read(settings.data, "train");
+  const mnist::Images held_out = mnist::read(settings.data, "t10k");
+  manual_seed(settings.seed);
+  nn::Sequential model = make_model();
+  train(model, training, settings);
+  std::printf("test accuracy: %.4f\n", accuracy(model, held_out));
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  Settings settings;
+  example::CommandLine cli(
+      "Trains a small convolutional network on Fashion-MNIST or MNIST, and tests it.");
+  cli.option("--data", settings.data, "The folder with the four IDX files, gzipped or not");
+  cli.positive("--batch-size", settings.batch_size, "The images in a training step");
+  cli.positive("--epochs", settings.epochs, "The passes over the training data");
+  cli.positive("--lr", settings.lr, "Adam's learning rate");
+  cli.option("--seed", settings.seed, "Seeds the initial weights and the shuffling");
+  cli.parse(argc, argv);
+  return example::run([&] { run(settings); });
+}

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "framework/nn/module.hpp"
+
+namespace ember::nn {
+
+struct BatchNormOptions {
+  double eps = 1e-5;
+  /// A batch's share in the running statistics. With `std::nullopt`, all batches count equally.
+  std::optional<double> momentum = 0.1;
+  bool affine = true;  ///< have a weight and a bias
+  /// Otherwise each batch uses its own statistics, also after `eval()`.
+  bool track_running_stats = true;
+  Device device = {};
+  DType dtype = DType::float32;
+};
+
+/// `batch_norm` on inputs with `Axes` spatial axes; BatchNorm1d also takes [batch, channels].
+template <int Axes>
+class BatchNorm : public Module {
+ public:
+  explicit BatchNorm(std::int64_t num_features, const BatchNormOptions& options = {});
+
+  [[nodiscard]] Variable operator()(const Variable& x) const;
+
+  // Each is undefined where the options leave it out.
+  Variable& weight;
+  Variable& bias;
+  Variable& running_mean;
+  Variable& running_var;
+  Variable& num_batches_tracked;
+
+ private:
+  BatchNormOptions options_;
+};
+
+using BatchNorm1d = BatchNorm<1>;
+using BatchNorm2d = BatchNorm<2>;
+using BatchNorm3d = BatchNorm<3>;
+
+struct GroupNormOptions {
+  double eps = 1e-5;
+  bool affine = true;  ///< have a weight and a bias
+  Device device = {};
+  DType dtype = DType::float32;
+};
+
+/// `group_norm`, with a weight that starts at 1 and a bias at 0.
+class GroupNorm : public Module {
+ public:
+  GroupNorm(std::int64_t num_groups, std::int64_t num_channels,
+            const GroupNormOptions& options = {});
+
+  [[nodiscard]] Variable operator()(const Variable& x) const;
+
+  Variable& weight;
+  Variable& bias;
+
+ private:
+  std::int64_t groups_;
+  double eps_;
+};
+
+}  // namespace ember::nn
