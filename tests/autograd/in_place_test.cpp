@@ -185,7 +185,12 @@ TEST_CASE("sparse operands and targets are updated in place") {
   CHECK(slope(y * y, x) == Numbers{2, -16, 2, -28});
   CHECK(slope(y * y, s) == Numbers{0, 48, 0, 0});
   CHECK(slope(y * y, t) == Numbers{0, 48, 0, 84});
-  CHECK_REFUSED(total += x, "cannot be written into a sparse Variable");
+  const Variable filled = total.clone();
+  filled += x;  // sparse with dense is dense
+  CHECK(numbers(filled) == Numbers{1, 10, 1, 16});
+  CHECK(slope(filled, x) == Numbers{1, 1, 1, 1});
+  CHECK(slope(filled, t) == Numbers{0, 3, 0, 3});
+  CHECK_REFUSED(total.copy_(x), "call to_dense");
   total.copy_(t);
   CHECK(slope(total, s) == Numbers{0, 0, 0, 0});
   CHECK(slope(total, t) == Numbers{0, 1, 0, 1});
