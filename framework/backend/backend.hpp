@@ -139,6 +139,16 @@ class Backend {
   virtual void gather_dot(const Tensor& a, const Tensor& a_rows, const Tensor& b,
                           const Tensor& b_rows, const Tensor& out) = 0;
 
+  /// `out = a @ b` for the sparse `a` with `values` [nnz] at the int64 `indices` [2, nnz], which
+  /// are sorted and distinct. All are contiguous but `b`. By default it is a `gather_reduce`.
+  virtual void sparse_matmul(const Tensor& indices, const Tensor& values, const Tensor& b,
+                             const Tensor& out);
+
+  /// `a @ transpose(b)` at such `indices` alone: the gradient of that kernel's values. All are
+  /// contiguous. By default it is a `gather_dot`.
+  virtual void sampled_matmul(const Tensor& indices, const Tensor& a, const Tensor& b,
+                              const Tensor& out);
+
   /// For each of `values`, how many of the ascending `sorted` are below it. All are contiguous
   /// int64.
   virtual void count_below(const Tensor& sorted, const Tensor& values, const Tensor& out) = 0;
