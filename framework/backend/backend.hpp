@@ -15,6 +15,12 @@
 
 namespace ember::detail {
 
+// Defined in attention.hpp and normalization.hpp, which only their users include.
+struct Attention;
+struct AttentionGradients;
+struct Normalization;
+struct NormalizationGradients;
+
 /// What `Backend::random` draws, from two parameters.
 struct Distribution {
   enum class Kind : std::uint8_t {
@@ -99,6 +105,15 @@ class Backend {
   /// Writes the gradient of that kernel's input. A maximum needs its `positions`.
   virtual void pool_backward(const Pooling& plan, const Tensor& gradient, const Tensor& positions,
                              const Tensor& out) = 0;
+
+  /// Layer, RMS, group or batch normalisation: the statistics and the result.
+  virtual void normalize(const Normalization& plan, const Tensor& out) = 0;
+  virtual void normalize_backward(const Normalization& plan,
+                                  const NormalizationGradients& gradients) = 0;
+
+  /// Scaled dot-product attention, in memory that is linear in the lengths of the sequences.
+  virtual void attend(const Attention& plan) = 0;
+  virtual void attend_backward(const Attention& plan, const AttentionGradients& gradients) = 0;
 
   /// The first of the contiguous int64 `indices` that breaks the rule, if any does.
   virtual std::optional<BadIndex> find_bad_index(const Tensor& indices, const IndexRule& rule) = 0;

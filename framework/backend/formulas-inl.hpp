@@ -34,7 +34,6 @@ EMBER_DEFINE formula(Of<Map::maximum>, V a, V b) { return maximum(a, b); }
 EMBER_DEFINE formula(Of<Map::minimum>, V a, V b) { return minimum(a, b); }
 EMBER_DEFINE formula(Of<Map::clamp>, V x, V low, V high) { return minimum(maximum(x, low), high); }
 EMBER_DEFINE formula(Of<Map::where>, V condition, V a, V b) { return select(condition != 0, a, b); }
-EMBER_DEFINE formula(Of<Map::normalize>, V x, V centre, V scale, V shift) { return (x - centre) * scale + shift; }
 
 /// As in Python, the remainder has the divisor's sign.
 EMBER_DEFINE formula(Of<Map::remainder>, V a, V b) {

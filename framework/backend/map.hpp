@@ -16,7 +16,7 @@ enum class Map : std::uint8_t {
   // arithmetic
   neg, abs, sign, square, reciprocal, sqrt, rsqrt, floor, ceil, round, trunc,
   add, add_four, add_scaled, sub, mul, div, div_trunc, floor_divide, remainder, fmod, pow,
-  maximum, minimum, clamp, where, lerp, normalize,
+  maximum, minimum, clamp, where, lerp,
   // transcendental
   exp, expm1, log, log1p, log2, sin, cos, tan, erf, erfc, atan2, logaddexp,
   // predicates

@@ -63,11 +63,7 @@ Variables gradients(V g, const std::vector<bool>& wanted, const Source& source, 
 Variable normalize_by(const char* name, V x, const Source& source, const Moments& moments, V weight,
                       V bias) {
   const Variable scale = rsqrt(moments.variance + source.eps) * weight.detach();
-  const Tensor result = value_of(x).tensor.empty_like(x.dtype());
-  map_into(result, Map::normalize,
-           {value_of(x).tensor, value_of(moments.mean).tensor, value_of(scale).tensor,
-            value_of(bias).tensor});
-  return record(name, Variable(result),
+  return record(name, (x.detach() - moments.mean) * scale + bias.detach(),
                 wrt_all({x, weight}, gradients, wanted_inputs, source, x, weight, moments.mean,
                         moments.variance),
                 wrt(bias, pass_on));

@@ -32,6 +32,12 @@ class CpuBackend final : public Backend {
   void pool_backward(const Pooling& plan, const Tensor& gradient, const Tensor& positions,
                      const Tensor& out) override;
 
+  void normalize(const Normalization& plan, const Tensor& out) override;
+  void normalize_backward(const Normalization& plan,
+                          const NormalizationGradients& gradients) override;
+  void attend(const Attention& plan) override;
+  void attend_backward(const Attention& plan, const AttentionGradients& gradients) override;
+
   std::optional<BadIndex> find_bad_index(const Tensor& indices, const IndexRule& rule) override;
   Groups group(const Tensor& keys, const Shape& extents, std::int64_t skip) override;
   void gather_reduce(const GatherReduce& plan, const Tensor& table, const Tensor& out) override;
