@@ -15,6 +15,8 @@
 #include "framework/core/profiler.hpp"
 #include "framework/core/random.hpp"
 #include "framework/data/idx.hpp"
+#include "framework/data/logs.hpp"
+#include "framework/data/metrics.hpp"
 #include "framework/data/progress.hpp"
 #include "framework/nn/activation.hpp"
 #include "framework/nn/containers.hpp"

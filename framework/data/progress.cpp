@@ -85,10 +85,18 @@ struct Progress::State {
   }
 };
 
-Progress::Progress(std::string label, std::int64_t total) : state_(std::make_unique<State>()) {
+Progress::Progress(std::string label, std::int64_t total, const ProgressOptions& options)
+    : state_(std::make_unique<State>()) {
   if (total < 0) fail("Progress: expected a total of 0 steps or more, but got {}", total);
-  state_->status = {.label = std::move(label), .total = total};
-  if (state_->terminal) state_->show();
+  if (options.initial < 0)
+    fail("Progress: expected 0 initial steps or more, but got {}", options.initial);
+  state_->status = {.label = std::move(label),
+                    .total = total,
+                    .initial = options.initial,
+                    .done = options.initial,
+                    .finished = options.disable};
+  state_->shown_done = options.initial;
+  if (state_->terminal && !options.disable) state_->show();
 }
 
 Progress::~Progress() { finish(); }
@@ -111,6 +119,10 @@ void Progress::set(const std::string& name, double value) {
   } else {
     values.emplace_back(name, value);
   }
+}
+
+void Progress::set(const Scalars& values) {
+  for (const auto& [name, value] : values) set(name, value);
 }
 
 void Progress::finish() {

@@ -4,7 +4,14 @@
 #include <memory>
 #include <string>
 
+#include "framework/data/metrics.hpp"
+
 namespace ember::data {
+
+struct ProgressOptions {
+  std::int64_t initial = 0;  ///< steps done before a resume, which do not count towards the rate
+  bool disable = false;      ///< shows nothing, as all ranks but one should
+};
 
 /// Shows how far a loop has come: a bar with the rate and the time left on a terminal, and a plain
 /// line for each quarter in a pipe or a file. It writes to standard error, and any thread may
@@ -17,7 +24,7 @@ namespace ember::data {
 ///     }
 class Progress {
  public:
-  Progress(std::string label, std::int64_t total);
+  Progress(std::string label, std::int64_t total, const ProgressOptions& options = {});
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress();
@@ -26,6 +33,8 @@ class Progress {
   void advance(std::int64_t steps = 1);
   /// Shows a named number beside the bar, in place of any earlier one of that name.
   void set(const std::string& name, double value);
+  /// The same for several, such as `metrics.means()`.
+  void set(const Scalars& values);
   /// Leaves a last line with the time taken, and shows nothing more. The destructor calls it.
   void finish();
 

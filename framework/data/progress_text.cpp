@@ -34,8 +34,8 @@ std::string rate(double per_second) {
 }
 
 std::string timing(const ProgressStatus& status) {
-  if (status.done == 0 || status.seconds <= 0) return "";
-  const double per_second = static_cast<double>(status.done) / status.seconds;
+  if (status.done == status.initial || status.seconds <= 0) return "";
+  const double per_second = static_cast<double>(status.done - status.initial) / status.seconds;
   const std::int64_t left = status.total - status.done;
   const std::string time = status.finished || left <= 0
                                ? "in " + duration(status.seconds)

@@ -13,6 +13,7 @@ namespace ember::detail {
 struct ProgressStatus {
   std::string label;
   std::int64_t total = 0;
+  std::int64_t initial = 0;  ///< done before the clock started
   std::int64_t done = 0;
   double seconds = 0;
   bool finished = false;

@@ -80,3 +80,16 @@ TEST_CASE("progress finishes once, where it stands, and refuses negative numbers
   CHECK_THROWS_AS(data::Progress("bad", -1), Error);
   CHECK(captured([] { data::Progress("empty", 0).advance(); }).starts_with("empty: 100%"));
 }
+
+TEST_CASE("resumed progress takes its rate from the new steps, and disabled progress is silent") {
+  CHECK(progress_line({.label = "on", .total = 400, .initial = 200, .done = 300, .seconds = 2}) ==
+        "on:  75%  300/400  50.0/s  2.0s left");
+  const std::string text = captured([] {
+    data::Progress bar("on", 100, {.initial = 60});
+    bar.set({{"a", 1}, {"b", 2}});
+    bar.advance();
+  });
+  CHECK(text.starts_with("on:  61%   61/100  a 1.0000  b 2.0000"));
+  CHECK(std::ranges::count(text, '\n') == 1);
+  CHECK(captured([] { data::Progress("off", 4, {.disable = true}).advance(4); }).empty());
+}
