@@ -70,6 +70,13 @@ std::uint64_t stamp_of(std::span<const Variable> gradients) {
       culprit, node.name);
 }
 
+/// `Module::to` changes a leaf under the graphs that were recorded before.
+void check_unconverted(const Node& node, const Signature& then, const Signature& now) {
+  if (then.dtype == now.dtype && then.device == now.device) return;
+  fail("backward: an input of {} was {} on {}, but has since become {} on {}; run forward again",
+       node.name, then.dtype, then.device, now.dtype, now.device);
+}
+
 /// Calls the hooks on one gradient, each on what the one before it left.
 void run_hooks(const Node& node, int output, Variable& gradient) {
   for (const Hooks::Function& hook : node.hooks()->functions(output)) {
@@ -247,6 +254,7 @@ class Pass {
     for (std::size_t i = 0; i < sources.size(); ++i) {
       if (wanted_[i] == 0 || !results_[i].defined()) continue;
       const auto& [edge, signature] = node.inputs[i];
+      check_unconverted(node, signature, edge.node->outputs[edge.output]);
       deliver(sources[i], edge.output, conform(std::move(results_[i]), signature, node.name));
       if (detects_anomaly && holds_nan(slots_of(sources[i])[edge.output])) {
         fail("anomaly: the gradient that {} gives its input of shape {} holds a NaN", node.name,

@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <utility>
@@ -10,10 +11,24 @@
 #include "framework/core/error.hpp"
 #include "framework/nn/module.hpp"
 
+namespace ember::detail {
+
+/// Checks an index, of which a negative one counts from the end.
+inline std::size_t position_among(const char* container, std::int64_t index, std::size_t size) {
+  const auto count = static_cast<std::int64_t>(size);
+  if (index < -count || index >= count) {
+    throw Error(std::string(container) + ": index " + std::to_string(index) + " is outside " +
+                std::to_string(count) + " modules");
+  }
+  return static_cast<std::size_t>(index < 0 ? index + count : index);
+}
+
+}  // namespace ember::detail
+
 namespace ember::nn {
 
 /// Layers that are applied in turn: modules, or any other callables from Variable to Variable.
-/// Modules are named by their position.
+/// Modules are named by their position, unless they are given a name.
 class Sequential : public Module {
  public:
   Sequential() = default;
@@ -23,13 +38,29 @@ class Sequential : public Module {
     (push_back(std::move(layers)), ...);
   }
 
+  /// Appends a layer. A module is returned, at the place where it stays.
+  template <std::derived_from<Module> Layer>
+  Layer& push_back(std::string name, Layer layer) {
+    Layer& kept = child(std::move(name), std::move(layer));
+    layers_.emplace_back(std::ref(kept));
+    return kept;
+  }
   template <class Layer>
-  void push_back(Layer layer) {
+  decltype(auto) push_back(Layer layer) {
     if constexpr (std::derived_from<Layer, Module>) {
-      layers_.emplace_back(std::ref(child(std::to_string(size()), std::move(layer))));
+      return push_back(std::to_string(size()), std::move(layer));
     } else {
       layers_.emplace_back(std::move(layer));
     }
+  }
+
+  /// The module at a position, which must be of exactly this type. A negative one counts from the
+  /// end.
+  template <std::derived_from<Module> Layer>
+  [[nodiscard]] Layer& at(std::int64_t index) const {
+    const auto& layer = layers_[detail::position_among("Sequential", index, size())];
+    if (const auto* found = layer.template target<std::reference_wrapper<Layer>>()) return *found;
+    throw Error("Sequential: the layer at index " + std::to_string(index) + " has another type");
   }
 
   [[nodiscard]] std::size_t size() const { return layers_.size(); }
@@ -50,16 +81,16 @@ class ModuleList : public Module {
   Item& push_back(Item item) {
     return items_.emplace_back(child(std::to_string(size()), std::move(item)));
   }
+  /// Builds an item in place from the arguments of its constructor.
+  template <class... Args>
+  Item& emplace_back(Args&&... args) {
+    return items_.emplace_back(child<Item>(std::to_string(size()), std::forward<Args>(args)...));
+  }
 
   [[nodiscard]] std::size_t size() const { return items_.size(); }
   /// A negative index counts from the end.
   [[nodiscard]] Item& operator[](std::int64_t index) const {
-    const auto count = static_cast<std::int64_t>(size());
-    if (index < -count || index >= count) {
-      throw Error("ModuleList: index " + std::to_string(index) + " is outside " +
-                  std::to_string(count) + " modules");
-    }
-    return items_[static_cast<std::size_t>(index < 0 ? index + count : index)];
+    return items_[detail::position_among("ModuleList", index, size())];
   }
 
   /// Walks the items in a range-based `for`.

@@ -5,6 +5,7 @@
 
 #include "framework/autograd/grad_mode.hpp"
 #include "framework/autograd/leaf.hpp"
+#include "framework/autograd/primitives.hpp"
 #include "framework/autograd/write.hpp"
 #include "framework/core/fail.hpp"
 
@@ -24,6 +25,23 @@ Variables without_names(const NamedVariables& named) {
   for (const auto& entry : named) variables.push_back(entry.second);
   return variables;
 }
+
+/// Other elements for a leaf, which everything that holds the Variable will see.
+struct Replacement {
+  Variable leaf;
+  Variable value;
+  Variable gradient;
+
+  void commit() const {
+    detail::State& state = leaf.state();
+    state.value = detail::value_of(value);
+    state.base = {};
+    state.follows_base = false;
+    if (!state.leaf) return;
+    state.leaf->outputs[0] = state.value.signature();
+    leaf.set_grad(gradient);
+  }
+};
 
 }  // namespace
 
@@ -52,21 +70,24 @@ Variable& Module::parameter(std::string name, const Variable& value) {
   return add({std::move(name), leaf, true, nullptr}).value;
 }
 
-Variable& Module::buffer(std::string name, Variable value) {
-  return add({std::move(name), std::move(value), false, nullptr}).value;
+Variable& Module::buffer(std::string name, Variable value, const BufferOptions& options) {
+  return add({std::move(name), std::move(value), false, nullptr, options.persistent}).value;
 }
 
 Module& Module::adopt(std::string name, std::unique_ptr<Module> module) {
   return *add({std::move(name), {}, false, std::move(module)}).module;
 }
 
-void Module::collect(const std::string& prefix, bool parameters, NamedVariables& found) const {
+void Module::collect(const std::string& prefix, bool parameters, NamedVariables& found,
+                     bool only_persistent) const {
   for (const auto& member : members_) {
+    if (only_persistent && !member->persistent) continue;
     if (member->value.defined() && member->is_parameter == parameters)
       found.emplace_back(prefix + member->name, member->value);
   }
   for (const auto& member : members_) {
-    if (member->module) member->module->collect(prefix + member->name + ".", parameters, found);
+    if (member->module)
+      member->module->collect(prefix + member->name + ".", parameters, found, only_persistent);
   }
 }
 
@@ -86,10 +107,34 @@ Variables Module::parameters() const { return without_names(named_parameters());
 
 Variables Module::buffers() const { return without_names(named_buffers()); }
 
+std::int64_t Module::num_parameters() const {
+  std::int64_t count = 0;
+  for (const Variable& parameter : parameters()) count += parameter.numel();
+  return count;
+}
+
+Module& Module::get_submodule(const std::string& path) const {
+  const std::size_t dot = path.find('.');
+  const std::string name = path.substr(0, dot);
+  for (const auto& member : members_) {
+    if (member->name != name || !member->module) continue;
+    return dot == std::string::npos ? *member->module
+                                    : member->module->get_submodule(path.substr(dot + 1));
+  }
+  fail("get_submodule: there is no module \"{}{}\"", path_, name);
+}
+
+void Module::apply(FunctionRef<void(Module&)> visit) {
+  for (const auto& member : members_) {
+    if (member->module) member->module->apply(visit);
+  }
+  visit(*this);
+}
+
 StateDict Module::state_dict() const {
   NamedVariables found;
   collect("", true, found);
-  collect("", false, found);
+  collect("", false, found, true);
   StateDict state;
   for (const auto& [name, value] : found) state.emplace(name, value.detach());
   return state;
@@ -126,10 +171,34 @@ void Module::load_state_dict(const StateDict& state) {
 }
 
 void Module::train(bool training) {
-  training_ = training;
-  for (const auto& member : members_) {
-    if (member->module) member->module->train(training);
+  apply([training](Module& module) { module.training_ = training; });
+}
+
+void Module::convert(std::optional<Device> device, std::optional<DType> dtype) {
+  if (dtype && !is_floating(*dtype)) fail("Module::to: expected a float dtype, but got {}", *dtype);
+  NamedVariables named;
+  collect("", true, named);
+  collect("", false, named);
+
+  // Every copy is made first, so that running out of memory leaves the module as it was.
+  const NoGrad no_grad;
+  std::vector<Replacement> replacements;
+  for (const auto& [name, variable] : without_repeats(std::move(named))) {
+    const DType new_dtype = dtype && is_floating(variable.dtype()) ? *dtype : variable.dtype();
+    const Device new_device = device.value_or(variable.device());
+    if (new_dtype == variable.dtype() && new_device == variable.device()) continue;
+    if (!variable.is_leaf())
+      fail("Module::to: {} is the result of an operation; register its detach() instead", name);
+    const Variable gradient = variable.grad();
+    replacements.push_back(
+        {variable, detail::cast(variable, new_dtype, new_device),
+         gradient.defined() ? detail::cast(gradient, new_dtype, new_device) : Variable()});
   }
+  for (const Replacement& replacement : replacements) replacement.commit();
+}
+
+void Module::requires_grad_(bool wanted) {
+  for (const Variable& parameter : parameters()) parameter.requires_grad_(wanted);
 }
 
 void Module::zero_grad(const ZeroGradOptions& options) const {

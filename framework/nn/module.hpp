@@ -1,14 +1,18 @@
 #pragma once
 
 #include <concepts>
+#include <cstdint>
+#include <iosfwd>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "framework/autograd/variable.hpp"
 #include "framework/autograd/zero_grad.hpp"
+#include "framework/core/function_ref.hpp"
 
 namespace ember {
 
@@ -19,6 +23,10 @@ using NamedVariables = std::vector<std::pair<std::string, Variable>>;
 
 namespace nn {
 
+struct BufferOptions {
+  bool persistent = true;  ///< otherwise `state_dict` leaves it out
+};
+
 /// A part of a model. It registers its parameters and children in the lines that declare them:
 ///
 ///     struct Model : nn::Module {
@@ -28,7 +36,8 @@ namespace nn {
 ///     };
 ///
 /// A member that is declared without `child` or `parameter` is never trained. Modules move but do
-/// not copy: to clone one, construct it again and call `load_state_dict`.
+/// not copy: to clone one, construct it again and call `load_state_dict`. To tie two parameters,
+/// assign one to the other: `head.weight = words.weight`.
 class Module {
  public:
   Module() = default;
@@ -41,6 +50,13 @@ class Module {
   [[nodiscard]] NamedVariables named_parameters() const;
   [[nodiscard]] Variables buffers() const;
   [[nodiscard]] NamedVariables named_buffers() const;
+  /// How many numbers the parameters hold. Tied ones count once.
+  [[nodiscard]] std::int64_t num_parameters() const;
+
+  /// The module below this one at a dotted path, such as "blocks.0".
+  [[nodiscard]] Module& get_submodule(const std::string& path) const;
+  /// Calls `visit` on every module below this one, children before their parent, and on this one.
+  void apply(FunctionRef<void(Module&)> visit);
 
   /// The parameters and buffers, off the tape. They share their elements with the module.
   [[nodiscard]] StateDict state_dict() const;
@@ -53,6 +69,15 @@ class Module {
   void eval() { train(false); }
   [[nodiscard]] bool is_training() const { return training_; }
 
+  /// Converts the parameters, their gradients and the buffers in place, so ties, hooks and
+  /// optimizers stay valid. A dtype must be a float, and applies only to floats.
+  void to(Device device) { convert(device, {}); }
+  void to(DType dtype) { convert({}, dtype); }
+  void to(Device device, DType dtype) { convert(device, dtype); }
+
+  /// With `false`, freezes every parameter: backward gives it no gradient, so no optimizer moves
+  /// it.
+  void requires_grad_(bool wanted = true);
   /// Clears the gradient of every parameter.
   void zero_grad(const ZeroGradOptions& options = {}) const;
 
@@ -61,7 +86,7 @@ class Module {
   /// the reference, so that assigning to the member also changes what is registered.
   Variable& parameter(std::string name, const Variable& value);
   /// Registers state that is saved but not trained.
-  Variable& buffer(std::string name, Variable value);
+  Variable& buffer(std::string name, Variable value, const BufferOptions& options = {});
 
   /// Moves a module in as a child.
   template <std::derived_from<Module> Child>
@@ -77,24 +102,34 @@ class Module {
   }
 
  private:
+  friend std::string to_string(const Module& module);
+
   /// Each is allocated on its own, so references to it survive a move of the module.
   struct Member {
     std::string name;
     Variable value;
     bool is_parameter = false;
     std::unique_ptr<Module> module;
+    bool persistent = true;
   };
 
   Member& add(Member member);
   /// Gives the parameters in a member their dotted names, for `to_dot`.
   void label(const Member& member) const;
   Module& adopt(std::string name, std::unique_ptr<Module> module);
-  void collect(const std::string& prefix, bool parameters, NamedVariables& found) const;
+  /// Appends the parameters, or else the buffers.
+  void collect(const std::string& prefix, bool parameters, NamedVariables& found,
+               bool only_persistent = false) const;
+  void convert(std::optional<Device> device, std::optional<DType> dtype);
 
   std::vector<std::unique_ptr<Member>> members_;
   std::string path_;  ///< from the outermost module, such as "blocks.0."
   bool training_ = true;
 };
+
+/// A table of the modules, with the shapes and counts of their parameters.
+[[nodiscard]] std::string to_string(const Module& module);
+std::ostream& operator<<(std::ostream& stream, const Module& module);
 
 }  // namespace nn
 }  // namespace ember

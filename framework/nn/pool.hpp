@@ -67,23 +67,25 @@ struct MaxUnpool : Module {
   MaxUnpoolOptions options;
 };
 
-using MaxPool1d = MaxPool<max_pool1d, max_pool1d_with_indices>;
-using MaxPool2d = MaxPool<max_pool2d, max_pool2d_with_indices>;
-using MaxPool3d = MaxPool<max_pool3d, max_pool3d_with_indices>;
-using AvgPool1d = Pool<avg_pool1d, AvgPoolOptions>;
-using AvgPool2d = Pool<avg_pool2d, AvgPoolOptions>;
-using AvgPool3d = Pool<avg_pool3d, AvgPoolOptions>;
-using SumPool1d = Pool<sum_pool1d, SumPoolOptions>;
-using SumPool2d = Pool<sum_pool2d, SumPoolOptions>;
-using SumPool3d = Pool<sum_pool3d, SumPoolOptions>;
-using AdaptiveMaxPool1d = AdaptiveMaxPool<adaptive_max_pool1d, adaptive_max_pool1d_with_indices>;
-using AdaptiveMaxPool2d = AdaptiveMaxPool<adaptive_max_pool2d, adaptive_max_pool2d_with_indices>;
-using AdaptiveMaxPool3d = AdaptiveMaxPool<adaptive_max_pool3d, adaptive_max_pool3d_with_indices>;
-using AdaptiveAvgPool1d = AdaptivePool<adaptive_avg_pool1d>;
-using AdaptiveAvgPool2d = AdaptivePool<adaptive_avg_pool2d>;
-using AdaptiveAvgPool3d = AdaptivePool<adaptive_avg_pool3d>;
-using MaxUnpool1d = MaxUnpool<max_unpool1d>;
-using MaxUnpool2d = MaxUnpool<max_unpool2d>;
-using MaxUnpool3d = MaxUnpool<max_unpool3d>;
+// clang-format off
+struct MaxPool1d : MaxPool<max_pool1d, max_pool1d_with_indices> { using MaxPool::MaxPool; };
+struct MaxPool2d : MaxPool<max_pool2d, max_pool2d_with_indices> { using MaxPool::MaxPool; };
+struct MaxPool3d : MaxPool<max_pool3d, max_pool3d_with_indices> { using MaxPool::MaxPool; };
+struct AvgPool1d : Pool<avg_pool1d, AvgPoolOptions> { using Pool::Pool; };
+struct AvgPool2d : Pool<avg_pool2d, AvgPoolOptions> { using Pool::Pool; };
+struct AvgPool3d : Pool<avg_pool3d, AvgPoolOptions> { using Pool::Pool; };
+struct SumPool1d : Pool<sum_pool1d, SumPoolOptions> { using Pool::Pool; };
+struct SumPool2d : Pool<sum_pool2d, SumPoolOptions> { using Pool::Pool; };
+struct SumPool3d : Pool<sum_pool3d, SumPoolOptions> { using Pool::Pool; };
+struct AdaptiveMaxPool1d : AdaptiveMaxPool<adaptive_max_pool1d, adaptive_max_pool1d_with_indices> { using AdaptiveMaxPool::AdaptiveMaxPool; };
+struct AdaptiveMaxPool2d : AdaptiveMaxPool<adaptive_max_pool2d, adaptive_max_pool2d_with_indices> { using AdaptiveMaxPool::AdaptiveMaxPool; };
+struct AdaptiveMaxPool3d : AdaptiveMaxPool<adaptive_max_pool3d, adaptive_max_pool3d_with_indices> { using AdaptiveMaxPool::AdaptiveMaxPool; };
+struct AdaptiveAvgPool1d : AdaptivePool<adaptive_avg_pool1d> { using AdaptivePool::AdaptivePool; };
+struct AdaptiveAvgPool2d : AdaptivePool<adaptive_avg_pool2d> { using AdaptivePool::AdaptivePool; };
+struct AdaptiveAvgPool3d : AdaptivePool<adaptive_avg_pool3d> { using AdaptivePool::AdaptivePool; };
+struct MaxUnpool1d : MaxUnpool<max_unpool1d> { using MaxUnpool::MaxUnpool; };
+struct MaxUnpool2d : MaxUnpool<max_unpool2d> { using MaxUnpool::MaxUnpool; };
+struct MaxUnpool3d : MaxUnpool<max_unpool3d> { using MaxUnpool::MaxUnpool; };
+// clang-format on
 
 }  // namespace ember::nn

@@ -69,6 +69,8 @@ void Optimizer::step() {
   const auto states = static_cast<std::size_t>(state_count(kind));
   for (Slot& slot : slots_) {
     const Variable& parameter = slot.parameter;
+    for (Tensor& state : slot.states)  // it follows `Module::to`
+      state = converted(on_device(state, parameter.device()), widened(parameter.dtype()));
     while (slot.states.size() < states && parameter.grad().defined()) {
       slot.states.push_back(filled(state_shape(kind, parameter.shape()), initial_state(),
                                    widened(parameter.dtype()), parameter.device()));

@@ -55,6 +55,87 @@ TEST_CASE("a module survives a move, and a tied parameter is listed once") {
   CHECK_REFUSED(layers[2], "index 2 is outside 2 modules");
 }
 
+TEST_CASE("to converts in place, under ties, hooks and optimizers of any age") {
+  const auto build = [] {
+    manual_seed(1);
+    nn::Sequential model(nn::Linear(3, 3), nn::BatchNorm1d(3), nn::Linear(3, 3));
+    model.at<nn::Linear>(-1).weight = model.at<nn::Linear>(0).weight;
+    return model;
+  };
+  const auto step = [](const nn::Sequential& model, optim::Optimizer& optimizer) {
+    const Variable x = arange(12).reshape({4, 3}).to(model.parameters()[0].dtype());
+    optimizer.zero_grad();
+    (model(sin(x)) * cos(x)).sum().backward();
+    optimizer.step();
+  };
+  nn::Sequential model = build();
+  const nn::Sequential unconverted = build();
+  optim::SGD optimizer(model.parameters(), {.lr = 0.01, .momentum = 0.9});
+  optim::SGD reference(unconverted.parameters(), {.lr = 0.01, .momentum = 0.9});
+  const Variable weight = model.at<nn::Linear>(0).weight;
+  int calls = 0;
+  weight.register_hook([&](const Variable& /*g*/) { ++calls; });
+  step(model, optimizer);
+  const Variable earlier = weight.sum();
+
+  model.to(Device::cpu(), DType::float64);
+  CHECK(weight.dtype() == DType::float64);
+  CHECK(weight.grad().dtype() == DType::float64);
+  CHECK(weight.is_same(model.at<nn::Linear>(2).weight));
+  CHECK(model.at<nn::BatchNorm1d>(1).running_var.dtype() == DType::float64);
+  CHECK(model.at<nn::BatchNorm1d>(1).num_batches_tracked.dtype() == DType::int64);
+  CHECK_REFUSED(earlier.backward(), "has since become float64");
+  CHECK_REFUSED(model.to(DType::int32), "expected a float dtype");
+
+  step(model, optimizer);
+  for (int i = 0; i < 2; ++i) step(unconverted, reference);
+  CHECK(calls == 2);
+  assert_close(weight.detach().to(DType::float32), unconverted.parameters()[0].detach());
+}
+
+TEST_CASE("a frozen module stays as it is, and passes gradients on") {
+  nn::Sequential model(nn::Linear(2, 2), nn::Sequential(nn::Tanh(), nn::Linear(2, 1)));
+  optim::AdamW optimizer(model.parameters());
+  const auto moved = [&] {
+    const Numbers first = numbers(model.parameters().front());
+    const Numbers last = numbers(model.parameters().back());
+    optimizer.zero_grad();
+    model(ones({1, 2})).sum().backward();
+    optimizer.step();
+    return std::pair(first != numbers(model.parameters().front()),
+                     last != numbers(model.parameters().back()));
+  };
+  model.get_submodule("1.1").requires_grad_(false);
+  CHECK(moved() == std::pair(true, false));
+  model.requires_grad_();
+  CHECK(moved() == std::pair(true, true));
+  CHECK_REFUSED(model.get_submodule("1.2"), "there is no module \"1.2\"");
+  CHECK_REFUSED(model.at<nn::Linear>(1), "has another type");
+}
+
+TEST_CASE("a buffer that is not persistent is converted but not saved") {
+  struct Masked : nn::Module {
+    Variable& mask = buffer("mask", ones({2}), {.persistent = false});
+  } model;
+  model.to(DType::bfloat16);
+  CHECK(model.buffers().at(0).dtype() == DType::bfloat16);
+  CHECK(model.state_dict().empty());
+}
+
+TEST_CASE("the summary lists the modules and counts their parameters") {
+  nn::Sequential model(nn::Embedding(1000, 4), nn::Conv2d(1, 2, 3), nn::AvgPool2d(2));
+  model.push_back("head", nn::Linear(4, 1000)).weight = model.at<nn::Embedding>(0).weight;
+  model.at<nn::Conv2d>(1).requires_grad_(false);
+  CHECK(model.num_parameters() == 5020);
+  CHECK(to_string(model) ==
+        "Sequential      5,020\n"
+        "  0: Embedding  4,000  weight [1000, 4]\n"
+        "  1: Conv2d        20  weight [2, 1, 3, 3] frozen, bias [2] frozen\n"
+        "  2: AvgPool2d\n"
+        "  head: Linear  5,000  weight [1000, 4] tied to 0.weight, bias [1000]\n"
+        "5,020 parameters, of which 5,000 are trainable");
+}
+
 TEST_CASE("layers start as PyTorch's do") {
   const nn::Linear layer(400, 300);
   CHECK(layer.weight.shape() == Shape{300, 400});
