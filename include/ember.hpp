@@ -18,6 +18,8 @@
 #include "framework/data/logs.hpp"
 #include "framework/data/metrics.hpp"
 #include "framework/data/progress.hpp"
+#include "framework/io/checkpoint.hpp"
+#include "framework/io/safetensors.hpp"
 #include "framework/nn/activation.hpp"
 #include "framework/nn/containers.hpp"
 #include "framework/nn/conv.hpp"

@@ -4,10 +4,11 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 # Debian's and Ubuntu's names.
-library_packages=(g++ cmake ninja-build libfmt-dev libhwy-dev libtbb-dev libopenblas-pthread-dev zlib1g-dev)
+library_packages=(g++ cmake ninja-build libfmt-dev libhwy-dev libtbb-dev libopenblas-pthread-dev zlib1g-dev
+  nlohmann-json3-dev)
 demo_packages=("${library_packages[@]}" libcli11-dev wordnet-base)
 # shellcheck disable=SC2034 # for the scripts that source this one
-test_packages=("${demo_packages[@]}" doctest-dev librapidcheck-dev nlohmann-json3-dev libstb-dev
+test_packages=("${demo_packages[@]}" doctest-dev librapidcheck-dev libstb-dev
   dataset-fashion-mnist)
 
 # install_packages NAME...: installs the missing ones through apt. Without apt it names them all,

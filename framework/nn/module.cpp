@@ -6,7 +6,6 @@
 #include "framework/autograd/grad_mode.hpp"
 #include "framework/autograd/leaf.hpp"
 #include "framework/autograd/primitives.hpp"
-#include "framework/autograd/write.hpp"
 #include "framework/core/fail.hpp"
 
 namespace ember::nn {
@@ -140,34 +139,8 @@ StateDict Module::state_dict() const {
   return state;
 }
 
-void Module::load_state_dict(const StateDict& state) {
-  const StateDict own = state_dict();
-  std::string faults;
-  for (const auto& [name, target] : own) {
-    detail::check_writable("load_state_dict", detail::dense("load_state_dict", target));
-    const auto given = state.find(name);
-    if (given == state.end() || !given->second.defined()) {
-      faults += "\n  " + name + " is missing";
-    } else if (given->second.is_sparse() || given->second.shape() != target.shape()) {
-      faults += "\n  " + name + " must be dense with shape " + to_string(target.shape()) +
-                ", but has shape " + to_string(given->second.shape());
-    }
-  }
-  for (const auto& entry : state) {
-    if (!own.contains(entry.first)) faults += "\n  " + entry.first + " is unexpected";
-  }
-  if (!faults.empty()) fail("load_state_dict: the state does not fit the module:{}", faults);
-
-  // A value may be a view of another of the module's own, which must be read before it changes.
-  const NoGrad no_grad;
-  std::unordered_set<const detail::Storage*> overwritten;
-  for (const auto& entry : own)
-    overwritten.insert(&detail::value_of(entry.second).tensor.storage());
-  StateDict values = state;
-  for (auto& [name, value] : values) {
-    if (overwritten.contains(&detail::value_of(value).tensor.storage())) value = value.clone();
-  }
-  for (const auto& [name, target] : own) target.copy_(values.at(name));
+IncompatibleKeys Module::load_state_dict(const StateDict& state, const LoadStateOptions& options) {
+  return detail::copy_state(state_dict(), state, options);
 }
 
 void Module::train(bool training) {

@@ -3,7 +3,6 @@
 #include <concepts>
 #include <cstdint>
 #include <iosfwd>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,12 +12,11 @@
 #include "framework/autograd/variable.hpp"
 #include "framework/autograd/zero_grad.hpp"
 #include "framework/core/function_ref.hpp"
+#include "framework/io/state_dict.hpp"
 
 namespace ember {
 
-/// Variables by their dotted names, such as "head.weight".
-using StateDict = std::map<std::string, Variable>;
-/// The same, in the order of their registration.
+/// Variables with their dotted names, in the order of their registration.
 using NamedVariables = std::vector<std::pair<std::string, Variable>>;
 
 namespace nn {
@@ -61,8 +59,8 @@ class Module {
   /// The parameters and buffers, off the tape. They share their elements with the module.
   [[nodiscard]] StateDict state_dict() const;
   /// Copies values in. If a key is missing, unexpected or misshapen, it lists them all in an error
-  /// and changes nothing.
-  void load_state_dict(const StateDict& state);
+  /// and changes nothing. With `{.strict = false}` it loads the rest, and returns the lists.
+  IncompatibleKeys load_state_dict(const StateDict& state, const LoadStateOptions& options = {});
 
   /// Sets the mode of this module and all below it. A new module is training.
   void train(bool training = true);

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+
+#include "framework/io/parts.hpp"
+
+namespace ember::io {
+
+/// Saves the parts and the default generator's state into one safetensors file. After a kill or a
+/// full disk at any moment, the path holds either its previous file or the new one, whole.
+///
+///     const io::Parts run = {{"model", model}, {"optimizer", optimizer}, {"epoch", epoch}};
+///     if (resume) io::load_checkpoint(run, path);
+///     ...
+///     io::save_checkpoint(run, path);
+void save_checkpoint(const Parts& parts, const std::string& path);
+
+/// The options of `load_checkpoint`.
+struct CheckpointOptions {
+  /// Load only these parts of a file that may hold more, and leave the default generator alone.
+  bool partial = false;
+};
+
+/// Restores the parts and the default generator. If anything does not fit, it throws and changes
+/// nothing.
+void load_checkpoint(const Parts& parts, const std::string& path,
+                     const CheckpointOptions& options = {});
+
+}  // namespace ember::io

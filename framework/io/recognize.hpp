@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string_view>
+
+#include "framework/io/file.hpp"
+
+namespace ember::detail {
+
+/// Whether the file starts as a safetensors file does: with a length, and then a JSON object.
+[[nodiscard]] bool starts_as_safetensors(const InputFile& file);
+
+/// Refuses what `torch.save` or `pickle` wrote, with the Python that converts it.
+void refuse_if_pickled(const InputFile& file);
+
+/// Refuses a file that is not in the `expected` format, and says what it is if that can be told.
+[[noreturn]] void refuse_format(const InputFile& file, std::string_view expected);
+
+}  // namespace ember::detail

@@ -1,0 +1,143 @@
+#include "framework/io/safetensors.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "framework/backend/tensor_ops.hpp"
+#include "framework/io/recognize.hpp"
+#include "framework/io/safetensors_header.hpp"
+
+namespace ember {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::int64_t length_bytes = 8;
+
+using NamedEntry = std::pair<const std::string, SafetensorsHeader::Entry>;
+
+/// The tensors must follow each other from `start` to the end of the file. So together they never
+/// ask for more than the file holds.
+void check_coverage(const SafetensorsHeader& header, const InputFile& file, std::int64_t start) {
+  std::vector<const NamedEntry*> in_order;
+  for (const NamedEntry& entry : header.entries) in_order.push_back(&entry);
+  std::ranges::stable_sort(in_order, {}, [](const NamedEntry* named) {
+    return std::pair(named->second.begin, named->second.end);
+  });
+  std::int64_t covered = 0;
+  for (const NamedEntry* named : in_order) {
+    const auto& [name, entry] = *named;
+    if (entry.begin != covered) {
+      fail("{} {}: it starts at offset {}, but what comes before it ends at {}", in_quotes(name),
+           entry.begin < covered ? "overlaps another tensor" : "follows a gap", entry.begin,
+           covered);
+    }
+    file.check_holds(start + entry.begin, entry.end - entry.begin, in_quotes(name));
+    covered = entry.end;
+  }
+  if (start + covered < file.size())
+    fail("it goes on for {} bytes after its last tensor", file.size() - start - covered);
+}
+
+}  // namespace
+
+struct io::SafetensorsFile::Contents {
+  Contents(std::string refusals_subject, const std::string& path)
+      : subject(std::move(refusals_subject)), file(path) {
+    if (!starts_as_safetensors(file)) refuse_format(file, "safetensors");
+    const auto length = static_cast<std::int64_t>(
+        little_endian(file.bytes(0, length_bytes, "the header's length"), length_bytes));
+    if (length > SafetensorsHeader::most_bytes) {
+      fail("its header claims {} bytes, but the limit is {}", length,
+           SafetensorsHeader::most_bytes);
+    }
+    header = parse_safetensors_header(file.bytes(length_bytes, length, "the header"));
+    start = length_bytes + length;
+    check_coverage(header, file, start);
+  }
+
+  std::string subject;
+  InputFile file;
+  SafetensorsHeader header;
+  std::int64_t start = 0;
+};
+
+io::SafetensorsFile::SafetensorsFile(const char* operation, const std::string& path) {
+  const std::string subject = fmt::format("{}: {}", operation, path);
+  contents_ = concerning(subject, [&] { return std::make_shared<const Contents>(subject, path); });
+}
+
+std::vector<std::string> io::SafetensorsFile::keys() const {
+  std::vector<std::string> names;
+  for (const NamedEntry& entry : contents_->header.entries) names.push_back(entry.first);
+  return names;
+}
+
+bool io::SafetensorsFile::contains(const std::string& key) const {
+  return contents_->header.entries.contains(key);
+}
+
+const io::Metadata& io::SafetensorsFile::metadata() const { return contents_->header.metadata; }
+
+Variable io::SafetensorsFile::load(const std::string& key, const LoadOptions& options) const {
+  return concerning(contents_->subject + ": " + in_quotes(key), [&] {
+    if (!contains(key)) fail("there is no such tensor");
+    const SafetensorsHeader::Entry& entry = contents_->header.entries.at(key);
+    const auto read = [&](std::byte* into, std::int64_t count) {
+      contents_->file.read(contents_->start + entry.begin, count, into);
+    };
+    return Variable(on_device(read_elements(*entry.type, entry.shape, std::endian::little, read),
+                              options.device));
+  });
+}
+
+StateDict io::load_safetensors(const std::string& path, const LoadOptions& options) {
+  const SafetensorsFile file("load_safetensors", path);
+  StateDict tensors;
+  for (const std::string& key : file.keys()) tensors.emplace(key, file.load(key, options));
+  return tensors;
+}
+
+void detail::write_safetensors(const StateDict& tensors, const std::string& path,
+                               const io::Metadata& metadata) {
+  std::vector<const StateDict::value_type*> in_order;
+  for (const auto& named : tensors) {
+    check_savable(in_quotes(named.first), named.second);
+    in_order.push_back(&named);
+  }
+  // With the widest elements first, every tensor is aligned.
+  std::ranges::stable_sort(in_order, std::greater(),
+                           [](const auto* named) { return size_of(named->second.dtype()); });
+
+  SafetensorsHeader header{.entries = {}, .metadata = metadata};
+  std::int64_t end = 0;
+  for (const auto* named : in_order) {
+    const auto& [name, tensor] = *named;
+    const StoredType& type = stored_type(tensor.dtype());
+    const std::int64_t begin = end;
+    if (__builtin_add_overflow(begin, stored_bytes(type, tensor.shape()), &end))
+      fail("the tensors have more bytes than a 64-bit integer can count");
+    header.entries[name] = {&type, tensor.shape(), begin, end};
+  }
+  const std::string json = to_json(header);
+  if (std::ssize(json) > SafetensorsHeader::most_bytes) {
+    fail("the names and metadata take {} bytes, but the limit is {}", json.size(),
+         SafetensorsHeader::most_bytes);
+  }
+  std::string length;
+  append_little_endian(length, json.size(), length_bytes);
+
+  AtomicFile file(path);
+  file.write(length + json);
+  for (const auto* named : in_order) file.write(HostBytes(named->second).view());
+  file.commit();
+}
+
+void io::save_safetensors(const StateDict& tensors, const std::string& path,
+                          const SafetensorsOptions& options) {
+  concerning("save_safetensors: " + path,
+             [&] { write_safetensors(tensors, path, options.metadata); });
+}
+
+}  // namespace ember

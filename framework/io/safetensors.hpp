@@ -1,0 +1,59 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "framework/io/state_dict.hpp"
+
+namespace ember::io {
+
+/// Text that a safetensors file holds beside its tensors.
+using Metadata = std::map<std::string, std::string>;
+
+/// The options of `save_safetensors`.
+struct SafetensorsOptions {
+  Metadata metadata = {};
+};
+
+/// Saves dense Variables from any device. Tied weights are written under each of their names. After
+/// a kill or a full disk at any moment, the path holds its previous file or the new one, whole.
+void save_safetensors(const StateDict& tensors, const std::string& path,
+                      const SafetensorsOptions& options = {});
+
+/// All the tensors of a file, each read straight into its own memory.
+[[nodiscard]] StateDict load_safetensors(const std::string& path, const LoadOptions& options = {});
+
+/// An open file, whose header is checked, and whose tensors are read one at a time. This fills a
+/// model with room for only one tensor more:
+///
+///     const io::SafetensorsFile file(path);
+///     for (const auto& [key, weight] : model.state_dict()) weight.copy_(file.load(key));
+class SafetensorsFile {
+ public:
+  explicit SafetensorsFile(const std::string& path) : SafetensorsFile("SafetensorsFile", path) {}
+  /// The same for another operation, whose name its refusals bear.
+  SafetensorsFile(const char* operation, const std::string& path);
+
+  /// The names of the tensors, sorted.
+  [[nodiscard]] std::vector<std::string> keys() const;
+  [[nodiscard]] bool contains(const std::string& key) const;
+  [[nodiscard]] const Metadata& metadata() const;
+  /// Reads one tensor.
+  [[nodiscard]] Variable load(const std::string& key, const LoadOptions& options = {}) const;
+
+ private:
+  struct Contents;
+  std::shared_ptr<const Contents> contents_;
+};
+
+}  // namespace ember::io
+
+namespace ember::detail {
+
+/// `save_safetensors`, with errors that give the cause alone.
+void write_safetensors(const StateDict& tensors, const std::string& path,
+                       const io::Metadata& metadata);
+
+}  // namespace ember::detail
