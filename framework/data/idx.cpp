@@ -1,26 +1,19 @@
 #include "framework/data/idx.hpp"
 
-#include <zlib.h>
-
 #include <algorithm>
 #include <bit>
-#include <cerrno>
-#include <cstring>
-#include <memory>
 #include <vector>
 
 #include "framework/core/fail.hpp"
+#include "framework/data/input_stream.hpp"
 #include "framework/ops/creation.hpp"
 
 namespace ember::data {
 namespace {
 
-/// zlib reads a file that is not gzipped as it is.
 class Reader {
  public:
-  explicit Reader(const std::string& path) : path_(path), file_(gzopen(path.c_str(), "rb")) {
-    if (!file_) fail("read_idx: cannot open {}: {}", path, std::strerror(errno));
-  }
+  explicit Reader(const std::string& path) : path_(path), file_("read_idx", path) {}
 
   /// Big-endian numbers. The list grows as they arrive, since a header may lie.
   template <class T>
@@ -31,7 +24,7 @@ class Reader {
       const std::int64_t have = std::ssize(numbers);
       const std::int64_t wanted = std::min(piece, count - have);
       numbers.resize(have + wanted);
-      if (const std::int64_t got = fill(&numbers[have], wanted * sizeof(T)) / sizeof(T);
+      if (const std::int64_t got = file_.fill(&numbers[have], wanted * sizeof(T)) / sizeof(T);
           got < wanted) {
         fail("read_idx: {} ends after {} of its {} {}", path_, have + got, count, what);
       }
@@ -47,7 +40,7 @@ class Reader {
   Variable read_elements(const Shape& shape) {
     const std::vector<Stored> stored = read<Stored>(shape.numel(), "elements");
     // Reading on to the end also checks gzip's checksum.
-    if (char extra = 0; fill(&extra, 1) != 0)
+    if (char extra = 0; file_.fill(&extra, 1) != 0)
       fail("read_idx: {} goes on after the elements of shape {}", path_, shape);
     if constexpr (std::is_same_v<Stored, T>) {
       return from_values(stored, shape);
@@ -57,20 +50,8 @@ class Reader {
   }
 
  private:
-  struct Close {
-    void operator()(gzFile file) const { gzclose(file); }
-  };
-
-  std::size_t fill(void* buffer, std::size_t bytes) {
-    const int got = gzread(file_.get(), buffer, static_cast<unsigned>(bytes));
-    int status = Z_OK;
-    const char* reason = gzerror(file_.get(), &status);
-    if (got < 0 || status != Z_OK) fail("read_idx: cannot read {}", reason);  // it names the file
-    return static_cast<std::size_t>(got);
-  }
-
   const std::string& path_;
-  std::unique_ptr<gzFile_s, Close> file_;
+  detail::InputStream file_;
 };
 
 }  // namespace

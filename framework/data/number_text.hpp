@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+namespace ember::detail {
+
+/// The number that all of `text` spells, where `decimal` is '.' or ','. Thousands may be set off by
+/// the other of the two, by a space or by an apostrophe.
+[[nodiscard]] std::optional<double> parse_number(std::string_view text, char decimal);
+
+/// Whether it is a number with either decimal mark.
+[[nodiscard]] bool is_number(std::string_view text);
+
+/// Whether it is blank, or says that a value is missing, as "NA" does.
+[[nodiscard]] bool is_missing(std::string_view text);
+
+}  // namespace ember::detail

@@ -1,0 +1,163 @@
+#include <cmath>
+
+#include "tests/data/files.hpp"
+#include "tests/support/checks.hpp"
+
+using namespace ember;
+using namespace ember::test;
+using namespace std::string_literals;
+using Strings = std::vector<std::string>;
+
+namespace {
+
+data::Table table_of(const std::string& bytes, const data::TableOptions& options = {}) {
+  const Folder folder;
+  put(folder / "t.csv", bytes);
+  return data::read_table(folder / "t.csv", options);
+}
+
+std::string text_of(const std::string& bytes, const std::string& encoding = {}) {
+  const Folder folder;
+  put(folder / "t.txt", bytes);
+  return data::read_text(folder / "t.txt", {.encoding = encoding});
+}
+
+template <class Unit>
+std::string bytes_of(const std::basic_string<Unit>& text, bool big_endian) {
+  std::string bytes;
+  for (const Unit unit : text) {
+    for (std::size_t i = 0; i < sizeof(Unit); ++i)
+      bytes += static_cast<char>(unit >> 8 * (big_endian ? sizeof(Unit) - 1 - i : i));
+  }
+  return bytes;
+}
+
+Numbers column_x(const std::string& bytes, const data::TableOptions& options = {}) {
+  return table_of(bytes, options).numbers("x");
+}
+
+}  // namespace
+
+TEST_CASE("text arrives as UTF-8 with plain line ends") {
+  const std::string text = "café € 😀\nb\n";
+  for (const bool big_endian : {false, true}) {
+    CHECK(text_of(bytes_of(u"\uFEFFcafé € 😀\r\nb\r\n"s, big_endian)) == text);
+    CHECK(text_of(bytes_of(u"café € 😀\nb\n"s, big_endian)) == text);
+    CHECK(text_of(bytes_of(U"\uFEFFcafé € 😀\nb\n"s, big_endian)) == text);
+  }
+  CHECK(text_of("\uFEFFcafé € 😀\r\uFEFFb\r\r\n\x1A") == text);
+  CHECK(text_of("caf\xE9 \x80 \x84"
+                "Fu\xDF\x93") == "café € „Fuß“");
+  CHECK(text_of("\xF2\xE5\xEA\xF1\xF2", "Windows-1251") == "текст");
+  CHECK(text_of(std::string(100000, 'a') + "\xE9") == std::string(100000, 'a') + "é");
+  CHECK(text_of("\x1F\x8B\x08\0\0\0\0\0\0\x03\x4B\xE4\x02\0\x07\xA1\xEA\xDD\x02\0\0\0"s) == "a\n");
+  CHECK(text_of("").empty());
+}
+
+TEST_CASE("text that cannot be decoded is refused with its line") {
+  CHECK_REFUSED(text_of("é\r\nè\r\n\xE9\r\n"), "t.txt, line 3: this is not UTF-8");
+  CHECK_REFUSED(text_of("a\n\xF2\xE5\xEA\xF1\xF2"), "line 2: this is neither Unicode nor");
+  CHECK_REFUSED(text_of("a\n\x81"), "line 2: this is not Windows-1252");
+  CHECK_REFUSED(text_of("\xFF\xFE\n\0b"s), "line 2: this is not UTF-16LE");
+  CHECK_REFUSED(text_of("one\ntwo\0\0"s), "line 2: a zero byte");
+  CHECK_REFUSED(text_of("PK\3\4"), "Save the sheet as CSV");
+  CHECK_REFUSED(text_of("a", "Klingon"), "does not know the encoding \"Klingon\"");
+  CHECK_REFUSED(data::read_text("no/such/file"), "cannot open no/such/file");
+  CHECK_REFUSED(data::read_text("/"), "Is a directory");
+}
+
+TEST_CASE("a table gives the same cells however it was saved") {
+  const std::string quoted = "\"a, \"\"b\"\";\nc\"";
+  const auto saved = [&](const std::string& above, const std::string& header, char gap,
+                         const std::string& first, const std::string& second) {
+    return above + header + "\ncafé" + gap + first + "\n" + quoted + gap + second + "\n";
+  };
+  const Strings files{
+      saved("", "item name,price", ',', "1234.5", "-0.25"),
+      saved("", "Item_Name\tPRICE", '\t', "1.2345e3", "-.25"),
+      saved("", "item-name;price", ';', "1234,5", "-0,25"),
+      saved("sep=;\n", "item name;price", ';', "1.234,50", "\u22120,25"),
+      saved("", "item name|price", '|', "1 234,5", "-2,5E-1"),
+      saved("", " \"item name\" , price ", ',', " \"1,234.5\" ", " -0.25\u00A0"),
+      saved("\nPrices\nin euros\nof May\n\n", "item name,price", ',', "+1234.5\n\n,\n", "-0.25"),
+      saved("Prices, 2024;\n;\n", "item name;price", ';', "1234,5", "-0,25"),
+      saved("", "item name,price,,", ',', "1234.5,,", "-0.25"),
+      saved("", "item name,price", ',', "1234.5\nitem name,price", "-0.25,"),
+      bytes_of(u"\uFEFFitem name\tprice\r\ncafé\t1234,5\r\n\"a, \"\"b\"\";\r\nc\"\t-0,25"s, false),
+  };
+  for (const std::string& file : files) {
+    for (const Strings& names : {Strings{}, Strings{"price"}, Strings{"price", "item name"}}) {
+      CAPTURE(file);
+      const data::Table table = table_of(file, {.columns = names});
+      CHECK(table.columns().size() == 2);
+      CHECK(table.strings("item name") == Strings{"café", "a, \"b\";\nc"});
+      CHECK(table.numbers("price") == Numbers{1234.5, -0.25});
+    }
+  }
+}
+
+TEST_CASE("the header is found below titles, and may leave columns without a name") {
+  CHECK(column_x(",x\n0,5\n1,6\n") == Numbers{5, 6});
+  CHECK(column_x("a,,x\n1,2,5\n3,4,6\n") == Numbers{5, 6});
+  CHECK(column_x("Group,,Other,\na,b,c,x\n1,2,3,5\n1,2,3,6\n") == Numbers{5, 6});
+  CHECK(column_x("Saved by,Kim\na,x\n1,5\n", {.columns = {"x"}}) == Numbers{5});
+  CHECK(column_x("Saved by,Kim\na,x\n1,5\n", {.first_line = 2}) == Numbers{5});
+  CHECK(table_of("ТЕКСТ,Größe\nа,1\n").strings("текст") == Strings{"а"});
+  CHECK(table_of("x,X\n1,2\n").numbers("X") == Numbers{2});
+  CHECK(table_of("1,5;2,5\n3,5;4\n", {.header = false}).numbers("2") == Numbers{2.5, 4});
+  CHECK(table_of("a,b\n").size() == 0);
+  CHECK(table_of("Title\n\na,b\n\"1\n\",2\n\n3,4").line(1) == 7);
+  CHECK(column_x("a   x\n  1  5 \n", {.delimiter = ' '}) == Numbers{5});
+}
+
+TEST_CASE("a single column keeps its commas, and stray quotes stay text") {
+  CHECK(table_of("x\nyes, sir\nno\nx\n").strings("x") == Strings{"yes, sir", "no", "x"});
+  CHECK(column_x("Title\nx\n1,5\n2,5\n", {.columns = {"x"}}) == Numbers{1.5, 2.5});
+  CHECK(table_of("x,y\n\"Dune\" is 2\" thick,1\n").strings("x") ==
+        Strings{"\"Dune\" is 2\" thick"});
+  CHECK(table_of("x\ty\n\"open\t1\na \"b\" c\t2\n").strings("x") == Strings{"\"open", "a \"b\" c"});
+  CHECK(table_of("x,y\n\" a \",1\n").strings("x") == Strings{" a "});
+  CHECK(table_of("x,y\n\"a\",1\n", {.quoting = false}).strings("x") == Strings{"\"a\""});
+}
+
+TEST_CASE("a mark before three digits is read as the table shows, or refused") {
+  CHECK(column_x("x,y\n1.234,a\n") == Numbers{1.234});
+  CHECK(column_x("x;y\n1,234;a\n") == Numbers{1.234});
+  CHECK(column_x("x;y\n1.234;a\n0.125;b\n") == Numbers{1.234, 0.125});
+  CHECK(column_x("x;y\n1.234;a\n1.234.567;b\n") == Numbers{1234, 1234567});
+  CHECK(column_x("x;y\n1.234;0,5\n") == Numbers{1234});
+  CHECK(column_x("x,y\n\"1,234\",0.5\n") == Numbers{1234});
+  CHECK(column_x("x\ty\n1,234\t0,5\n") == Numbers{1.234});
+  CHECK(column_x("x\ty\n1,234\ta\n", {.decimal = '.'}) == Numbers{1234});
+  CHECK_REFUSED(column_x("x\ty\n7\ta\n1,234\ta\n"), "line 3: \"1,234\" in column \"x\" may have");
+  CHECK_REFUSED(column_x("x;y\n1.234;a\n"), "may have decimals or thousands");
+  CHECK_REFUSED(column_x("x,y\n1.234,\"1,2\"\n"), "may have decimals or thousands");
+  CHECK_REFUSED(column_x("x;y\n1.5;a\n2,5;b\n"), "line 3: expected a number with the decimal mark");
+}
+
+TEST_CASE("columns become a matrix, with a chosen number for what is missing") {
+  const data::Table table = table_of("a,b,c\n1,,300\n2.5,NA,-inf\n", {.missing = -1});
+  assert_close(table.matrix({"b", "a"}), from_values<float>({-1, 1, -1, 2.5}, {2, 2}));
+  assert_close(table.matrix({"b"}, {.dtype = DType::int64}), ints({-1, -1}).view({2, 1}));
+  CHECK(table.numbers("c") == Numbers{300, -INFINITY});
+  CHECK_REFUSED(table.matrix({"a"}, {.dtype = DType::int64}), "line 3: 2.5 in column \"a\" cannot");
+  CHECK_REFUSED(table.matrix({"c"}, {.dtype = DType::uint8}), "line 2: 300 in column \"c\" cannot");
+}
+
+TEST_CASE("a broken table is refused with the line and the cause") {
+  CHECK_REFUSED(table_of("\n \n"), "t.csv holds no table");
+  CHECK_REFUSED(table_of("a,b\n1,2\nx, y,3\n4,5\n"),
+                "line 3: expected 2 cells, as on line 1, but found 3");
+  CHECK_REFUSED(table_of("a,b\n1,2\n3\n"), "line 3: expected 2 cells, as on line 1, but found 1");
+  CHECK_REFUSED(table_of("a,b\n1,\"x\n2,y\n"), "line 2: the quote that opens a cell is never");
+  CHECK_REFUSED(table_of("a\tb\n1\t\"cut sho"), "line 2: the quote that opens a cell is never");
+  CHECK_REFUSED(table_of("a,b\n1,\"x\n2,\"y\"\n"),
+                "line 2: a quoted cell goes on after its closing quote on line 3");
+  CHECK_REFUSED(table_of("1,2\n3,4\n"), "line 1: expected a header");
+  CHECK_REFUSED(column_x("a,b\n1,2\n"), "there is no column \"x\", only \"a\", \"b\"");
+  CHECK_REFUSED(column_x("x,x\n1,2\n"), "columns 1 and 2 are both named \"x\"");
+  CHECK_REFUSED(column_x("x,y\n1,2\n,3\n"),
+                "line 3: expected a number in column \"x\", but found an empty");
+  for (const char* cell : {"12 kg", "5%", "--1", "1.2.3", "1 2", "0x10", "1e999", "01.02.2024"})
+    CHECK_REFUSED(column_x("x;y\n"s + cell + ";a\n"), "line 2: expected a number in column \"x\"");
+}
