@@ -8,12 +8,14 @@
 #include <memory>
 #include <mutex>
 #include <string_view>
+#include <utility>
 
 #include "framework/core/fail.hpp"
 #include "framework/core/host.hpp"
 #include "framework/core/pool.hpp"
 #include "framework/core/shape.hpp"
 #include "framework/core/team.hpp"
+#include "framework/core/thread_scopes.hpp"
 
 namespace ember {
 namespace {
@@ -67,14 +69,13 @@ class SharedLoop {
   }
 
   void work(int member) noexcept {
-    inside_loop = true;
+    const detail::StayOnThread nested_loops;
     try {
       for (std::size_t i = 0; i < stretches_.size(); ++i)
         drain(stretches_[(member + i) % stretches_.size()]);
     } catch (...) {
       if (!failed_.exchange(true)) failure_ = std::current_exception();
     }
-    inside_loop = false;
   }
 
   void rethrow() const {
@@ -104,6 +105,10 @@ class SharedLoop {
 };
 
 }  // namespace
+
+detail::StayOnThread::StayOnThread() : before_(std::exchange(inside_loop, true)) {}
+
+detail::StayOnThread::~StayOnThread() { inside_loop = before_; }
 
 int get_num_threads() { return current_team()->size(); }
 

@@ -4,12 +4,15 @@
 #include <optional>
 #include <utility>
 
+#include "framework/core/thread_scopes.hpp"
+
 namespace ember {
 namespace {
 
 // One lock serves all generators: it is held once per tensor, not per number.
 std::mutex state_mutex;
 constinit thread_local detail::RepeatDraws* innermost = nullptr;
+constinit thread_local Generator* own_default = nullptr;
 
 }  // namespace
 
@@ -43,7 +46,7 @@ RandomState Generator::next() {
 
 Generator& default_generator() {
   static Generator generator;
-  return generator;
+  return own_default != nullptr ? *own_default : generator;
 }
 
 void manual_seed(std::uint64_t seed) { default_generator().manual_seed(seed); }
@@ -52,5 +55,9 @@ detail::RepeatDraws::RepeatDraws(std::vector<RandomState>& log)
     : log_(log), outer_(std::exchange(innermost, this)) {}
 
 detail::RepeatDraws::~RepeatDraws() { innermost = outer_; }
+
+detail::DrawFrom::DrawFrom(Generator& generator) : outer_(std::exchange(own_default, &generator)) {}
+
+detail::DrawFrom::~DrawFrom() { own_default = outer_; }
 
 }  // namespace ember

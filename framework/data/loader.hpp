@@ -1,0 +1,202 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <iterator>
+#include <memory>
+#include <optional>
+
+#include "framework/core/function_ref.hpp"
+#include "framework/data/collate.hpp"
+#include "framework/data/dataset.hpp"
+#include "framework/io/state_dict.hpp"
+
+namespace ember::data {
+
+struct LoaderOptions {
+  std::int64_t batch_size = 1;  ///< on each rank
+  bool shuffle = false;
+  /// In place of `shuffle`: gives an epoch's indices, as a 1-D Variable. What it draws depends on
+  /// the seed and the epoch alone: `[=] { return multinomial(weights, n, {.replacement = true}); }`
+  std::function<Variable()> sampler = {};
+  int num_workers = 0;  ///< threads that load ahead; with 0, the loop's own thread loads
+  bool drop_last = false;
+  int prefetch_factor = 2;  ///< batches that each worker may be ahead
+  /// Of the order, and of what the data set draws. By default it is drawn from the default
+  /// generator.
+  std::optional<std::uint64_t> seed = {};
+  /// Ranks split each `world_size * batch_size` samples among themselves, in as many steps each.
+  int rank = 0;
+  int world_size = 1;
+};
+
+}  // namespace ember::data
+
+namespace ember::detail {
+
+/// The samples of one batch.
+class Picks {
+ public:
+  /// `key` names the epoch, and `position` is that of the first sample in its order.
+  Picks(data::Indices indices, std::uint64_t key, std::int64_t position)
+      : indices_(indices), key_(key), position_(position) {}
+
+  [[nodiscard]] data::Indices indices() const { return indices_; }
+  /// Calls `fetch` with each index, and gives each call random numbers of its own.
+  void for_each(FunctionRef<void(std::int64_t)> fetch) const;
+
+ private:
+  data::Indices indices_;
+  std::uint64_t key_;
+  std::int64_t position_;
+};
+
+/// A data set and its collation, without their types.
+struct BatchSource {
+  std::function<std::int64_t()> size;
+  std::function<std::shared_ptr<void>(const Picks&)> load;
+};
+
+struct LoaderState;
+
+/// One loop over a loader. Its workers stop when it goes away.
+class LoaderPass {
+ public:
+  explicit LoaderPass(std::shared_ptr<LoaderState> state);
+  LoaderPass(LoaderPass&&) noexcept;
+  LoaderPass& operator=(LoaderPass&&) noexcept;
+  ~LoaderPass();
+
+  /// The next batch, or null at the end of the epoch.
+  [[nodiscard]] std::shared_ptr<void> next();
+
+ private:
+  struct Work;
+  std::unique_ptr<Work> work_;
+};
+
+/// What a `DataLoader` does whatever the type of its batches.
+class Loader {
+ public:
+  Loader(Loader&&) = default;
+  Loader& operator=(Loader&&) = default;
+  ~Loader() = default;
+
+  /// The batches in an epoch.
+  [[nodiscard]] std::int64_t size() const;
+  /// The epoch that is running or comes next, counted from 0. Each has an order of its own.
+  [[nodiscard]] std::int64_t epoch() const;
+  /// Chooses the epoch of the next loop. A position that was loaded for that epoch is kept.
+  void set_epoch(std::int64_t epoch);
+  /// How many of its epoch's batches the next loop leaves out: 0, except after `load_state_dict`.
+  [[nodiscard]] std::int64_t resumes_at() const;
+
+  /// The samples in the latest batch. It is 0 on a rank for which an epoch's last step has none
+  /// left, and which gets a stand-in so that it takes the step too.
+  [[nodiscard]] std::int64_t batch_samples() const;
+  /// Multiply the latest batch's mean loss by this, and the average of the ranks' gradients is the
+  /// gradient of the mean over all their samples. It is 1 wherever they have equal shares.
+  [[nodiscard]] double loss_weight() const;
+
+  /// The seed, the epoch, and how many of its samples all ranks together have handed out.
+  [[nodiscard]] StateDict state_dict() const;
+  /// The next loop goes on from there, with any batch size and any number of workers and ranks.
+  void load_state_dict(const StateDict& state);
+
+ protected:
+  Loader(BatchSource source, data::LoaderOptions options);
+  [[nodiscard]] LoaderPass start() { return LoaderPass(state_); }
+
+ private:
+  std::shared_ptr<LoaderState> state_;
+};
+
+template <class D>
+using SamplesOf = std::vector<std::remove_cvref_t<decltype(std::declval<const D&>()[0])>>;
+
+/// Stands for the data set's own `batch`, if it has one, and else for `collate`.
+struct DefaultCollate {};
+
+template <class D, class Collate>
+[[nodiscard]] auto load_batch(const D& dataset, const Collate& collate_fn, const Picks& picks) {
+  constexpr bool by_default = std::is_same_v<Collate, DefaultCollate>;
+  if constexpr (by_default && data::BatchDataset<D>) {
+    return dataset.batch(picks.indices());
+  } else {
+    SamplesOf<D> samples;
+    samples.reserve(picks.indices().size());
+    picks.for_each([&](std::int64_t index) { samples.push_back(dataset[index]); });
+    if constexpr (by_default) {
+      return data::collate(samples);
+    } else {
+      return collate_fn(std::move(samples));
+    }
+  }
+}
+
+template <class D, class Collate>
+using BatchOf = decltype(load_batch(std::declval<const D&>(), std::declval<const Collate&>(),
+                                    std::declval<const Picks&>()));
+
+}  // namespace ember::detail
+
+namespace ember::data {
+
+/// Hands out a data set in batches. Each loop over it is a new epoch.
+///
+///     data::DataLoader loader(data::TensorDataset(x, y), {.batch_size = 64, .shuffle = true});
+///     for (const auto& [inputs, labels] : loader) ...
+///
+/// The batches do not depend on the number of workers, even if the data set draws random numbers.
+/// An exception from it is thrown by the loop, when that batch's turn comes.
+template <class Batch>
+class DataLoader : public detail::Loader {
+ public:
+  /// It refers to a named data set, and takes over a temporary. `collate_fn` makes a batch of a
+  /// `std::vector` of samples; see `collate` for the default.
+  template <Dataset D, class Collate = detail::DefaultCollate>
+  explicit DataLoader(D&& dataset, LoaderOptions options = {}, Collate collate_fn = {})
+      : Loader(source_of(detail::hold(std::forward<D>(dataset)), std::move(collate_fn)),
+               std::move(options)) {}
+
+  class Iterator {
+   public:
+    using value_type = Batch;
+    using difference_type = std::ptrdiff_t;
+
+    explicit Iterator(detail::LoaderPass pass) : pass_(std::move(pass)), batch_(pass_.next()) {}
+
+    [[nodiscard]] Batch& operator*() const& { return *static_cast<Batch*>(batch_.get()); }
+    /// So that `*loader.begin()` outlives its iterator.
+    [[nodiscard]] Batch operator*() && { return std::move(**this); }
+    Iterator& operator++() {
+      batch_ = pass_.next();
+      return *this;
+    }
+    [[nodiscard]] bool operator==(std::default_sentinel_t /*end*/) const { return !batch_; }
+
+   private:
+    detail::LoaderPass pass_;
+    std::shared_ptr<void> batch_;
+  };
+
+  [[nodiscard]] Iterator begin() { return Iterator(start()); }
+  [[nodiscard]] std::default_sentinel_t end() const { return {}; }
+
+ private:
+  template <class D, class Collate>
+  static detail::BatchSource source_of(const std::shared_ptr<const D>& dataset,
+                                       Collate collate_fn) {
+    return {[dataset] { return static_cast<std::int64_t>(dataset->size()); },
+            [dataset, collate_fn = std::move(collate_fn)](const detail::Picks& picks) {
+              return std::make_shared<Batch>(detail::load_batch(*dataset, collate_fn, picks));
+            }};
+  }
+};
+
+template <Dataset D, class Collate = detail::DefaultCollate>
+DataLoader(D&&, LoaderOptions = {}, Collate = {})
+    -> DataLoader<detail::BatchOf<std::remove_cvref_t<D>, Collate>>;
+
+}  // namespace ember::data
