@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "framework/backend/cpu/add_n_kernels.hpp"
 #include "framework/backend/cpu/cpu.hpp"
 #include "framework/backend/cpu/port.hpp"
-#include "framework/backend/cpu/prefetch.hpp"
 #include "framework/core/parallel.hpp"
 
 namespace ember::detail::cpu {
@@ -61,7 +61,7 @@ class SumLoop {
  public:
   /// `parts` holds one part of the loop, as each term sees it.
   SumLoop(DType work, Terms terms, const Tensor& out, std::span<const LoopPart> parts)
-      : kernel_(map_kernel(Map::add_four, work)), nothing_(-0.0, work) {
+      : kernel_(sum_kernel(work)), nothing_(-0.0, work) {
     for (std::size_t k = 0; k < terms.size(); ++k) {
       const Tiling& tiling = tilings_.emplace_back(parts[k].plan);
       ports_.emplace_back(terms[k], Port::Role::input, work, parts[k], tiling, term);
@@ -76,7 +76,7 @@ class SumLoop {
 
  private:
   struct Buffers {
-    Port::Staged staged[max_map_inputs];
+    Port::Staged staged[SumStrip::width];
     TileBuffer sums;
     TileBuffer spare;
   };
@@ -87,43 +87,32 @@ class SumLoop {
     cursors.reserve(tilings_.size());
     for (const Tiling& tiling : tilings_) cursors.emplace_back(tiling.outer, 0, begin);
     for (std::int64_t tile = begin; tile < end; ++tile) {
-      if (tile + 1 < end) prefetch_after(cursors);
       add_tile(cursors, buffers);
       for (LoopCursor& cursor : cursors) cursor.advance();
-    }
-  }
-
-  /// A term is read a page at a time, and the processor does not look ahead into the next by
-  /// itself.
-  [[gnu::always_inline]] void prefetch_after(std::span<const LoopCursor> cursors) const {
-    const std::int64_t count = tilings_[0].size_at(cursors[0]);
-    for (std::size_t k = 0; k < ports_.size(); ++k) {
-      if (ports_[k].is_direct())
-        prefetch_row(ports_[k].at(cursors[k].offset(term) + count), tile_capacity);
     }
   }
 
   /// Only the last call of the kernel writes to the result, which may therefore be a term.
   void add_tile(std::span<const LoopCursor> cursors, Buffers& buffers) const {
     const std::int64_t offset = cursors[0].offset(result);
-    Strip strip{.out = buffers.sums.bytes, .count = tilings_[0].size_at(cursors[0])};
+    SumStrip strip{.out = buffers.sums.bytes, .count = tilings_[0].size_at(cursors[0])};
     for (std::size_t next = 0; next < ports_.size();) {
-      for (int slot = next == 0 ? 0 : 1; slot < max_map_inputs; ++slot, ++next) {
+      for (int slot = next == 0 ? 0 : 1; slot < SumStrip::width; ++slot, ++next) {
         const bool is_term = next < ports_.size();
         strip.masks[slot] = is_term ? ports_[next].mask() : Strip::constant;
-        strip.inputs[slot] = is_term ? ports_[next].fetch(cursors[next].offset(term), strip.count,
-                                                          buffers.staged[slot], buffers.spare)
-                                     : nothing_.bytes;
+        strip.terms[slot] = is_term ? ports_[next].fetch(cursors[next].offset(term), strip.count,
+                                                         buffers.staged[slot], buffers.spare)
+                                    : nothing_.bytes;
       }
       if (next >= ports_.size() && out_.is_direct()) strip.out = out_.at(offset);
       kernel_(strip);
-      strip.inputs[0] = strip.out;
+      strip.terms[0] = strip.out;
       strip.masks[0] = Strip::moving;
     }
     out_.deliver(static_cast<const std::byte*>(strip.out), offset, strip.count, buffers.spare);
   }
 
-  StripKernel kernel_;
+  SumKernel kernel_;
   Repeated nothing_;  ///< -0 changes no number that it is added to, whereas 0 would change -0
   PoolVector<Tiling> tilings_;
   PoolVector<Port> ports_;
