@@ -77,22 +77,23 @@ Workload training_step(Model model, const Tensors& parameters, Batches inputs, B
 
 /// 2048 bags of 32 skewed ids, in a table of a million rows of 64.
 struct Bags {
-  static constexpr std::int64_t rows = 1'000'000;
+  static constexpr std::int64_t usual_rows = 1'000'000;
   static constexpr std::int64_t width = 64;
   static constexpr std::int64_t count = 2048;
   static constexpr std::int64_t length = 32;
 
+  std::int64_t rows = usual_rows;
   Tensor table = uniform({rows, width});
   Tensor offsets = lib::arange(count) * length;
-  Batches ids{[] { return tensor_of(skewed_ids(count * length, rows), {count * length}); }};
+  Batches ids{[this] { return tensor_of(skewed_ids(count * length, rows), {count * length}); }};
 
   Tensor next(BagMode mode) { return bag(ids.next(), table, offsets, mode); }
 };
 
 /// A step of an optimizer on the table, from a random gradient of the bags.
 template <class Optimizer>
-Workload bag_step(BagMode mode) {
-  Bags bags;
+Workload bag_step(BagMode mode, std::int64_t rows = Bags::usual_rows) {
+  Bags bags{.rows = rows};
   bags.table = trainable(bags.table);
   const Tensor gradient = uniform({Bags::count, Bags::width});
   const auto optimizer = make_optimizer<Optimizer>({bags.table}, 0.01);

@@ -29,6 +29,12 @@ Problem volume(Pool pool) {
       pool, {2, 3, 100, 100, 100}, {{8, 8, 8}}, pool == avg_pool ? channels_last : channels_first};
 }
 
+Problem ten_volumes(Pool pool) {
+  Problem problem = volume(pool);
+  problem.shape[0] = 10;
+  return problem;
+}
+
 Problem stem(Pool pool) { return {pool, {32, 64, 112, 112}, {{3, 3}, 2, 1}, channels_last}; }
 
 template <Problem (*make)(Pool), Pool pool>
@@ -76,6 +82,10 @@ const Group vision{
     {"pool-stem-max-train", train<stem, max_pool>},
     {"pool-stem-avg", forward<stem, avg_pool>},
     {"pool-stem-avg-train", train<stem, avg_pool>},
+    {"pool3d-max-large", forward<ten_volumes, max_pool>},
+    {"pool3d-max-train-large", train<ten_volumes, max_pool>},
+    {"pool3d-avg-large", forward<ten_volumes, avg_pool>},
+    {"pool3d-avg-train-large", train<ten_volumes, avg_pool>},
 };
 
 }  // namespace

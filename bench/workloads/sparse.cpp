@@ -9,10 +9,10 @@ namespace {
 struct SkewedRows {
   static constexpr std::int64_t count = Bags::count * Bags::length;
 
-  Batches ids{[] { return tensor_of(skewed_ids(count, Bags::rows), {1, count}); }};
+  Batches ids{[] { return tensor_of(skewed_ids(count, Bags::usual_rows), {1, count}); }};
   Tensor values = uniform({count, Bags::width});
 
-  Tensor next() { return coalesced(ids.next(), values, {Bags::rows, Bags::width}); }
+  Tensor next() { return coalesced(ids.next(), values, {Bags::usual_rows, Bags::width}); }
 };
 
 Workload coalescing() {
@@ -44,6 +44,9 @@ const Group sparse{
     {"sparse-coalesce", coalescing},
     {"sparse-add", adding},
     {"sparse-matmul", multiplying},
+    {"bag-sum-sgd-large", [] { return bag_step<SGD>(BagMode::sum, 10 * Bags::usual_rows); }},
+    {"bag-sum-adagrad-large",
+     [] { return bag_step<Adagrad>(BagMode::sum, 10 * Bags::usual_rows); }},
 };
 
 }  // namespace

@@ -31,6 +31,13 @@ TEST_CASE("add_n equals adding one by one, in any layout and for any count") {
   }
   total = total + terms.back();
   CHECK(same(add_n(terms, {.out = empty({3, 130, 70}).permute({2, 0, 1})}), total));
+  Variables many = terms;
+  Variable longer = total;
+  for (std::size_t i = 0; i < 2 * terms.size(); ++i) {
+    many.push_back(terms[i % terms.size()]);
+    longer = longer + many.back();
+    CHECK(same(add_n(many), longer));
+  }
   CHECK(same(add_n(terms, {.out = terms[1]}), total));
   CHECK(add_n(Variables(256, full({}, true))).item<bool>());
   CHECK(std::signbit(add_n({full({}, -0.0)}).item<float>()));
