@@ -16,6 +16,7 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
 endif()
 
+include(cmake/cuda.cmake)
 include(cmake/compiler_flags.cmake)
 
 add_subdirectory(framework)

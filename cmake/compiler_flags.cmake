@@ -1,6 +1,6 @@
 # Flags for everything in this project. They belong to its folders, so none reaches a user's targets.
 
-add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow>")
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${EMBER_WARNINGS_AS_ERRORS})
 
 # An enclosing project that names no build type would otherwise get unoptimised kernels.
@@ -16,6 +16,7 @@ endif()
 
 if(EMBER_SANITIZER)
   # Line tables are all that a report needs, and instrumented code is slow to optimise.
-  add_compile_options(${sanitizer_flags} -O1 -g1 -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  set(instrumented ${sanitizer_flags} -O1 -g1 -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${instrumented}>")
   add_link_options(${sanitizer_flags})
 endif()

@@ -10,6 +10,7 @@ find_package(EmberOpenBLAS REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/backend/(cuda/.*|no_cuda\\.cpp)$")
 add_library(ember ${sources})
 add_library(ember::ember ALIAS ember)
 
@@ -46,3 +47,9 @@ target_compile_definitions(ember PRIVATE
   HWY_COMPILE_ALL_ATTAINABLE
   HWY_BROKEN_EMU128=1 # the fallback is the scalar target with every compiler
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+
+if(EMBER_CUDA)
+  add_subdirectory(backend/cuda)
+else()
+  target_sources(ember PRIVATE backend/no_cuda.cpp)
+endif()

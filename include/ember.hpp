@@ -10,6 +10,7 @@
 #include "framework/autograd/variable.hpp"
 #include "framework/backend/simd.hpp"
 #include "framework/core/error.hpp"
+#include "framework/core/gpu.hpp"
 #include "framework/core/memory.hpp"
 #include "framework/core/parallel.hpp"
 #include "framework/core/profiler.hpp"

@@ -46,7 +46,9 @@ configure() {
   shift
   if [[ ! -f $folder/CMakeCache.txt ]]; then
     if command -v ninja >/dev/null; then first_time+=(-G Ninja); fi
-    if command -v ccache >/dev/null; then first_time+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+    if command -v ccache >/dev/null; then
+      first_time+=(-DCMAKE_{CXX,CUDA}_COMPILER_LAUNCHER=ccache --no-warn-unused-cli)
+    fi
   fi
   cmake -S "$root" -B "$folder" --log-level=WARNING "${first_time[@]}" "$@"
 }

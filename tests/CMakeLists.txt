@@ -17,6 +17,22 @@ function(keep_threaded list)
   return(PROPAGATE ${list})
 endfunction()
 
+# add_device_test(NAME COMMAND...) for a command that uses cuda:0. In the emulator it runs in both
+# orders of threads. Otherwise it is skipped on a machine without a GPU.
+function(add_device_test name)
+  if(EMBER_CUDA STREQUAL "emulated")
+    foreach(order forward reversed)
+      add_test(NAME ${name}_${order} COMMAND ${ARGN})
+      set_tests_properties(${name}_${order} PROPERTIES
+        LABELS cuda ENVIRONMENT EMBER_THREAD_ORDER=${order})
+    endforeach()
+  elseif(EMBER_CUDA)
+    add_test(NAME ${name} COMMAND ${ARGN})
+    set_tests_properties(${name} PROPERTIES
+      LABELS cuda SKIP_REGULAR_EXPRESSION "cuda:0 was asked for, but")
+  endif()
+endfunction()
+
 # One program per layer: build/tests/test_core runs the *_test.cpp files of tests/core, and so on.
 foreach(layer core backend sparse autograd ops io nn optim data distributed testing)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*_test.cpp)
@@ -30,6 +46,10 @@ foreach(layer core backend sparse autograd ops io nn optim data distributed test
     add_test(NAME ${layer} COMMAND test_${layer} ${filter})
   endif()
 endforeach()
+
+if(EMBER_CUDA AND NOT EMBER_SANITIZER STREQUAL "thread")
+  add_subdirectory(cuda)
+endif()
 
 find_package(rapidcheck REQUIRED)
 target_link_libraries(test_autograd PRIVATE rapidcheck)

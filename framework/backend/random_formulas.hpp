@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <numbers>
 
+#include "framework/backend/portable.hpp"
 #include "framework/core/philox.hpp"
 
 namespace ember::detail {
@@ -37,7 +38,7 @@ constexpr RandomBlock<T> unit_block(RandomState state, std::uint64_t block) {
 
 /// Standard normal, by the Box-Muller transform.
 template <std::floating_point T>
-RandomBlock<T> normal_block(RandomState state, std::uint64_t block) {
+EMBER_PORTABLE RandomBlock<T> normal_block(RandomState state, std::uint64_t block) {
   RandomBlock<T> numbers = unit_block<T>(state, block);
   for (std::size_t i = 0; i < numbers.size(); i += 2) {
     const T radius = std::sqrt(-2 * std::log(1 - numbers[i]));

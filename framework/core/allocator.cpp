@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "framework/core/fail.hpp"
+#include "framework/core/gpu_driver.hpp"
 #include "framework/core/host.hpp"
 #include "framework/core/pool.hpp"
 #include "framework/core/sanitizers.hpp"
@@ -122,7 +123,7 @@ void Allocator::set_limit(std::int64_t bytes) {
 }
 
 Allocator& allocator_for(Device device) {
-  if (!device.is_cpu()) fail("there is no allocator for {}", device);
+  if (!device.is_cpu()) return gpu_allocator(device);
   // Never destroyed: tensors with static lifetime release their memory after main returns.
   static auto& host =
       *new Allocator({acquire_host_memory, release_host_memory}, usable_memory() / 8);

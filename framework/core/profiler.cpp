@@ -9,6 +9,7 @@
 
 #include "framework/core/allocator.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/gpu_driver.hpp"
 
 namespace ember {
 namespace {
@@ -54,6 +55,7 @@ void detail::open_profile_scope(std::string_view name, Activity activity) {
 }
 
 void detail::close_profile_scope() noexcept {
+  wait_for_used_gpus();  // or a later scope would be charged with this one's kernels
   const std::int64_t end = now();
   OpenScope scope = std::move(open_scopes.back());
   open_scopes.pop_back();

@@ -1,0 +1,34 @@
+# The back end has a target of its own, so that its flags reach no other object.
+
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
+file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS *.cpp)
+add_library(ember_cuda OBJECT ${kernels} ${host_sources})
+target_sources(ember PRIVATE $<TARGET_OBJECTS:ember_cuda>)
+
+set_target_properties(ember_cuda PROPERTIES
+  POSITION_INDEPENDENT_CODE ON
+  CXX_STANDARD 20
+  CUDA_RUNTIME_LIBRARY None)
+target_include_directories(ember_cuda PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(ember_cuda SYSTEM PRIVATE
+  ${CUDAToolkit_INCLUDE_DIRS} ${EMBER_CUDNN_INCLUDE_DIR})
+target_link_libraries(ember_cuda PRIVATE fmt::fmt)
+
+# The vendor's libraries are not linked: they are opened on first use.
+cmake_path(GET EMBER_CUDNN_LIBRARY PARENT_PATH cudnn_folder)
+set_source_files_properties(library.cpp PROPERTIES COMPILE_DEFINITIONS
+  "EMBER_TOOLKIT_FOLDER=\"${CUDAToolkit_LIBRARY_DIR}\";EMBER_CUDNN_FOLDER=\"${cudnn_folder}\"")
+
+if(EMBER_CUDA STREQUAL "emulated")
+  include(${PROJECT_SOURCE_DIR}/tests/emulator/emulate.cmake)
+  return()
+endif()
+
+target_link_libraries(ember PRIVATE $<LINK_ONLY:CUDA::cudart_static>)
+set(nvcc_flags
+  -std=c++20 # CMake 3.25 cannot ask nvcc for it
+  --expt-relaxed-constexpr --extended-lambda
+  --fmad=false # a formula gives the same bits wherever it is inlined
+  --compress-mode=size
+  -Xcompiler=-Wall,-Wextra)
+target_compile_options(ember_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags}>")

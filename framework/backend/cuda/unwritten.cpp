@@ -1,0 +1,73 @@
+// The kernels that are not written yet.
+
+#include "framework/backend/cuda/cuda.hpp"
+#include "framework/core/fail.hpp"
+
+namespace ember::detail::cuda {
+
+// clang-format off
+void CudaBackend::copy(const Tensor&, const Tensor&) { fail("copy: there is no CUDA kernel yet"); }
+
+void CudaBackend::map(Map, DType, std::span<const MapInput>, const Tensor&) { fail("map: there is no CUDA kernel yet"); }
+
+void CudaBackend::add_n(DType, std::span<const Tensor>, const Tensor&) { fail("add_n: there is no CUDA kernel yet"); }
+
+void CudaBackend::random(const Distribution&, RandomState, const Tensor&) { fail("random: there is no CUDA kernel yet"); }
+
+void CudaBackend::arange(Scalar, Scalar, const Tensor&) { fail("arange: there is no CUDA kernel yet"); }
+
+void CudaBackend::reduce(const Reduce&, const Tensor&, DimSet, const Tensor&) { fail("reduce: there is no CUDA kernel yet"); }
+
+void CudaBackend::softmax(const Softmax&, const Tensor&, const Tensor&) { fail("softmax: there is no CUDA kernel yet"); }
+
+void CudaBackend::cumsum(const Tensor&, bool, const Tensor&) { fail("cumsum: there is no CUDA kernel yet"); }
+
+void CudaBackend::sort(const Tensor&, bool, const Tensor&, const Tensor&) { fail("sort: there is no CUDA kernel yet"); }
+
+void CudaBackend::search_sorted(const Tensor&, const Tensor&, const Tensor&) { fail("search_sorted: there is no CUDA kernel yet"); }
+
+void CudaBackend::cross_entropy(const CrossEntropy&, const Tensor&, const Tensor&, const Tensor&) { fail("cross_entropy: there is no CUDA kernel yet"); }
+
+void CudaBackend::matmul(const Tensor&, const Tensor&, const Tensor&, const Tensor&) { fail("matmul: there is no CUDA kernel yet"); }
+
+void CudaBackend::convolve(const Convolution&, Convolution::Unknown, const ConvolutionTensors&) { fail("convolve: there is no CUDA kernel yet"); }
+
+void CudaBackend::pool(const Pooling&, const Tensor&, const Tensor&, const Tensor&) { fail("pool: there is no CUDA kernel yet"); }
+
+void CudaBackend::pool_backward(const Pooling&, const Tensor&, const Tensor&, const Tensor&) { fail("pool_backward: there is no CUDA kernel yet"); }
+
+void CudaBackend::normalize(const Normalization&, const Tensor&) { fail("normalize: there is no CUDA kernel yet"); }
+
+void CudaBackend::normalize_backward(const Normalization&, const NormalizationGradients&) { fail("normalize_backward: there is no CUDA kernel yet"); }
+
+void CudaBackend::attend(const Attention&) { fail("attend: there is no CUDA kernel yet"); }
+
+void CudaBackend::attend_backward(const Attention&, const AttentionGradients&) { fail("attend_backward: there is no CUDA kernel yet"); }
+
+std::optional<BadIndex> CudaBackend::find_bad_index(const Tensor&, const IndexRule&) { fail("find_bad_index: there is no CUDA kernel yet"); }
+
+Groups CudaBackend::group(const Tensor&, const Shape&, std::int64_t) { fail("group: there is no CUDA kernel yet"); }
+
+void CudaBackend::gather_reduce(const GatherReduce&, const Tensor&, const Tensor&) { fail("gather_reduce: there is no CUDA kernel yet"); }
+
+void CudaBackend::segment_ids(const Tensor&, const Tensor&) { fail("segment_ids: there is no CUDA kernel yet"); }
+
+void CudaBackend::add_rows(const Tensor&, const Tensor&, const Tensor&) { fail("add_rows: there is no CUDA kernel yet"); }
+
+void CudaBackend::put_rows(const Tensor&, const Tensor&, const Tensor&) { fail("put_rows: there is no CUDA kernel yet"); }
+
+void CudaBackend::gather_dot(const Tensor&, const Tensor&, const Tensor&, const Tensor&, const Tensor&) { fail("gather_dot: there is no CUDA kernel yet"); }
+
+void CudaBackend::count_below(const Tensor&, const Tensor&, const Tensor&) { fail("count_below: there is no CUDA kernel yet"); }
+
+void CudaBackend::gather(const Tensor&, int, const Tensor&, const Tensor&) { fail("gather: there is no CUDA kernel yet"); }
+
+void CudaBackend::scatter(Scatter, const Tensor&, int, const Tensor&, const Tensor&) { fail("scatter: there is no CUDA kernel yet"); }
+
+Tensor CudaBackend::find_true(const Tensor&) { fail("find_true: there is no CUDA kernel yet"); }
+
+void CudaBackend::update(const UpdateRule&, const UpdateTensors&) { fail("update: there is no CUDA kernel yet"); }
+
+// clang-format on
+
+}  // namespace ember::detail::cuda

@@ -1,0 +1,19 @@
+// Takes the place of cuda/ in a build without it, where no Device can name a GPU.
+
+#include "framework/backend/gpu_backend.hpp"
+#include "framework/core/fail.hpp"
+#include "framework/core/gpu_driver.hpp"
+
+namespace ember::detail {
+
+const GpuCensus& gpu_census() {
+  static const auto& none = *new GpuCensus{.why_none = "this build of Ember has no CUDA back end"};
+  return none;
+}
+
+Backend& gpu_backend(Device device) { fail("there is no back end for {}", device); }
+Allocator& gpu_allocator(Device device) { fail("there is no allocator for {}", device); }
+void wait_for_gpu(Device /*device*/) {}
+void wait_for_used_gpus() noexcept {}
+
+}  // namespace ember::detail

@@ -1,0 +1,29 @@
+# Has g++ compile the target ember_cuda against the emulator, in place of nvcc and the runtime.
+
+if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  message(FATAL_ERROR "EMBER_CUDA=emulated needs x86-64, but this is ${CMAKE_SYSTEM_PROCESSOR}")
+endif()
+
+file(GLOB_RECURSE emulator_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
+target_sources(ember_cuda PRIVATE ${emulator_sources})
+
+# Tests with kernels of their own link this too.
+add_library(ember_emulated INTERFACE)
+target_include_directories(ember_emulated SYSTEM INTERFACE
+  ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_INCLUDE_DIRS}/cccl)
+target_compile_definitions(ember_emulated INTERFACE
+  EMBER_EMULATED THRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP)
+target_compile_options(ember_emulated INTERFACE
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> # shared memory and spare lanes mislead it
+  -ffp-contract=off -fno-strict-aliasing -Wno-unknown-pragmas)
+target_link_libraries(ember_cuda PRIVATE ember_emulated)
+
+# emulate_kernels(SOURCE...) has g++ read those files as CUDA.
+function(emulate_kernels)
+  set(flags -O1 -include ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/device.hpp)
+  if(EMBER_SANITIZER)
+    list(APPEND flags -fno-sanitize=null) # Thrust's host system binds references to null
+  endif()
+  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${flags}")
+endfunction()
+emulate_kernels(${kernels})

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+
+namespace emulator {
+
+/// A stack on which a function can be left and resumed. A switch takes a few nanoseconds, where
+/// `swapcontext` makes a system call.
+class Fiber {
+ public:
+  Fiber();
+  Fiber(const Fiber&) = delete;
+  Fiber& operator=(const Fiber&) = delete;
+  ~Fiber() = delete;  // they are kept for reuse
+
+  /// Drops whatever ran here, so that the next `resume` calls `body`, which must never return.
+  void restart(void (*body)());
+  /// Runs the fiber until it calls `suspend`.
+  void resume();
+  void suspend();
+
+ private:
+  static void enter();
+
+  std::byte* stack_;
+  void (*body_)() = nullptr;
+  void* own_top_ = nullptr;
+  void* caller_top_ = nullptr;
+
+  // For AddressSanitizer.
+  void* own_frames_ = nullptr;
+  const void* caller_stack_ = nullptr;
+  std::size_t caller_bytes_ = 0;
+};
+
+}  // namespace emulator
