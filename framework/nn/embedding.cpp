@@ -17,7 +17,8 @@ Variable checked(const char* module, const Variable& table, const Options& optio
 template <class Options>
 Variable new_table(const char* module, std::int64_t rows, std::int64_t width,
                    const Options& options) {
-  Variable table = checked(module, detail::new_leaf(module, {rows, width}, {options.dtype, options.device}), options);
+  Variable table = checked(
+      module, detail::new_leaf(module, {rows, width}, {options.dtype, options.device}), options);
   init::normal_(table);
   if (options.padding_idx) table[*options.padding_idx] = 0;
   return table;
