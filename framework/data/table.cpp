@@ -1,6 +1,7 @@
 #include "framework/data/table.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -17,6 +18,12 @@ using Row = Records::Row;
 
 std::string name_of(char delimiter) {
   return delimiter == '\t' ? "a tab" : fmt::format("'{}'", delimiter);
+}
+
+bool says_total(std::string_view cell) {
+  if (cell.ends_with(':')) cell.remove_suffix(1);
+  return std::ranges::any_of(std::array{"total", "totals", "grand total", "sum", "summe", "gesamt"},
+                             [&](const char* word) { return name_key(cell) == name_key(word); });
 }
 
 /// From 2^53 on, reading it as a double may already have changed it.
@@ -59,7 +66,29 @@ struct TableContents {
                                        : std::to_string(column + 1));
       marks.push_back(proven_mark(column));
     }
+    if (ends_with_totals()) rows.pop_back();
   }
+
+  /// Whether the last row says that it is a total, and one of its numbers bears that out.
+  [[nodiscard]] bool ends_with_totals() const {
+    if (rows.size() < 3) return false;
+    bool says_so = false;
+    for (std::size_t column = 0; column < columns.size(); ++column)
+      says_so = says_so || says_total(cell(rows.back(), column));
+    for (std::size_t column = 0; says_so && column < columns.size(); ++column) {
+      const char mark = options.decimal.value_or(marks[column].value_or(usual_mark()));
+      const auto value = [&](const Row& row) {
+        return parse_number(cell(row, column), mark).value_or(0);
+      };
+      double sum = 0;
+      for (std::size_t row = 0; row + 1 < rows.size(); ++row) sum += value(rows[row]);
+      // The cells may show less than the spreadsheet added.
+      if (std::abs(value(rows.back()) - sum) < 1e-3 * std::abs(sum)) return true;
+    }
+    return false;
+  }
+
+  [[nodiscard]] char usual_mark() const { return layout.delimiter == ';' ? ',' : '.'; }
 
   void check_header(const Row& header) const {
     if (options.first_line > 0) return;
@@ -136,7 +165,7 @@ struct TableContents {
   /// or else as is usual with this delimiter.
   [[nodiscard]] char likely_mark(const Row& row, std::size_t column) const {
     const std::string_view text = cell(row, column);
-    const char usual = layout.delimiter == ';' ? ',' : '.';
+    const char usual = usual_mark();
     const bool points = std::ranges::count(marks, '.') > 0;
     const bool commas = std::ranges::count(marks, ',') > 0;
     const char expected = points == commas ? usual : points ? '.' : ',';

@@ -36,7 +36,7 @@ class Table {
   /// Parses text as `read_text` gives it. Errors call it `source`.
   Table(std::string_view text, std::string source, const TableOptions& options = {});
 
-  /// The rows below the header, without blank ones.
+  /// The rows below the header, without blank ones and without a last row of totals.
   [[nodiscard]] std::int64_t size() const;
   [[nodiscard]] const std::vector<std::string>& columns() const;
   [[nodiscard]] bool has(const std::string& column) const;

@@ -83,6 +83,7 @@ TEST_CASE("a table gives the same cells however it was saved") {
       saved("Prices, 2024;\n;\n", "item name;price", ';', "1234,5", "-0,25"),
       saved("", "item name,price,,", ',', "1234.5,,", "-0.25"),
       saved("", "item name,price", ',', "1234.5\nitem name,price", "-0.25,"),
+      saved("", "item name;price", ';', "1234,5", "-0,25\nTotal:;1.234,25"),
       bytes_of(u"\uFEFFitem name\tprice\r\ncafé\t1234,5\r\n\"a, \"\"b\"\";\r\nc\"\t-0,25"s, false),
   };
   for (const std::string& file : files) {
@@ -105,6 +106,7 @@ TEST_CASE("the header is found below titles, and may leave columns without a nam
   CHECK(table_of("ТЕКСТ,Größe\nа,1\n").strings("текст") == Strings{"а"});
   CHECK(table_of("x,X\n1,2\n").numbers("X") == Numbers{2});
   CHECK(table_of("1,5;2,5\n3,5;4\n", {.header = false}).numbers("2") == Numbers{2.5, 4});
+  CHECK(column_x("word,x\none,1\ntwo,2\ntotal,7\n") == Numbers{1, 2, 7});
   CHECK(table_of("a,b\n").size() == 0);
   CHECK(table_of("Title\n\na,b\n\"1\n\",2\n\n3,4").line(1) == 7);
   CHECK(column_x("a   x\n  1  5 \n", {.delimiter = ' '}) == Numbers{5});
