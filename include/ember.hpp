@@ -67,5 +67,7 @@
 #include "framework/ops/views.hpp"
 #include "framework/optim/algorithms.hpp"
 #include "framework/optim/clip.hpp"
+#include "framework/optim/plateau.hpp"
+#include "framework/optim/schedules.hpp"
 #include "framework/testing/assert_close.hpp"
 #include "framework/testing/gradcheck.hpp"

@@ -1,12 +1,12 @@
 #include "framework/optim/optimizer.hpp"
 
-#include <algorithm>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "framework/autograd/write.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
+#include "framework/optim/roles.hpp"
 #include "framework/sparse/algebra.hpp"
 
 void ember::detail::check_option(const char* optimizer, const char* option, double value,
@@ -28,34 +28,66 @@ bool ignores_zeros(const UpdateRule& rule) {
          (rule.kind == sgd || rule.kind == adagrad || rule.kind == rowwise_adagrad);
 }
 
-Shape state_shape(UpdateRule::Kind kind, const Shape& parameter) {
-  const bool by_row = kind == UpdateRule::Kind::rowwise_adagrad && parameter.size() > 1;
-  return by_row ? parameter.slice(0, 1) : parameter;
-}
-
 }  // namespace
 
-Optimizer::Optimizer(const char* name, const Variables& parameters, double lr) : name_(name) {
-  set_lr(lr);
-  if (parameters.empty())
-    fail("{}: there are no parameters; a module registers them with parameter() and child()", name);
-  std::unordered_set<const State*> seen;
+void Optimizer::add_group(const Variables& parameters) {
+  const std::size_t group = group_count();
+  std::unordered_map<const State*, std::size_t> group_of;
+  for (const Slot& slot : slots_) group_of.emplace(&slot.parameter.state(), slot.group);
+  std::vector<Slot> added;
   for (const Variable& parameter : parameters) {
-    check_writable(name, dense(name, parameter));
-    if (!is_floating(parameter.dtype())) refuse_non_floating(name, parameter.dtype());
+    check_writable(name_, dense(name_, parameter));
+    if (!is_floating(parameter.dtype())) refuse_non_floating(name_, parameter.dtype());
     if (!parameter.is_leaf()) {
       fail(
           "{}: the parameter of shape {} is the result of an operation, so it gets no gradient; "
           "use detach().requires_grad_()",
-          name, parameter.shape());
+          name_, parameter.shape());
     }
-    if (seen.insert(&parameter.state()).second) slots_.push_back({parameter, {}, 0});
+    const auto [known, is_new] = group_of.emplace(&parameter.state(), group);
+    if (known->second != group) {
+      fail("{}: the parameter of shape {} is in groups {} and {}", name_, parameter.shape(),
+           known->second, group);
+    }
+    if (is_new) added.push_back({parameter, group, std::vector<Tensor>(role_names.size()), 0});
   }
+  slots_.insert(slots_.end(), added.begin(), added.end());
+  initial_lrs_.emplace_back();
+}
+
+void Optimizer::check_has_parameters() const {
+  if (slots_.empty())
+    fail("{}: there are no parameters; a module registers them with parameter() and child()",
+         name_);
+}
+
+void Optimizer::check_group(std::size_t group) const {
+  if (group >= group_count())
+    fail("{}: there is no group {}; expected 0 to {}", name_, group, group_count() - 1);
+}
+
+Variables Optimizer::parameters(std::size_t group) const {
+  check_group(group);
+  Variables found;
+  for (const Slot& slot : slots_) {
+    if (slot.group == group) found.push_back(slot.parameter);
+  }
+  return found;
+}
+
+std::vector<double> Optimizer::lrs() const {
+  std::vector<double> rates(group_count());
+  for (std::size_t group = 0; group < rates.size(); ++group) rates[group] = lr(group);
+  return rates;
 }
 
 void Optimizer::set_lr(double lr) {
-  check_option(name_, "lr", lr);
-  lr_ = lr;
+  for (std::size_t group = 0; group < group_count(); ++group) set_lr(lr, group);
+}
+
+void Optimizer::set_lr(double lr, std::size_t group) {
+  adjust(group, lr, {});
+  initial_lrs_[group].reset();
 }
 
 void Optimizer::zero_grad(const ZeroGradOptions& options) {
@@ -65,27 +97,36 @@ void Optimizer::zero_grad(const ZeroGradOptions& options) {
 void Optimizer::step() {
   const ProfileOperation profiled(name_);
   // State comes first, so that running out of memory for it leaves every parameter as it was.
-  const UpdateRule::Kind kind = rule(1).kind;
-  const auto states = static_cast<std::size_t>(state_count(kind));
   for (Slot& slot : slots_) {
-    const Variable& parameter = slot.parameter;
-    for (Tensor& state : slot.states)  // it follows `Module::to`
-      state = converted(on_device(state, parameter.device()), widened(parameter.dtype()));
-    while (slot.states.size() < states && parameter.grad().defined()) {
-      slot.states.push_back(filled(state_shape(kind, parameter.shape()), initial_state(),
-                                   widened(parameter.dtype()), parameter.device()));
-    }
+    if (slot.parameter.grad().defined()) prepare_states(slot);
   }
   for (Slot& slot : slots_) {
     if (const Variable gradient = slot.parameter.grad(); gradient.defined()) update(slot, gradient);
   }
 }
 
+void Optimizer::prepare_states(Slot& slot) const {
+  const Tensor& parameter = value_of(slot.parameter).tensor;
+  const DType dtype = widened(parameter.dtype());
+  const UpdateRule::Kind kind = rule(slot.group, 1).kind;
+  for (int i = 0; i < state_count(kind); ++i) {
+    const Role role = roles_of(kind)[i];
+    Tensor& state = slot.states[static_cast<std::size_t>(role)];
+    if (!state.defined()) {
+      state = filled(state_shape(role, parameter.shape()), initial_state(slot.group), dtype,
+                     parameter.device());
+    } else if (state.dtype() != dtype || state.device() != parameter.device()) {
+      state = on_device(converted(state, dtype), parameter.device());  // after Module::to
+    }
+  }
+}
+
 void Optimizer::update(Slot& slot, const Variable& gradient) const {
-  const UpdateRule step = rule(slot.steps + 1);
+  const UpdateRule step = rule(slot.group, slot.steps + 1);
   const Tensor& parameter = value_of(slot.parameter).tensor;
   UpdateTensors tensors{.parameter = packed(parameter)};
-  std::ranges::copy(slot.states, tensors.states.begin());
+  for (int i = 0; i < state_count(step.kind); ++i)
+    tensors.states[i] = slot.states[static_cast<std::size_t>(roles_of(step.kind)[i])];
   if (gradient.is_sparse()) {
     const SparseTensor summed = coalesced(value_of(gradient).sparse());
     tensors.parameter = as_blocks(tensors.parameter, *summed.pattern);
@@ -99,7 +140,7 @@ void Optimizer::update(Slot& slot, const Variable& gradient) const {
   if (!parameter.is_contiguous())
     copy_into(reshaped(tensors.parameter, parameter.shape()), parameter);
   parameter.storage().bump_version();
-  ++slot.steps;
+  if (state_count(step.kind) > 0) ++slot.steps;
 }
 
 }  // namespace ember::optim

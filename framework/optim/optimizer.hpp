@@ -1,10 +1,13 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "framework/autograd/variable.hpp"
 #include "framework/autograd/zero_grad.hpp"
+#include "framework/io/state_dict.hpp"
 
 namespace ember::detail {
 
@@ -31,32 +34,69 @@ class Optimizer {
   /// Clears every parameter's gradient.
   void zero_grad(const ZeroGradOptions& options = {});
 
-  [[nodiscard]] double lr() const { return lr_; }
+  /// How many groups of parameters there are. They are numbered in the order of their adding.
+  [[nodiscard]] std::size_t group_count() const { return initial_lrs_.size(); }
+  /// The parameters of a group.
+  [[nodiscard]] Variables parameters(std::size_t group = 0) const;
+
+  /// The learning rate of a group.
+  [[nodiscard]] virtual double lr(std::size_t group) const = 0;
+  [[nodiscard]] double lr() const { return lr(0); }
+  /// The learning rate of each group.
+  [[nodiscard]] std::vector<double> lrs() const;
+  /// Sets the learning rate of every group, or of one.
   void set_lr(double lr);
+  void set_lr(double lr, std::size_t group);
+
+  /// The options of each group and the state of each parameter, under keys such as
+  /// "param_groups.0.lr" and "state.3.exp_avg". The state shares its elements with the optimizer.
+  [[nodiscard]] StateDict state_dict() const;
+  /// Copies in the state of an optimizer of the same kind, with the same groups. If it does not
+  /// fit, it throws and changes nothing.
+  void load_state_dict(const StateDict& state);
 
  protected:
-  /// The parameters must be dense float leaves. One that is listed twice is stepped once.
-  Optimizer(const char* name, const Variables& parameters, double lr);
+  explicit Optimizer(const char* name) : name_(name) {}
 
-  /// The arithmetic of a parameter's `step`th step, counted from 1.
-  [[nodiscard]] virtual detail::UpdateRule rule(std::int64_t step) const = 0;
+  [[nodiscard]] const char* name() const { return name_; }
+  /// The parameters must be dense float leaves of no other group. One that is listed twice is
+  /// stepped once.
+  void add_group(const Variables& parameters);
+  void check_has_parameters() const;
+  void check_group(std::size_t group) const;
+
+ private:
+  friend class LRScheduler;
+
+  struct Slot {
+    Variable parameter;
+    std::size_t group = 0;
+    std::vector<detail::Tensor> states;  ///< one for each role; undefined until a rule needs it
+    std::int64_t steps = 0;              ///< of those that kept state
+  };
+
+  /// The arithmetic of the `step`th step of a parameter in a group, counted from 1.
+  [[nodiscard]] virtual detail::UpdateRule rule(std::size_t group, std::int64_t step) const = 0;
   /// What a parameter's state is filled with before its first step.
-  [[nodiscard]] virtual double initial_state() const { return 0; }
+  [[nodiscard]] virtual double initial_state(std::size_t /*group*/) const { return 0; }
   /// Whether it skips what a sparse gradient does not store, even where a zero would move it.
   [[nodiscard]] virtual bool is_lazy() const { return false; }
 
- private:
-  struct Slot {
-    Variable parameter;
-    std::vector<detail::Tensor> states;
-    std::int64_t steps = 0;
-  };
+  /// Sets a group's rate, and its momentum or first beta if one is given.
+  virtual void adjust(std::size_t group, double lr, std::optional<double> momentum) = 0;
+  [[nodiscard]] virtual StateDict save_options() const = 0;
+  /// Changes nothing if it throws.
+  virtual void load_options(const StateDict& state) = 0;
 
+  void prepare_states(Slot& slot) const;
   void update(Slot& slot, const Variable& gradient) const;
+  [[nodiscard]] Slot loaded_slot(const Slot& old, StateDict saved) const;
+  [[nodiscard]] std::vector<std::int64_t> group_sizes() const;
 
   const char* name_;
-  double lr_ = 0;
   std::vector<Slot> slots_;
+  /// For each group, the rate that its first schedule found.
+  std::vector<std::optional<double>> initial_lrs_;
 };
 
 }  // namespace ember::optim
