@@ -1,8 +1,11 @@
 find_package(CLI11 REQUIRED)
+find_path(EMBER_UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
+find_library(EMBER_UTF8PROC_LIBRARY utf8proc REQUIRED)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(example_support STATIC ${support_sources})
-target_link_libraries(example_support PUBLIC ember::ember PRIVATE CLI11::CLI11)
+target_link_libraries(example_support PUBLIC ember::ember PRIVATE CLI11::CLI11 ${EMBER_UTF8PROC_LIBRARY})
+target_include_directories(example_support SYSTEM PRIVATE ${EMBER_UTF8PROC_INCLUDE_DIR})
 # Optimising CLI11 would take longer than compiling any example.
 set_source_files_properties(support/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

@@ -1,9 +1,9 @@
-// Learns which of WordNet's 45 categories a definition belongs to: "a domesticated carnivorous
-// mammal" is a noun.animal. The model averages one vector per word and per pair of words, and a
-// linear layer scores the categories.
+// Learns to label texts: your own with --train, or else WordNet's definitions, where "a
+// domesticated carnivorous mammal" is a noun.animal. The model averages one vector per word and per
+// pair of words, and a linear layer scores the labels.
 //
-// Its table has 67 million numbers, but a batch touches only a few thousand rows. With a sparse
-// gradient, a training step costs only those.
+// For WordNet its table has 67 million numbers, but a batch touches only a few thousand rows. With
+// a sparse gradient, a training step costs only those.
 
 #include <ember.hpp>
 
@@ -15,29 +15,21 @@
 #include <vector>
 
 #include "support/command_line.hpp"
+#include "support/interruption.hpp"
 #include "support/text.hpp"
-#include "support/wordnet.hpp"
+#include "support/text_task.hpp"
 
 using namespace ember;
-namespace wordnet = example::wordnet;
+using example::Documents;
+using Settings = example::TextSettings;
 
 namespace {
-
-struct Settings {
-  std::string data = wordnet::default_folder;
-  std::int64_t buckets = 1 << 20;
-  std::int64_t width = 64;
-  std::int64_t batch_size = 256;
-  int epochs = 3;
-  double lr = 0.1;
-  std::int64_t seed = 0;
-};
 
 // The data
 
 struct Sample {
-  wordnet::Definition definition;
   std::vector<std::int64_t> ids;
+  std::int64_t label = 0;
 };
 
 /// Words and pairs of words are hashed to rows of the table, so no vocabulary is needed.
@@ -47,7 +39,7 @@ std::vector<std::int64_t> ids_of(const std::string& text, std::int64_t buckets) 
                                      static_cast<std::uint64_t>(buckets));
   };
   std::vector<std::int64_t> ids;
-  std::string previous = "<start>";  // how a definition opens says much about it
+  std::string previous = "<start>";  // how a text opens says much about it
   for (const std::string& word : example::words_of(text)) {
     ids.push_back(row(word));
     ids.push_back(row(previous.append(" ").append(word)));
@@ -56,24 +48,24 @@ std::vector<std::int64_t> ids_of(const std::string& text, std::int64_t buckets) 
   return ids;
 }
 
-/// Texts differ in length, so their ids stand end to end, and `offsets` says where each starts.
+std::vector<Sample> samples_of(const Documents& documents, const Settings& settings) {
+  const example::Labels labels(settings.labels);
+  std::vector<Sample> samples;
+  for (const example::Document& document : documents) {
+    for (const std::string& label : document.labels)
+      samples.push_back({ids_of(document.text, settings.buckets), labels.number(label)});
+  }
+  return samples;
+}
+
+/// Texts differ in length, so their ids stand end to end, and offsets say where each starts.
 struct Batch {
-  Variable ids;
-  Variable offsets;
+  data::Bags texts;
   Variable labels;
 };
 
-Batch batch_of(const std::vector<Sample>& samples, const Variable& picks) {
-  std::vector<std::int64_t> ids;
-  std::vector<std::int64_t> offsets;
-  std::vector<std::int64_t> labels;
-  for (const std::int64_t pick : picks.span<const std::int64_t>()) {
-    const Sample& sample = samples[pick];
-    offsets.push_back(std::ssize(ids));
-    ids.insert(ids.end(), sample.ids.begin(), sample.ids.end());
-    labels.push_back(sample.definition.category);
-  }
-  return {from_values(ids), from_values(offsets), from_values(labels)};
+Batch batch_of(const std::vector<Sample>& samples) {
+  return {data::collate_bags(samples, &Sample::ids), data::collate(samples, &Sample::label)};
 }
 
 // The model
@@ -83,106 +75,142 @@ struct Classifier : nn::Module {
   nn::EmbeddingBag& features;
   nn::Linear& head;
 
-  Classifier(std::int64_t buckets, std::int64_t width)
+  Classifier(std::int64_t buckets, std::int64_t width, std::int64_t labels)
       : features(child("features",
                        nn::EmbeddingBag(buckets, width, {.mode = BagMode::mean, .sparse = true}))),
-        head(child("head", nn::Linear(width, wordnet::category_count))) {
+        head(child("head", nn::Linear(width, labels))) {
     const double bound = 1.0 / static_cast<double>(width);
     nn::init::uniform_(features.weight, -bound, bound);
   }
 
-  /// A score for each text and category.
-  Variable operator()(const Batch& batch) const { return head(features(batch.ids, batch.offsets)); }
+  /// A score for each text and label.
+  Variable operator()(const data::Bags& texts) const {
+    const Device device = head.weight.device();
+    return head(features(texts.ids.to(device), texts.offsets.to(device)));
+  }
 };
 
-// Training and testing
+// Training
 
-void train(Classifier& model, const std::vector<Sample>& samples, const Settings& settings) {
+void train(Classifier& model, const Documents& documents, const Settings& settings) {
+  data::DataLoader loader(samples_of(documents, settings),
+                          {.batch_size = settings.batch_size, .shuffle = true}, batch_of);
   optim::Adagrad optimizer(model.parameters(), {.lr = settings.lr});
-  const std::int64_t count = std::ssize(samples);
-  const std::int64_t batch_size = std::min(settings.batch_size, count);
+  data::Metrics metrics;
 
-  for (int epoch = 1; epoch <= settings.epochs; ++epoch) {
-    const Variable order = randperm(count);
-    data::Progress bar("epoch " + std::to_string(epoch), (count + batch_size - 1) / batch_size);
-    double total_loss = 0;
-    for (std::int64_t start = 0, steps = 1; start < count; start += batch_size, ++steps) {
-      const Batch batch = batch_of(samples, order.slice(0, start, start + batch_size));
+  // With these, a resumed run ends with the same bits as an unbroken one.
+  io::Parts run = {
+      {"model", model}, {"optimizer", optimizer}, {"loader", loader}, {"metrics", metrics}};
+  if (settings.resume) io::load_checkpoint(run, settings.checkpoint, {.partial = true});
+  run.emplace_back("settings", settings);
+  const example::Interruption ctrl_c;
 
+  while (loader.epoch() < settings.epochs) {
+    data::Progress bar("epoch " + std::to_string(loader.epoch() + 1), loader.size(),
+                       {.initial = loader.resumes_at()});
+    for (const auto& [texts, labels] : loader) {
       optimizer.zero_grad();
-      const Variable loss = cross_entropy(model(batch), batch.labels);
+      const Variable loss = cross_entropy(model(texts), labels.to(settings.device));
       loss.backward();
       optimizer.step();
 
-      total_loss += loss.item<double>();
-      bar.set("loss", total_loss / static_cast<double>(steps));
+      metrics.add("loss", loss.item<double>(), labels.numel());
+      bar.set(metrics.means());
       bar.advance();
+      if (ctrl_c.came()) {
+        bar.finish();
+        io::save_checkpoint(run, settings.checkpoint);
+        std::fprintf(stderr, "saved %s; --resume goes on from it\n", settings.checkpoint.c_str());
+        ctrl_c.exit();
+      }
     }
+    metrics.reset();
   }
 }
 
-/// Prints a few predictions, and returns the share of all that are right.
-double test(const Classifier& model, const std::vector<Sample>& samples) {
-  const NoGrad no_grad;
-  const Batch batch = batch_of(samples, arange(samples.size()));
-  const Variable predicted = model(batch).argmax(1);
+// Using the model
 
-  std::printf("\n%-18s %-18s %s\n", "predicted", "actual", "definition");
-  for (std::int64_t i = 0; i < std::ssize(samples); i += std::ssize(samples) / 8 + 1) {
-    const auto& [text, category] = samples[i].definition;
-    std::printf(
-        "%-18s %-18s %.39s%s\n", wordnet::category_name(predicted[i].item<std::int64_t>()).c_str(),
-        wordnet::category_name(category).c_str(), text.c_str(), text.size() > 39 ? "..." : "");
+struct Prediction {
+  std::int64_t label;
+  double probability;
+};
+
+std::vector<Prediction> predict(const Classifier& model, const Documents& documents,
+                                const Settings& settings) {
+  const NoGrad no_grad;
+  data::DataLoader loader(documents, {.batch_size = 1024}, [&](const Documents& some) {
+    return data::collate_bags(some,
+                              [&](const auto& d) { return ids_of(d.text, settings.buckets); });
+  });
+  std::vector<Prediction> predictions;
+  for (const data::Bags& texts : loader) {
+    const auto [probabilities, labels] = max(softmax(model(texts), 1).to(Device::cpu()), 1);
+    for (std::int64_t i = 0; i < labels.numel(); ++i)
+      predictions.push_back({labels[i].item<std::int64_t>(), probabilities[i].item<double>()});
   }
-  return (predicted == batch.labels).to(DType::float64).mean().item<double>();
+  return predictions;
+}
+
+/// Prints a few predictions, and the share of all that are among their text's labels.
+void test(const Classifier& model, const Documents& documents, const Settings& settings,
+          std::FILE* report) {
+  const std::vector<Prediction> predictions = predict(model, documents, settings);
+  const example::Labels numbers(settings.labels);
+  double right = 0;
+  std::fprintf(report, "\n%-18s %-18s %s\n", "predicted", "actual", "text");
+  for (std::size_t i = 0; i < documents.size(); ++i) {
+    const auto& [text, labels] = documents[i];
+    right += std::ranges::count(labels, predictions[i].label, [&](const std::string& label) {
+               return numbers.number(label);
+             }) > 0;
+    if (i % (documents.size() / 8 + 1) == 0) {
+      std::fprintf(report, "%-18s %-18s %s\n", settings.labels[predictions[i].label].c_str(),
+                   labels.front().c_str(), example::one_line(text, 39).c_str());
+    }
+  }
+  std::fprintf(report, "\ntest accuracy: %.4f\n", right / static_cast<double>(documents.size()));
 }
 
 /// One seed gives the same fingerprint with any number of threads.
 std::uint64_t fingerprint(const nn::Module& model) {
   std::uint64_t hash = 0;
   for (const auto& [name, weights] : model.state_dict()) {
-    const auto numbers = weights.span<const float>();
+    const auto numbers = weights.to(Device::cpu()).span<const float>();
     hash ^= example::hash_of(
         {reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(float)});
   }
   return hash;
 }
 
-void run(const Settings& settings) {
-  std::vector<Sample> training;
-  std::vector<Sample> held_out;
-  for (const wordnet::Definition& definition : wordnet::read(settings.data)) {
-    const bool is_tenth = (training.size() + held_out.size()) % 10 == 9;
-    (is_tenth ? held_out : training)
-        .push_back({definition, ids_of(definition.text, settings.buckets)});
-  }
-  if (held_out.empty()) throw Error("there are too few definitions to hold out every tenth");
-  std::printf("training on %zu definitions, testing on %zu\n", training.size(), held_out.size());
-  std::fflush(stdout);
+void run(const example::TextTask& task) {
+  const auto& [settings, training, testing, unlabelled] = task;
+  std::FILE* report = unlabelled.empty() ? stdout : stderr;  // predictions get stdout to themselves
 
   manual_seed(settings.seed);
-  Classifier model(settings.buckets, settings.width);
-  train(model, training, settings);
-  const double accuracy = test(model, held_out);
-  std::printf("\nfingerprint of the weights: %016" PRIx64 "\n", fingerprint(model));
-  std::printf("test accuracy: %.4f\n", accuracy);
+  Classifier model(settings.buckets, settings.width, std::ssize(settings.labels));
+  model.to(settings.device);
+  if (!settings.load.empty()) {
+    io::load_checkpoint({{"model", model}}, settings.load, {.partial = true});
+  } else {
+    std::fprintf(report, "training on %zu texts with %zu labels, testing on %zu\n", training.size(),
+                 settings.labels.size(), testing.size());
+    std::fflush(report);
+    train(model, training, settings);
+    std::fprintf(report, "fingerprint of the weights: %016" PRIx64 "\n", fingerprint(model));
+  }
+  if (!settings.save.empty())
+    io::save_checkpoint({{"model", model}, {"settings", settings}}, settings.save);
+
+  if (!testing.empty()) test(model, testing, settings, report);
+  const std::vector<Prediction> predictions = predict(model, unlabelled, settings);
+  for (std::size_t i = 0; i < unlabelled.size(); ++i) {
+    std::printf("%s\t%.4f\t%s\n", settings.labels[predictions[i].label].c_str(),
+                predictions[i].probability, example::one_line(unlabelled[i].text).c_str());
+  }
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  Settings settings;
-  example::CommandLine cli(
-      "Learns which of WordNet's 45 categories a definition belongs to, from its words and "
-      "pairs\nof words, and tests on every tenth definition.");
-  cli.option("--data", settings.data,
-             "The folder with WordNet's data.noun, data.verb, data.adj and data.adv");
-  cli.positive("--buckets", settings.buckets, "The rows of the table that features are hashed to");
-  cli.positive("--width", settings.width, "The length of each row");
-  cli.positive("--batch-size", settings.batch_size, "The definitions in a training step");
-  cli.positive("--epochs", settings.epochs, "The passes over the training data");
-  cli.positive("--lr", settings.lr, "Adagrad's learning rate");
-  cli.option("--seed", settings.seed, "Seeds the initial weights and the shuffling");
-  cli.parse(argc, argv);
-  return example::run([&] { run(settings); });
+  return example::run([&] { run(example::read_text_task(argc, argv)); });
 }

@@ -82,6 +82,14 @@ if(NOT EMBER_SANITIZER STREQUAL "thread")
     add_test(NAME recommender COMMAND recommender --items 500 --tags 50 --steps 300 --require 0.95)
   endif()
 
+  if(TARGET text_classifier)
+    foreach(check formats scripts saving refusals resume)
+      add_test(NAME text_classifier_${check}
+               COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/text_classifier
+                       $<TARGET_FILE:text_classifier> ${check})
+    endforeach()
+  endif()
+
   if(TARGET word2vec)
     string(REPEAT "cat, dog fox\r\nred blue green\r\n" 50 text)
     file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/two_topics.txt "${text}")

@@ -1,0 +1,168 @@
+#include "documents.hpp"
+
+#include <algorithm>
+#include <cinttypes>
+#include <cstdio>
+#include <map>
+#include <string_view>
+#include <utility>
+
+#include "framework/core/error.hpp"
+#include "framework/data/table.hpp"
+#include "framework/data/text_file.hpp"
+#include "text.hpp"
+
+namespace example {
+namespace {
+
+using ember::Error;
+using ember::data::Table;
+
+constexpr std::string_view label_prefix = "__label__";
+
+/// Documents, each with the line that it starts on.
+using Entries = std::vector<std::pair<std::int64_t, Document>>;
+
+std::string key_of(std::string_view label) {
+  if (label.size() > 1 && label.find_last_of(".,:") == label.size() - 1) label.remove_suffix(1);
+  return folded(label);
+}
+
+Document parse_line(std::string_view line) {
+  Document document;
+  const std::string spaced = one_line(line);
+  for (const std::string_view word : pieces_of(spaced, " ")) {
+    if (!word.starts_with(label_prefix)) {
+      document.text.append(document.text.empty() ? "" : " ").append(word);
+    } else if (word.size() > label_prefix.size()) {
+      document.labels.emplace_back(word.substr(label_prefix.size()));
+    }
+  }
+  return document;
+}
+
+Entries parse_lines(std::string_view text) {
+  Entries entries;
+  for (std::int64_t number = 1; !text.empty(); ++number) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    Document document = parse_line(line);
+    if (!document.text.empty() || !document.labels.empty())
+      entries.emplace_back(number, std::move(document));
+  }
+  return entries;
+}
+
+/// Whether a line with a label comes before anything that could be a table's header.
+bool is_fasttext(std::string_view text) {
+  for (const std::string_view line : pieces_of(text.substr(0, 1 << 20), "\n")) {
+    if (!parse_line(line).labels.empty()) return true;
+    if (line.find_first_of(",;|") != std::string_view::npos) break;
+  }
+  return false;
+}
+
+Entries parse_table(std::string_view text, const std::string& path, const FileFormat& format,
+                    bool with_labels) {
+  std::vector<std::string> names{format.text_column};
+  if (with_labels) names.push_back(format.label_column);
+  const Table table(text, path, {.columns = names, .header = !format.no_header});
+  const auto cells = [&](const std::string& name, const std::string& option) {
+    try {
+      return table.strings(name);
+    } catch (const Error& error) {
+      throw Error(error.what() + (".\nName the column with " + option) +
+                  (format.no_header ? "." : ", or give --no-header and its number."));
+    }
+  };
+  std::vector<std::string> texts = cells(format.text_column, "--text-column");
+  const std::vector<std::string> labels =
+      with_labels ? cells(format.label_column, "--label-column") : std::vector<std::string>();
+  Entries entries;
+  for (std::int64_t row = 0; row < table.size(); ++row) {
+    Document document{std::move(texts[row]), {}};
+    if (std::string label = with_labels ? one_line(labels[row]) : ""; !label.empty())
+      document.labels.push_back(std::move(label));
+    entries.emplace_back(table.line(row), std::move(document));
+  }
+  return entries;
+}
+
+/// By the file's name, or by a header with the texts' column and another.
+bool is_table(std::string_view text, const std::string& path, const FileFormat& format) {
+  std::string name = folded(path);
+  if (name.ends_with(".gz")) name.resize(name.size() - 3);
+  if (name.ends_with(".csv") || name.ends_with(".tsv")) return true;
+  try {
+    const Table table(text, path, {.columns = {format.text_column}});
+    return table.columns().size() > 1 && table.has(format.text_column);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+Documents read_labelled(const std::string& path, const FileFormat& format) {
+  const std::string text = ember::data::read_text(path, {.encoding = format.encoding});
+  Entries entries = !format.no_header && is_fasttext(text) ? parse_lines(text)
+                                                           : parse_table(text, path, format, true);
+  const auto is_lacking = [](const Entries::value_type& entry) {
+    return entry.second.labels.empty() || one_line(entry.second.text).empty();
+  };
+  if (const auto first = std::ranges::find_if(entries, is_lacking); first != entries.end()) {
+    const std::int64_t line = first->first;
+    std::fprintf(stderr,
+                 "%s: leaving out %zu without a label or a text, first on line %" PRId64 "\n",
+                 path.c_str(), std::erase_if(entries, is_lacking), line);
+  }
+  if (entries.empty()) throw Error(path + " holds no text with a label");
+  Documents documents;
+  for (auto& entry : entries) documents.push_back(std::move(entry.second));
+  return documents;
+}
+
+Documents read_unlabelled(const std::string& path, const FileFormat& format) {
+  const std::string text = ember::data::read_text(path, {.encoding = format.encoding});
+  const bool lines = (!format.no_header && is_fasttext(text)) || !is_table(text, path, format);
+  Documents documents;
+  for (auto& entry : lines ? parse_lines(text) : parse_table(text, path, format, false))
+    documents.push_back(std::move(entry.second));
+  if (documents.empty()) throw Error(path + " holds no texts");
+  return documents;
+}
+
+Labels::Labels(const std::vector<std::string>& names) {
+  for (std::int64_t i = 0; i < std::ssize(names); ++i) numbers_[key_of(names[i])] = i;
+}
+
+std::vector<std::string> Labels::names_in(const Documents& documents) {
+  using Spellings = std::map<std::string, std::int64_t>;
+  std::map<std::string, Spellings> labels;
+  for (const Document& document : documents)
+    for (const std::string& label : document.labels) ++labels[key_of(label)][label];
+  std::vector<std::string> names;
+  names.reserve(labels.size());
+  for (const auto& [key, spellings] : labels)
+    names.push_back(std::ranges::max_element(spellings, {}, &Spellings::value_type::second)->first);
+  return names;
+}
+
+std::int64_t Labels::number(const std::string& label) const {
+  const auto found = numbers_.find(key_of(label));
+  return found != numbers_.end() ? found->second : -1;
+}
+
+Documents hold_out(Documents& documents, std::int64_t every, bool by_label) {
+  std::unordered_map<std::string, std::int64_t> seen;
+  Documents kept;
+  Documents held;
+  for (Document& document : documents) {
+    const std::int64_t count = ++seen[by_label ? key_of(document.labels.front()) : ""];
+    (every > 0 && count % every == 0 ? held : kept).push_back(std::move(document));
+  }
+  documents = std::move(kept);
+  return held;
+}
+
+}  // namespace example

@@ -1,0 +1,34 @@
+#include "interruption.hpp"
+
+#include <atomic>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+
+namespace example {
+namespace {
+
+std::atomic<int> received = 0;
+
+void note(int signal) { received = signal; }
+
+}  // namespace
+
+Interruption::Interruption()
+    : on_interrupt_(std::signal(SIGINT, note)), on_terminate_(std::signal(SIGTERM, note)) {}
+
+Interruption::~Interruption() {
+  std::signal(SIGINT, on_interrupt_);
+  std::signal(SIGTERM, on_terminate_);
+}
+
+bool Interruption::came() const { return received != 0; }
+
+void Interruption::exit() const {
+  std::fflush(nullptr);
+  std::signal(received, SIG_DFL);
+  std::raise(received);
+  std::_Exit(128 + received);
+}
+
+}  // namespace example
