@@ -9,8 +9,8 @@ namespace ember::nn {
 namespace {
 
 template <class Options>
-Variable per_channel(bool present, std::int64_t channels, double value, const Options& options) {
-  return present ? full({channels}, value, {options.dtype, options.device}) : Variable();
+Variable per_channel(bool present, const Shape& channels, double value, const Options& options) {
+  return present ? full(channels, value, {options.dtype, options.device}) : Variable();
 }
 
 }  // namespace
@@ -62,6 +62,28 @@ GroupNorm::GroupNorm(std::int64_t num_groups, std::int64_t num_channels,
 
 Variable GroupNorm::operator()(const Variable& x) const {
   return group_norm(x, groups_, {weight, bias, eps_});
+}
+
+LayerNorm::LayerNorm(const Shape& normalized_shape, const LayerNormOptions& options)
+    : weight(parameter("weight",
+                       per_channel(options.elementwise_affine, normalized_shape, 1, options))),
+      bias(parameter("bias", per_channel(options.elementwise_affine && options.bias,
+                                         normalized_shape, 0, options))),
+      shape_(normalized_shape),
+      eps_(options.eps) {}
+
+Variable LayerNorm::operator()(const Variable& x) const {
+  return layer_norm(x, shape_, {weight, bias, eps_});
+}
+
+RMSNorm::RMSNorm(const Shape& normalized_shape, const RMSNormOptions& options)
+    : weight(parameter("weight",
+                       per_channel(options.elementwise_affine, normalized_shape, 1, options))),
+      shape_(normalized_shape),
+      eps_(options.eps) {}
+
+Variable RMSNorm::operator()(const Variable& x) const {
+  return rms_norm(x, shape_, {weight, eps_});
 }
 
 }  // namespace ember::nn

@@ -64,4 +64,48 @@ class GroupNorm : public Module {
   double eps_;
 };
 
+struct LayerNormOptions {
+  double eps = 1e-5;
+  bool elementwise_affine = true;  ///< have a weight, and unless `bias` is false a bias
+  bool bias = true;
+  Device device = {};
+  DType dtype = DType::float32;
+};
+
+/// `layer_norm`, with a weight that starts at 1 and a bias at 0.
+class LayerNorm : public Module {
+ public:
+  explicit LayerNorm(const Shape& normalized_shape, const LayerNormOptions& options = {});
+
+  [[nodiscard]] Variable operator()(const Variable& x) const;
+
+  Variable& weight;
+  Variable& bias;
+
+ private:
+  Shape shape_;
+  double eps_;
+};
+
+struct RMSNormOptions {
+  std::optional<double> eps = {};  ///< as for `rms_norm`
+  bool elementwise_affine = true;  ///< have a weight
+  Device device = {};
+  DType dtype = DType::float32;
+};
+
+/// `rms_norm`, with a weight that starts at 1.
+class RMSNorm : public Module {
+ public:
+  explicit RMSNorm(const Shape& normalized_shape, const RMSNormOptions& options = {});
+
+  [[nodiscard]] Variable operator()(const Variable& x) const;
+
+  Variable& weight;
+
+ private:
+  Shape shape_;
+  std::optional<double> eps_;
+};
+
 }  // namespace ember::nn

@@ -12,6 +12,11 @@
 
 namespace ember::nn {
 
+/// Returns its input, in the place of a layer that is left out.
+struct Identity : Module {
+  [[nodiscard]] Variable operator()(Variable x) const { return x; }
+};
+
 /// `dropout` in training, and nothing after `eval()`.
 class Dropout : public Module {
  public:

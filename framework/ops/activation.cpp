@@ -3,9 +3,12 @@
 #include <numbers>
 #include <utility>
 
+#include "framework/core/fail.hpp"
+#include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/elementwise.hpp"
+#include "framework/ops/join.hpp"
 #include "framework/ops/math.hpp"
 
 namespace ember {
@@ -41,6 +44,14 @@ Variable gelu_tanh_twin(V g, V x) {
   constexpr double cubic = 0.044715;
   const Variable t = tanh(scale * x * (1 + cubic * x * x));
   return 0.5 * g * (1 + t + x * (1 - t * t) * scale * (1 + 3 * cubic * x * x));
+}
+
+/// A function that is made of others, in which 16-bit floats are rounded once.
+template <class Function>
+Variable composite(const char* name, V x, Function function) {
+  const ProfileOperation profiled(name);
+  if (!is_floating(dense(name, x).dtype())) refuse_non_floating(name, x.dtype());
+  return function(x.to(widened(x.dtype()))).to(x.dtype());
 }
 
 }  // namespace
@@ -117,6 +128,57 @@ Variable softplus(VariableOperand x, const SoftplusOptions& options) {
                       return where(v * beta > threshold, g, g * sigmoid(v * beta));
                     },
                     x));
+}
+
+Variable hardtanh(VariableOperand x, const HardtanhOptions& options) {
+  if (!(options.min_val <= options.max_val)) {
+    fail("hardtanh: min_val must not exceed max_val, but they are {} and {}", options.min_val,
+         options.max_val);
+  }
+  return clamp(std::move(x), options.min_val, options.max_val);
+}
+
+Variable hardsigmoid(const Variable& x) {
+  return composite("hardsigmoid", x, [](V v) { return relu6(v + 3) / 6; });
+}
+
+Variable hardswish(const Variable& x) {
+  return composite("hardswish", x, [](V v) { return v * hardsigmoid(v); });
+}
+
+Variable mish(const Variable& x) {
+  return composite("mish", x, [](V v) { return v * tanh(softplus(v, {.threshold = 40})); });
+}
+
+Variable selu(const Variable& x) {
+  return composite("selu", x,
+                   [](V v) { return elu(v, {.alpha = 1.6732632423543772}) * 1.0507009873554805; });
+}
+
+Variable prelu(const Variable& x, const Variable& weight) {
+  return composite("prelu", x, [&](V v) {
+    const std::int64_t count = dense("prelu", weight).numel();
+    if (weight.dim() > 1 || !is_floating(weight.dtype()) ||
+        (count != 1 && (v.dim() < 2 || count != v.size(1)))) {
+      fail(
+          "prelu: expected one float, or one for each channel of an input {}, but the weight is {} "
+          "{}",
+          v.shape(), weight.dtype(), weight.shape());
+    }
+    Shape slopes = count == 1 ? Shape{} : Shape{count};
+    for (int dim = 2; count != 1 && dim < v.dim(); ++dim) slopes.push_back(1);
+    return where(v > 0, v, v * weight.reshape(slopes));
+  });
+}
+
+Variable glu(const Variable& x, std::int64_t dim) {
+  return composite("glu", x, [dim](V v) {
+    const int axis = wrap_dim("glu", dim, v.shape());
+    if (v.dim() == 0 || v.size(axis) % 2 != 0)
+      fail("glu: dimension {} of shape {} cannot be halved", dim, v.shape());
+    const Variables halves = split(v, std::vector<std::int64_t>(2, v.size(axis) / 2), axis);
+    return halves[0] * sigmoid(halves[1]);
+  });
 }
 
 }  // namespace ember

@@ -30,6 +30,11 @@ struct SoftplusOptions {
   Variable out = {};
 };
 
+struct HardtanhOptions {
+  double min_val = -1;
+  double max_val = 1;
+};
+
 /// `max(x, 0)`.
 Variable relu(VariableOperand x, const Into& into = {});
 /// `min(max(x, 0), 6)`.
@@ -50,5 +55,19 @@ Variable silu(VariableOperand x, const Into& into = {});
 Variable gelu(VariableOperand x, const GeluOptions& options = {});
 /// `log(1 + exp(beta * x)) / beta`.
 Variable softplus(VariableOperand x, const SoftplusOptions& options = {});
+/// `x` limited to the two bounds.
+[[nodiscard]] Variable hardtanh(VariableOperand x, const HardtanhOptions& options = {});
+/// `relu6(x + 3) / 6`.
+[[nodiscard]] Variable hardsigmoid(const Variable& x);
+/// `x * hardsigmoid(x)`.
+[[nodiscard]] Variable hardswish(const Variable& x);
+/// `x * tanh(softplus(x))`.
+[[nodiscard]] Variable mish(const Variable& x);
+/// `elu`, with the constants that keep a mean of 0 and a variance of 1.
+[[nodiscard]] Variable selu(const Variable& x);
+/// `leaky_relu` with learned slopes: one, or one for each channel in dimension 1.
+[[nodiscard]] Variable prelu(const Variable& x, const Variable& weight);
+/// The first half of `x` along `dim`, times the sigmoid of the second.
+[[nodiscard]] Variable glu(const Variable& x, std::int64_t dim = -1);
 
 }  // namespace ember

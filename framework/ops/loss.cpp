@@ -8,6 +8,7 @@
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/gather.hpp"
+#include "framework/ops/math.hpp"
 #include "framework/ops/reduce.hpp"
 #include "framework/ops/softmax.hpp"
 
@@ -177,9 +178,33 @@ void check_element_weight(const char* operation, const char* option, const Varia
   if (!weight.defined()) return;
   check_same_device(operation, value_of(input).tensor, dense(operation, weight));
   if (!broadcasts_to(weight.shape(), input.shape())) {
-    fail("{}: {} of shape {} does not broadcast to the logits {}", operation, option,
-         weight.shape(), input.shape());
+    fail("{}: {} of shape {} does not broadcast to the input {}", operation, option, weight.shape(),
+         input.shape());
   }
+}
+
+void check_same_shape(const char* operation, const Variable& input, const Variable& target) {
+  if (target.shape() != input.shape()) {
+    fail("{}: expected a target of the input's shape {}, but got {}", operation, input.shape(),
+         target.shape());
+  }
+}
+
+Variable huber(const Variable& difference, double delta) {
+  const Variable slope = clamp(difference, -delta, delta);
+  return slope * (difference - slope / 2);
+}
+
+/// The losses of `binary_cross_entropy`. Their gradient stays finite at 0 and 1, as in PyTorch.
+Variable surprises(const Variable& x, const Variable& y) {
+  using V = const Variable&;
+  const auto log_yes = [](V p) { return clamp(log(p), -100); };
+  const auto log_no = [](V p) { return clamp(log1p(-p), -100); };
+  return record("binary_cross_entropy",
+                (y.detach() - 1) * log_no(x.detach()) - y.detach() * log_yes(x.detach()),
+                wrt(
+                    x, [](V g, V p, V t) { return g * (p - t) / clamp(p * (1 - p), 1e-12); }, x, y),
+                wrt(y, [=](V g, V p) { return g * (log_no(p) - log_yes(p)); }, x));
 }
 
 }  // namespace
@@ -237,10 +262,7 @@ Variable binary_cross_entropy_with_logits(const Variable& input, const Variable&
   constexpr const char* operation = "binary_cross_entropy_with_logits";
   const ProfileOperation profiled(operation);
   const DType dtype = checked_pair(operation, input, target);
-  if (target.shape() != input.shape()) {
-    fail("{}: expected a target of the logits' shape {}, but got {}", operation, input.shape(),
-         target.shape());
-  }
+  check_same_shape(operation, input, target);
   check_element_weight(operation, "weight", options.weight, input);
   check_element_weight(operation, "pos_weight", options.pos_weight, input);
 
@@ -249,6 +271,22 @@ Variable binary_cross_entropy_with_logits(const Variable& input, const Variable&
   const Variable positive = options.pos_weight.defined() ? y * options.pos_weight : y;
   // Each tail has its own term, so that a small loss is no difference of large numbers.
   Variable losses = (y - 1) * logsigmoid(-x) - positive * logsigmoid(x);
+  if (options.weight.defined()) losses = losses * options.weight;
+  return reduced(losses, options.reduction).to(dtype);
+}
+
+Variable binary_cross_entropy(const Variable& input, const Variable& target,
+                              const WeightedLossOptions& options) {
+  constexpr const char* operation = "binary_cross_entropy";
+  const ProfileOperation profiled(operation);
+  const DType dtype = checked_pair(operation, input, target);
+  check_same_shape(operation, input, target);
+  check_element_weight(operation, "weight", options.weight, input);
+  if (any(logical_or(input < 0, input > 1)).item<bool>()) {
+    fail("{}: the input must hold probabilities from 0 to 1; for logits, call {}_with_logits",
+         operation, operation);
+  }
+  Variable losses = surprises(input.to(widened(dtype)), target.to(widened(dtype)));
   if (options.weight.defined()) losses = losses * options.weight;
   return reduced(losses, options.reduction).to(dtype);
 }
@@ -267,10 +305,35 @@ Variable huber_loss(const Variable& input, const Variable& target,
                     const HuberLossOptions& options) {
   const double delta = options.delta;
   if (!(delta > 0)) fail("huber_loss: delta must be positive, but is {}", delta);
-  return loss_of_difference("huber_loss", input, target, options.reduction, [&](const Variable& d) {
-    const Variable slope = clamp(d, -delta, delta);
-    return slope * (d - slope / 2);
-  });
+  return loss_of_difference("huber_loss", input, target, options.reduction,
+                            [&](const Variable& d) { return huber(d, delta); });
+}
+
+Variable smooth_l1_loss(const Variable& input, const Variable& target,
+                        const SmoothL1LossOptions& options) {
+  const double beta = options.beta;
+  if (!(beta >= 0)) fail("smooth_l1_loss: beta must be 0 or more, but is {}", beta);
+  return loss_of_difference(
+      "smooth_l1_loss", input, target, options.reduction,
+      [&](const Variable& d) { return beta == 0 ? d.abs() : huber(d, beta) / beta; });
+}
+
+Variable kl_div(const Variable& input, const Variable& target, const KlDivOptions& options) {
+  const ProfileOperation profiled("kl_div");
+  const DType dtype = checked_pair("kl_div", input, target);
+  (void)broadcast_shapes("kl_div", input.shape(), target.shape());
+  const Variable x = input.to(widened(dtype));
+  const Variable y = target.to(x.dtype());
+  const Variable shares = options.log_target ? exp(y) : y;
+  const Variable is_absent = shares == 0;
+  const Variable logs = options.log_target ? y : log(where(is_absent, 1, y));
+  const Variable losses = shares * where(is_absent, 0, logs - x);
+  switch (options.reduction) {
+    case KlReduction::none: return losses.to(dtype);
+    case KlReduction::mean: return mean(losses).to(dtype);
+    case KlReduction::sum: return sum(losses).to(dtype);
+    default: return (sum(losses) / (input.dim() == 0 ? 1 : input.size(0))).to(dtype);
+  }
 }
 
 }  // namespace ember

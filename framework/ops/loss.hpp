@@ -35,6 +35,28 @@ struct HuberLossOptions {
   double delta = 1;
 };
 
+/// The options of `smooth_l1_loss`.
+struct SmoothL1LossOptions {
+  Reduction reduction = Reduction::mean;
+  double beta = 1;
+};
+
+/// As `Reduction`. `batchmean` divides the sum by the first extent, which gives the mean
+/// divergence.
+enum class KlReduction : std::uint8_t { none, mean, sum, batchmean };
+
+/// The options of `kl_div`.
+struct KlDivOptions {
+  KlReduction reduction = KlReduction::mean;
+  bool log_target = false;  ///< the target holds log-probabilities too
+};
+
+/// The options of `binary_cross_entropy`.
+struct WeightedLossOptions {
+  Variable weight = {};  ///< broadcasts to the input, and multiplies each loss
+  Reduction reduction = Reduction::mean;
+};
+
 /// The options of `binary_cross_entropy_with_logits`. Both weights broadcast to the logits.
 struct BinaryCrossEntropyOptions {
   Variable weight = {};  ///< multiplies each loss
@@ -57,7 +79,11 @@ struct BinaryCrossEntropyOptions {
 [[nodiscard]] Variable binary_cross_entropy_with_logits(
     const Variable& input, const Variable& target, const BinaryCrossEntropyOptions& options = {});
 
-/// The squared difference. As in the next two, `input` and `target` broadcast.
+/// The same for probabilities from 0 to 1. No logarithm counts as below -100.
+[[nodiscard]] Variable binary_cross_entropy(const Variable& input, const Variable& target,
+                                            const WeightedLossOptions& options = {});
+
+/// The squared difference. As in the losses below, `input` and `target` broadcast.
 [[nodiscard]] Variable mse_loss(const Variable& input, const Variable& target,
                                 const LossOptions& options = {});
 /// The absolute difference.
@@ -66,5 +92,11 @@ struct BinaryCrossEntropyOptions {
 /// Half the squared difference up to `delta`, and beyond it a line of that slope.
 [[nodiscard]] Variable huber_loss(const Variable& input, const Variable& target,
                                   const HuberLossOptions& options = {});
+/// `huber_loss` divided by `beta`, so that its line has a slope of 1.
+[[nodiscard]] Variable smooth_l1_loss(const Variable& input, const Variable& target,
+                                      const SmoothL1LossOptions& options = {});
+/// `target * (log(target) - input)` for log-probabilities `input`, and 0 where `target` is 0.
+[[nodiscard]] Variable kl_div(const Variable& input, const Variable& target,
+                              const KlDivOptions& options = {});
 
 }  // namespace ember

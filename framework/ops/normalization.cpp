@@ -1,10 +1,12 @@
 #include "framework/ops/normalization.hpp"
 
+#include <limits>
 #include <utility>
 
 #include "framework/autograd/primitives.hpp"
 #include "framework/autograd/record.hpp"
 #include "framework/autograd/write.hpp"
+#include "framework/backend/normalization.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
@@ -12,7 +14,6 @@
 #include "framework/ops/creation.hpp"
 #include "framework/ops/math.hpp"
 #include "framework/ops/reduce.hpp"
-#include "framework/ops/views.hpp"
 
 namespace ember {
 
@@ -21,78 +22,128 @@ using namespace detail;
 namespace {
 
 using V = const Variable&;
+using Kind = Normalization::Kind;
 
-struct Moments {
-  Variable mean;
-  Variable variance;
-};
-
-/// Where the moments come from: the input's own over `dims`, or with none, from elsewhere.
-struct Source {
-  Dims dims;
+/// How the kernel is to see a call's arguments.
+struct Sets {
+  Kind kind;
+  Shape planes;  ///< [batch, channels, inner]
+  std::int64_t groups;
   double eps;
+  Shape affine;  ///< of the weight and the bias
+  Tensor mean = {};
+  Tensor variance = {};
 
-  [[nodiscard]] Variable average(V x) const { return mean(x, dims, {.keepdim = true}); }
-  [[nodiscard]] Moments moments(V x) const {
-    return {average(x), var(x, dims, {.correction = 0, .keepdim = true})};
-  }
-
-  /// `x` standardised, and the factor that did it. Under `create_graph` its own moments are
-  /// computed again, on the tape.
-  [[nodiscard]] std::pair<Variable, Variable> standardise(V x, V centre, V variance) const {
-    const Moments used =
-        is_grad_enabled() && !dims.empty() ? moments(x) : Moments{centre, variance};
-    const Variable factor = rsqrt(used.variance + eps);
-    return {(x - used.mean) * factor, factor};
+  [[nodiscard]] Normalization plan(V x, V weight, V bias) const {
+    const DType dtype = widened(x.dtype());
+    const auto elements = [dtype](V given) {
+      return given.defined() ? reshaped(packed(value_of(given).tensor, dtype), {given.numel()})
+                             : Tensor();
+    };
+    return {kind,           groups, eps,     reshaped(elements(x), planes), elements(weight),
+            elements(bias), mean,   variance};
   }
 };
 
-/// For the input and the weight together, since they share most of the work.
-Variables gradients(V g, const std::vector<bool>& wanted, const Source& source, V x, V weight,
-                    V centre, V variance) {
-  const auto [standard, factor] = source.standardise(x, centre, variance);
-  const Variable product = g * standard;
-  if (!wanted[0]) return {Variable(), product};
-  if (source.dims.empty()) return {g * (weight * factor), product};
-  const Variable scaled = g * weight;
-  return {(scaled - source.average(scaled) - standard * source.average(product * weight)) * factor,
-          product};
+/// In operations that can be differentiated again, for which the statistics are found once more.
+Variables composite_gradients(V upstream, V input, V weight, const Sets& sets) {
+  const DType dtype = widened(input.dtype());
+  const Shape channels{sets.groups, sets.planes[1] / sets.groups, 1};
+  const Shape shape{sets.planes[0], channels[0], channels[1], sets.planes[2]};
+  const Variable g = upstream.to(dtype).reshape(shape);
+  const Variable weighted = weight.defined() ? g * weight.to(dtype).reshape(channels) : g;
+  const auto average = [&](V x) {
+    return mean(x, sets.kind == Kind::batch ? Dims{0, 2, 3} : Dims{2, 3}, {.keepdim = true});
+  };
+  const auto centred = [&](V x) { return sets.kind == Kind::rms ? x : x - average(x); };
+
+  const bool is_fixed = sets.kind == Kind::fixed;
+  const Variable x = input.to(dtype).reshape(shape);
+  const Variable distance = is_fixed ? x - Variable(sets.mean).reshape(channels) : centred(x);
+  const Variable factor =
+      rsqrt((is_fixed ? Variable(sets.variance).reshape(channels) : average(square(distance))) +
+            sets.eps);
+  const Variable standard = distance * factor;
+  const Variable slope =
+      is_fixed ? weighted : centred(weighted) - standard * average(weighted * standard);
+  return {(slope * factor).reshape(input.shape()),
+          sum_to(g * standard, channels).reshape(sets.affine),
+          sum_to(g, channels).reshape(sets.affine)};
 }
 
-/// `(x - mean) / sqrt(variance + eps) * weight + bias` in one pass. All broadcast against `x`.
-Variable normalize_by(const char* name, V x, const Source& source, const Moments& moments, V weight,
-                      V bias) {
-  const Variable scale = rsqrt(moments.variance + source.eps) * weight.detach();
-  return record(name, (x.detach() - moments.mean) * scale + bias.detach(),
-                wrt_all({x, weight}, gradients, wanted_inputs, source, x, weight, moments.mean,
-                        moments.variance),
-                wrt(bias, pass_on));
+Variables gradients(V g, const std::vector<bool>& wanted, V x, V weight, const Sets& sets) {
+  if (x.numel() == 0) {
+    const Variable none = zeros(sets.affine, {x.dtype(), x.device()});
+    return {g, none, none};
+  }
+  if (is_grad_enabled()) return composite_gradients(g, x, weight, sets);
+  const Normalization plan = sets.plan(x, weight, {});
+  const DType dtype = plan.input.dtype();
+  const NormalizationGradients found{reshaped(packed(value_of(g).tensor, dtype), sets.planes),
+                                     wanted[0] ? plan.input.empty_like(dtype) : Tensor(),
+                                     Tensor::empty({2, sets.planes[1]}, dtype, x.device())};
+  backend_for(plan.input).normalize_backward(plan, found);
+  return {wanted[0] ? Variable(reshaped(found.input, x.shape())) : Variable(),
+          Variable(reshaped(found.affine.select(0, 0), sets.affine)),
+          Variable(reshaped(found.affine.select(0, 1), sets.affine))};
 }
 
-/// Checks the input, and returns it in the dtype to compute in.
-Variable widened_input(const char* name, V x, double eps) {
+void check_input(const char* name, V x, double eps) {
   if (!is_floating(dense(name, x).dtype())) refuse_non_floating(name, x.dtype());
+  if (!(eps >= 0)) fail("{}: eps must be 0 or more, but is {}", name, eps);
+}
+
+/// Checks an optional argument with one float for each channel.
+void check_per_channel(const char* name, const char* argument, V given, V x, const Shape& shape) {
+  if (!given.defined()) return;
+  check_same_device(name, value_of(x).tensor, dense(name, given));
+  if (given.shape() != shape || !is_floating(given.dtype())) {
+    fail("{}: {} must hold {} floats as {} for an input of shape {}, but is {} {}", name, argument,
+         shape.numel(), shape, x.shape(), given.dtype(), given.shape());
+  }
+}
+
+/// Runs the kernel, which leaves its statistics in `sets`.
+Variable normalized(const char* name, V x, V weight, V bias, Sets& sets) {
+  check_per_channel(name, "weight", weight, x, sets.affine);
+  check_per_channel(name, "bias", bias, x, sets.affine);
+  Tensor result = value_of(x).tensor.empty_like(widened(x.dtype()));
+  if (x.numel() > 0) {
+    Normalization plan = sets.plan(x, weight, bias);
+    if (sets.kind != Kind::fixed) {
+      plan.mean = sets.mean = Tensor::empty({plan.sets()}, result.dtype(), x.device());
+      plan.variance = sets.variance = plan.mean.empty_like(result.dtype());
+    }
+    backend_for(result).normalize(plan, reshaped(result, sets.planes));
+  }
+  return record(name, Variable(converted(result, x.dtype())),
+                wrt_all({x, weight, bias}, gradients, wanted_inputs, x, weight, sets));
+}
+
+/// Checks an input [batch, channels, ...], and merges its other dimensions.
+Shape planes_of(const char* name, V x, double eps) {
+  check_input(name, x, eps);
   if (x.dim() < 2)
     fail("{}: expected an input [batch, channels, ...], but got {}", name, x.shape());
-  if (!(eps >= 0)) fail("{}: eps must be 0 or more, but is {}", name, eps);
-  return x.to(widened(x.dtype()));
+  return {x.size(0), x.size(1), x.shape().slice(2, x.dim()).numel()};
 }
 
-/// An argument with one float per channel, in `shape`; or `absent` for all channels.
-Variable per_channel(const char* name, const char* argument, V given, V x, const Shape& shape,
-                     double absent) {
-  if (!given.defined()) return full({}, absent, {x.dtype(), x.device()});
-  check_same_device(name, value_of(x).tensor, dense(name, given));
-  if (given.shape() != Shape{x.size(1)} || !is_floating(given.dtype())) {
-    fail("{}: {} must hold {} floats for an input of shape {}, but is {} {}", name, argument,
-         x.size(1), x.shape(), given.dtype(), given.shape());
+Variable normalized_rows(const char* name, Kind kind, V x, const Shape& row, V weight, V bias,
+                         double eps) {
+  const ProfileOperation profiled(name);
+  check_input(name, x, eps);
+  const int first = x.dim() - row.size();
+  if (row.empty() || first < 0 || x.shape().slice(first, x.dim()) != row) {
+    fail("{}: normalized_shape must be one or more last extents of the input {}, but is {}", name,
+         x.shape(), row);
   }
-  return reshape(given.to(x.dtype()), shape);
+  Sets sets{kind, {x.shape().slice(0, first).numel(), row.numel(), 1}, 1, eps, row};
+  return normalized(name, x, weight, bias, sets);
 }
 
 void move_towards(V running, V batch, double momentum) {
   const NoGrad no_grad;
-  running.copy_(running * (1 - momentum) + flatten(batch) * momentum);
+  running.copy_(lerp(running.to(batch.dtype()), batch, momentum));
 }
 
 }  // namespace
@@ -101,45 +152,39 @@ Variable batch_norm(const Variable& x, const Variable& running_mean, const Varia
                     const BatchNormOptions& options) {
   constexpr const char* name = "batch_norm";
   const ProfileOperation profiled(name);
-  const Variable input = widened_input(name, x, options.eps);
-  Source source{{}, options.eps};
-  Shape channels{x.size(1)};
-  for (int dim = 0; dim < x.dim(); ++dim) {
-    if (dim != 1 && options.training) source.dims.push_back(dim);
-    if (dim > 1) channels.push_back(1);
-  }
-  const Variable weight = per_channel(name, "weight", options.weight, input, channels, 1);
-  const Variable bias = per_channel(name, "bias", options.bias, input, channels, 0);
-
-  if (running_mean.defined() != running_var.defined() ||
-      (!options.training && !running_mean.defined())) {
+  const Shape planes = planes_of(name, x, options.eps);
+  Sets sets{
+      options.training ? Kind::batch : Kind::fixed, planes, planes[1], options.eps, {planes[1]}};
+  check_per_channel(name, "weight", options.weight, x, sets.affine);
+  check_per_channel(name, "running_mean", running_mean, x, sets.affine);
+  check_per_channel(name, "running_var", running_var, x, sets.affine);
+  const bool tracks = running_mean.defined();
+  if (tracks != running_var.defined() || (!options.training && !tracks))
     fail("batch_norm: expected both running_mean and running_var, or in training neither");
-  }
-  const Moments running{per_channel(name, "running_mean", running_mean, input, channels, 0),
-                        per_channel(name, "running_var", running_var, input, channels, 1)};
-  if (running.mean.requires_grad() || running.variance.requires_grad()) {
-    if (is_grad_enabled())
-      fail("batch_norm: the running statistics cannot have gradients; detach them");
-  }
-  // Copies, so that a later training step cannot change what backward needs.
-  if (!options.training)
-    return normalize_by(name, input, source, {running.mean.clone(), running.variance.clone()},
-                        weight, bias)
-        .to(x.dtype());
+  if (tracks && is_grad_enabled() && (running_mean.requires_grad() || running_var.requires_grad()))
+    fail("batch_norm: the running statistics cannot have gradients; detach them");
 
-  const std::int64_t count = DimSet::only(1).reduce(x.shape(), false).numel();
-  if (count == 1)
+  if (!options.training) {
+    // Backward needs copies, which a later training step cannot change.
+    const auto kept = [&](V running) {
+      const Tensor statistic = packed(value_of(running).tensor, widened(x.dtype()));
+      return is_grad_enabled() ? copied(statistic) : statistic;
+    };
+    sets.mean = kept(running_mean);
+    sets.variance = kept(running_var);
+    return normalized(name, x, options.weight, options.bias, sets);
+  }
+  if (planes[0] == 1 && planes[2] == 1) {
     fail("batch_norm: training needs more than one value per channel, but the shape is {}",
          x.shape());
-  if (count == 0) return (input * weight + bias).to(x.dtype());
-  const Moments batch = source.moments(input.detach());
-  Variable result = normalize_by(name, input, source, batch, weight, bias).to(x.dtype());
-  if (running_mean.defined()) {
+  }
+  Variable result = normalized(name, x, options.weight, options.bias, sets);
+  if (tracks && x.numel() > 0) {
     for (const Variable* statistic : {&running_mean, &running_var})
       check_writable(name, value_of(*statistic).tensor);
-    const auto values = static_cast<double>(count);
-    move_towards(running_mean, batch.mean, options.momentum);
-    move_towards(running_var, batch.variance * (values / (values - 1)), options.momentum);
+    const auto values = static_cast<double>(planes[0] * planes[2]);
+    move_towards(running_mean, Variable(sets.mean), options.momentum);
+    move_towards(running_var, Variable(sets.variance) * (values / (values - 1)), options.momentum);
   }
   return result;
 }
@@ -147,22 +192,27 @@ Variable batch_norm(const Variable& x, const Variable& running_mean, const Varia
 Variable group_norm(const Variable& x, std::int64_t num_groups, const GroupNormOptions& options) {
   constexpr const char* name = "group_norm";
   const ProfileOperation profiled(name);
-  const Variable input = widened_input(name, x, options.eps);
+  const Shape planes = planes_of(name, x, options.eps);
   if (num_groups < 1 || x.size(1) % num_groups != 0) {
     fail("group_norm: the {} channels of shape {} cannot be divided into {} groups", x.size(1),
          x.shape(), num_groups);
   }
-  const Shape channels{num_groups, x.size(1) / num_groups, 1};
-  const Variable weight = per_channel(name, "weight", options.weight, input, channels, 1);
-  const Variable bias = per_channel(name, "bias", options.bias, input, channels, 0);
-  const Variable grouped =
-      reshape(input, {x.size(0), channels[0], channels[1], x.shape().slice(2, x.dim()).numel()});
-  const Source source{{2, 3}, options.eps};
-  const Variable result =
-      x.numel() == 0
-          ? grouped * weight + bias
-          : normalize_by(name, grouped, source, source.moments(grouped.detach()), weight, bias);
-  return reshape(result, x.shape()).to(x.dtype());
+  Sets sets{Kind::group, planes, num_groups, options.eps, {planes[1]}};
+  return normalized(name, x, options.weight, options.bias, sets);
+}
+
+Variable layer_norm(const Variable& x, const Shape& normalized_shape,
+                    const LayerNormOptions& options) {
+  return normalized_rows("layer_norm", Kind::group, x, normalized_shape, options.weight,
+                         options.bias, options.eps);
+}
+
+Variable rms_norm(const Variable& x, const Shape& normalized_shape, const RmsNormOptions& options) {
+  const double epsilon = dense("rms_norm", x).dtype() == DType::float64
+                             ? std::numeric_limits<double>::epsilon()
+                             : std::numeric_limits<float>::epsilon();
+  return normalized_rows("rms_norm", Kind::rms, x, normalized_shape, options.weight, {},
+                         options.eps.value_or(epsilon));
 }
 
 }  // namespace ember

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "framework/autograd/variable.hpp"
 
@@ -21,6 +22,18 @@ struct GroupNormOptions {
   double eps = 1e-5;
 };
 
+struct LayerNormOptions {
+  Variable weight = {};  ///< of the normalized shape
+  Variable bias = {};    ///< likewise
+  double eps = 1e-5;
+};
+
+struct RmsNormOptions {
+  Variable weight = {};  ///< of the normalized shape
+  /// By default the machine epsilon of float32, or for a float64 input that of float64.
+  std::optional<double> eps = {};
+};
+
 /// Brings each channel of `x` [batch, channels, ...] to mean 0 and variance 1. The running
 /// statistics are [channels], and may both be `{}` in training.
 [[nodiscard]] Variable batch_norm(const Variable& x, const Variable& running_mean,
@@ -30,5 +43,13 @@ struct GroupNormOptions {
 /// The same for each item's groups of neighbouring channels.
 [[nodiscard]] Variable group_norm(const Variable& x, std::int64_t num_groups,
                                   const GroupNormOptions& options = {});
+
+/// The same over the last dimensions of `x`, whose extents are `normalized_shape`.
+[[nodiscard]] Variable layer_norm(const Variable& x, const Shape& normalized_shape,
+                                  const LayerNormOptions& options = {});
+
+/// Divides by the root of the mean square over those dimensions, without centring.
+[[nodiscard]] Variable rms_norm(const Variable& x, const Shape& normalized_shape,
+                                const RmsNormOptions& options = {});
 
 }  // namespace ember

@@ -61,3 +61,65 @@ TEST_CASE("GroupNorm and Upsample, and what they refuse") {
   CHECK_REFUSED(interpolate(line, {.scale_factor = 0.25}), "takes an extent of 2 to 0");
   CHECK_REFUSED(interpolate(line, {.size = {2, 2}}), "size");
 }
+
+TEST_CASE("LayerNorm and RMSNorm, and what they refuse") {
+  const Variable x = from_values<float>({1, 7, -2, 2}, {2, 2});
+  const nn::LayerNorm norm(2, {.eps = 0, .bias = false});
+  CHECK(numbers(norm(x)) == Numbers{-1, 1, -1, 1});
+  CHECK(norm.state_dict().size() == 1);
+  assert_close(nn::RMSNorm(2)(x), from_values<float>({0.2F, 1.4F, -1, 1}, {2, 2}));
+  CHECK(nn::LayerNorm({3, 4}).bias.shape() == Shape{3, 4});
+  CHECK_REFUSED(norm(ones({2, 3})), "normalized_shape must be one or more last extents");
+  CHECK_REFUSED(layer_norm(x, 2, {.bias = ones({1, 2})}), "bias must hold 2 floats as [2]");
+  CHECK_REFUSED(rms_norm(ints({1}), 1), "rms_norm");
+}
+
+TEST_CASE("each activation module calls its function, with its options") {
+  const Variable x = linspace(-8, 8, 12).reshape({2, 6});
+  const auto check = [&](auto module, const Variable& expected) {
+    CHECK(numbers(nn::Sequential(std::move(module))(x)) == numbers(expected));
+  };
+  check(nn::Identity(), x);
+  check(nn::ReLU6(), relu6(x));
+  check(nn::LogSigmoid(), logsigmoid(x));
+  check(nn::SiLU(), silu(x));
+  check(nn::LeakyReLU({.negative_slope = 0.5}), leaky_relu(x, {.negative_slope = 0.5}));
+  check(nn::ELU({2}), elu(x, {.alpha = 2}));
+  check(nn::GELU(), gelu(x));
+  check(nn::GELU({.approximate = GeluForm::tanh}), gelu(x, {.approximate = GeluForm::tanh}));
+  check(nn::Softplus(), softplus(x));
+  check(nn::Hardtanh({.max_val = 3}), clamp(x, -1, 3));
+  check(nn::Hardsigmoid(), hardsigmoid(x));
+  check(nn::Hardswish(), hardswish(x));
+  check(nn::Mish(), mish(x));
+  check(nn::SELU(), selu(x));
+  check(nn::PReLU(6), leaky_relu(x, {.negative_slope = 0.25}));
+  check(nn::Softmax(0), softmax(x, 0));
+  check(nn::LogSoftmax(1), log_softmax(x, 1));
+  check(nn::GLU(), glu(x));
+  CHECK_REFUSED(prelu(x, ones({2})), "one for each channel");
+  CHECK_REFUSED(glu(ones({3})), "cannot be halved");
+}
+
+TEST_CASE("each loss module calls its function, and keeps its weights as buffers") {
+  const Variable x = rand({2, 3});
+  const Variable y = rand({2, 3});
+  const Variable labels = ints({2, 0});
+  const auto same = [](const Variable& a, const Variable& b) { return numbers(a) == numbers(b); };
+  CHECK(same(nn::NLLLoss({.ignore_index = 0})(x, labels), -x[0][2]));
+  CHECK(same(nn::BCEWithLogitsLoss()(x, y), binary_cross_entropy_with_logits(x, y)));
+  CHECK(same(nn::BCELoss()(x, y), binary_cross_entropy(x, y)));
+  CHECK(same(nn::MSELoss({.reduction = Reduction::none})(x, y), square(x - y)));
+  CHECK(same(nn::L1Loss()(x, y), l1_loss(x, y)));
+  CHECK(same(nn::HuberLoss({.delta = 0.1})(x, y), huber_loss(x, y, {.delta = 0.1})));
+  CHECK(same(nn::SmoothL1Loss({.beta = 0})(x, y), l1_loss(x, y)));
+  CHECK(same(nn::KLDivLoss()(x, y), kl_div(x, y)));
+  CHECK_REFUSED(binary_cross_entropy(x + 1.5, y), "call binary_cross_entropy_with_logits");
+
+  const Variable weight = ones({3});
+  nn::CrossEntropyLoss loss({.weight = weight, .reduction = Reduction::sum});
+  loss.to(DType::float64);
+  CHECK(weight.dtype() == DType::float32);
+  loss.load_state_dict({{"weight", full({3}, 2.0)}});
+  assert_close(loss(x, labels), 4 * cross_entropy(x, labels));
+}

@@ -411,7 +411,94 @@ define("layers", "layer_norm", "input normalized_shape weight bias eps")
 define("layers", "group_norm", "input num_groups weight bias eps")
 define("layers", "interpolate", "input size scale_factor mode align_corners")
 define("layers", "rms_norm", "input normalized_shape weight eps")
-define("layers", "scaled_dot_product_attention", "query key value attn_mask is_causal scale")
+define(
+    "layers", "scaled_dot_product_attention", "query key value attn_mask is_causal scale enable_gqa"
+)
+define("layers", "hardsigmoid", "input", lambda input: F.relu6(input + 3) / 6)
+define("layers", "hardswish mish selu", "input")
+define("layers", "hardtanh", "input min_val max_val")
+define("layers", "prelu", "input weight")
+define("layers", "glu", "input dim")
+define("layers", "smooth_l1_loss", "input target reduction beta")
+define("layers", "kl_div", "input target reduction log_target")
+define("layers", "binary_cross_entropy", "input target reduction")
+
+
+def call_module(name: str, options: Any, keys: str, parameters: Any, *args: Any, **more: Any) -> Any:
+    """Calls a module of torch.nn with these parameters in place of its own."""
+    module = getattr(torch.nn, name)(**options, dtype=parameters[0].dtype)
+    named = dict(zip(keys.split(), parameters, strict=True))
+    return torch.func.functional_call(module, named, args, more, strict=True)
+
+
+def recurrent(
+    name: str, options: Any, keys: str, parameters: Any, input: Tensor, **start: Tensor
+) -> tuple[Tensor, ...]:
+    first = options.get("batch_first", False)
+    state = (start["h_0"], start["c_0"]) if "c_0" in start else start.get("h_0")
+    if "lengths" in start:
+        rnn = torch.nn.utils.rnn
+        packed = rnn.pack_padded_sequence(input, start["lengths"], first, enforce_sorted=False)
+        output, state = call_module(name, options, keys, parameters, packed, state)
+        output, _ = rnn.pad_packed_sequence(output, first, total_length=input.shape[int(first)])
+    else:
+        output, state = call_module(name, options, keys, parameters, input, state)
+    return (output, *state) if isinstance(state, tuple) else (output, state)
+
+
+def causal(query: Tensor, key: Tensor, options: Any) -> Tensor:
+    dim = int(options.get("batch_first", False) and query.dim() == 3)
+    return torch.ones(query.shape[dim], key.shape[dim], dtype=torch.bool).triu(1)
+
+
+def multihead_attention(
+    options: Any, keys: str, parameters: Any, query: Tensor, is_causal: bool = False, **o: Any
+) -> Any:
+    """Without a key and a value, it is self-attention."""
+    key, value = o.pop("key", query), o.pop("value", query)
+    if is_causal:
+        o["attn_mask"] = causal(query, key, options)
+    output, weights = call_module(
+        "MultiheadAttention", options, keys, parameters, query, key, value, **o
+    )
+    return output if weights is None else (output, weights)
+
+
+def transformer_layer(
+    options: Any,
+    keys: str,
+    parameters: Any,
+    input: Tensor,
+    key_padding_mask: Tensor,
+    memory: Tensor | None = None,
+) -> Any:
+    """A causal encoder layer, or with a memory a decoder layer. The padding is of the last input."""
+    call = functools.partial(call_module, options=options, keys=keys, parameters=parameters)
+    mask = causal(input, input, options)
+    if memory is None:
+        return call(
+            "TransformerEncoderLayer", src=input, src_mask=mask, src_key_padding_mask=key_padding_mask
+        )
+    return call(
+        "TransformerDecoderLayer",
+        tgt=input,
+        memory=memory,
+        tgt_mask=mask,
+        memory_key_padding_mask=key_padding_mask,
+    )
+
+
+MODULE = "options keys parameters"
+define("layers", "LSTM", f"{MODULE} input h_0 c_0 lengths", functools.partial(recurrent, "LSTM"))
+define("layers", "GRU", f"{MODULE} input h_0 lengths", functools.partial(recurrent, "GRU"))
+define(
+    "layers",
+    "MultiheadAttention",
+    f"{MODULE} query key value key_padding_mask attn_mask is_causal need_weights "
+    "average_attn_weights",
+    multihead_attention,
+)
+define("layers", "TransformerLayer", f"{MODULE} input key_padding_mask memory", transformer_layer)
 define("loss", "cross_entropy", "input target weight ignore_index reduction label_smoothing")
 define("loss", "nll_loss", "input target weight ignore_index reduction")
 define("loss", "mse_loss l1_loss", "input target reduction")

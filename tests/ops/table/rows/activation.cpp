@@ -18,6 +18,14 @@ const Rows rows{
     {OP(elu(x[0], {.alpha = -0.5})), {real("*")}},
     {OP(gelu(x[0], {.approximate = GeluForm::tanh})), {real("*")}},
     {OP(softplus(x[0], {.beta = 2, .threshold = 1})), {real("*")}},
+    {OP(hardtanh(x[0], {.min_val = -0.5})), {real("*")}},
+    {OP(hardsigmoid(x[0])), {between(-4, 4, "*")}},
+    {OP(hardswish(x[0])), {between(-4, 4, "*")}},
+    {OP(mish(x[0])), {real("*")}},
+    {OP(selu(x[0])), {real("*")}},
+    {OP(prelu(x[0], x[1])), {real("*"), real("1")}},
+    {OP(prelu(x[0], x[1])), {real("n c k"), real("c")}},
+    {OP(glu(x[0], 1)), {real("n 4 k")}},
 };
 
 }  // namespace

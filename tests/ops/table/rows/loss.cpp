@@ -25,6 +25,12 @@ const Rows rows{
     {OP(l1_loss(x[0], x[1], {.reduction = Reduction::sum})), {real("*"), real("*")}},
     {OP(huber_loss(x[0], x[1], {.reduction = Reduction::none, .delta = 0.75})),
      {real("*"), real("*")}},
+    {OP(smooth_l1_loss(x[0], x[1], {.beta = 0.75})), {real("*"), real("*")}},
+    {OP(binary_cross_entropy(x[0], x[1], {.weight = x[2]})),
+     {between(0.1, 0.9, "* k"), between(0, 1, "* k"), positive("k")}},
+    {OP(kl_div(x[0], x[1], {.reduction = KlReduction::batchmean})), {real("N k"), positive("N k")}},
+    {OP(kl_div(x[0], x[1], {.reduction = KlReduction::none, .log_target = true})),
+     {real("*"), real("*")}},
 };
 
 }  // namespace

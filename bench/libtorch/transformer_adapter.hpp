@@ -1,0 +1,22 @@
+#pragma once
+
+// libtorch's side of the transformer workloads.
+
+#include "adapter.hpp"
+
+namespace bench {
+
+inline Tensor look_up(const Tensor& ids, const Tensor& table) {
+  return torch::embedding(table, ids);
+}
+
+inline Tensor normalize_rows(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  return torch::layer_norm(x, weight.sizes(), weight, bias);
+}
+
+inline Tensor causal_attention(const Tensor& query, const Tensor& key, const Tensor& value) {
+  return torch::scaled_dot_product_attention(query, key, value, /*attn_mask=*/{}, /*dropout_p=*/0,
+                                             /*is_causal=*/true);
+}
+
+}  // namespace bench

@@ -1,0 +1,48 @@
+#pragma once
+
+// The losses as modules. Each takes its function's options.
+
+#include <utility>
+
+#include "framework/nn/module.hpp"
+#include "framework/ops/loss.hpp"
+
+namespace ember::nn {
+
+/// A module that calls `function(input, target, options)`. The weights among the options are its
+/// buffers, so they follow `to`.
+template <auto function, class Options>
+class Loss : public Module {
+ public:
+  Loss() = default;
+  explicit Loss(Options options) : options_(std::move(options)) {
+    if constexpr (requires { options_.weight; }) keep("weight", options_.weight);
+    if constexpr (requires { options_.pos_weight; }) keep("pos_weight", options_.pos_weight);
+  }
+
+  [[nodiscard]] Variable operator()(const Variable& input, const Variable& target) const {
+    return function(input, target, options_);
+  }
+
+ private:
+  /// A handle of its own, so that `to` leaves the caller's Variable as it is.
+  void keep(const char* name, Variable& weight) {
+    if (weight.defined()) weight = buffer(name, weight.requires_grad() ? weight : weight.detach());
+  }
+
+  Options options_;
+};
+
+// clang-format off
+struct CrossEntropyLoss : Loss<cross_entropy, CrossEntropyOptions> { using Loss::Loss; };
+struct NLLLoss : Loss<nll_loss, NllLossOptions> { using Loss::Loss; };
+struct BCEWithLogitsLoss : Loss<binary_cross_entropy_with_logits, BinaryCrossEntropyOptions> { using Loss::Loss; };
+struct BCELoss : Loss<binary_cross_entropy, WeightedLossOptions> { using Loss::Loss; };
+struct MSELoss : Loss<mse_loss, LossOptions> { using Loss::Loss; };
+struct L1Loss : Loss<l1_loss, LossOptions> { using Loss::Loss; };
+struct HuberLoss : Loss<huber_loss, HuberLossOptions> { using Loss::Loss; };
+struct SmoothL1Loss : Loss<smooth_l1_loss, SmoothL1LossOptions> { using Loss::Loss; };
+struct KLDivLoss : Loss<kl_div, KlDivOptions> { using Loss::Loss; };
+// clang-format on
+
+}  // namespace ember::nn

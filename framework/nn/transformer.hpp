@@ -1,0 +1,67 @@
+#pragma once
+
+// The layers of a transformer. A ModuleList named "layers" stacks them under PyTorch's keys.
+
+#include <cstdint>
+
+#include "framework/nn/attention.hpp"
+#include "framework/nn/linear.hpp"
+#include "framework/nn/normalization.hpp"
+
+namespace ember::nn {
+
+enum class TransformerActivation : bool { relu, gelu };
+
+struct TransformerLayerOptions {
+  std::int64_t dim_feedforward = 2048;
+  double dropout = 0.1;
+  TransformerActivation activation = TransformerActivation::relu;
+  double layer_norm_eps = 1e-5;
+  bool batch_first = false;
+  bool norm_first = false;  ///< normalise before each sublayer, not after its residual sum
+  bool bias = true;
+  Device device = {};
+  DType dtype = DType::float32;
+};
+
+/// Self-attention and a feed-forward network. It takes the shapes that `MultiheadAttention` does.
+class TransformerEncoderLayer : public Module {
+ public:
+  TransformerEncoderLayer(std::int64_t d_model, std::int64_t nhead,
+                          const TransformerLayerOptions& options = {});
+
+  [[nodiscard]] Variable operator()(const Variable& src, const AttentionMasks& masks = {}) const;
+
+  MultiheadAttention& self_attn;
+  Linear& linear1;
+  Linear& linear2;
+  LayerNorm& norm1;
+  LayerNorm& norm2;
+
+ private:
+  TransformerLayerOptions options_;
+};
+
+/// The same, with attention to an encoder's `memory` between the two.
+class TransformerDecoderLayer : public Module {
+ public:
+  TransformerDecoderLayer(std::int64_t d_model, std::int64_t nhead,
+                          const TransformerLayerOptions& options = {});
+
+  [[nodiscard]] Variable operator()(const Variable& tgt, const Variable& memory,
+                                    const AttentionMasks& tgt_masks = {},
+                                    const AttentionMasks& memory_masks = {}) const;
+
+  MultiheadAttention& self_attn;
+  MultiheadAttention& multihead_attn;
+  Linear& linear1;
+  Linear& linear2;
+  LayerNorm& norm1;
+  LayerNorm& norm2;
+  LayerNorm& norm3;
+
+ private:
+  TransformerLayerOptions options_;
+};
+
+}  // namespace ember::nn
