@@ -49,6 +49,18 @@ EMBER_PORTABLE RandomBlock<T> normal_block(RandomState state, std::uint64_t bloc
   return numbers;
 }
 
+/// Moves a number from [0, 1) to [low, high), as an element of type `S`.
+template <class S, class T>
+constexpr S spread_unit(T unit, T low, T high) {
+  const S value(low + (high - low) * unit);
+  return value < high ? value : S(low);  // rounding can reach the excluded end
+}
+
+template <class S, class T>
+constexpr S spread_normal(T normal, T mean, T deviation) {
+  return S(mean + deviation * normal);
+}
+
 /// Uniform in [low, high). A whole block goes into it, which leaves no bias even for a huge range.
 constexpr std::int64_t random_integer(RandomState state, std::uint64_t block, std::int64_t low,
                                       std::int64_t high) {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "framework/autograd/primitives.hpp"
+#include "framework/backend/as_stored.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/naming.hpp"
@@ -103,11 +104,6 @@ const Tensor* uniform_floats(Operands operands) {
   return model != nullptr && is_floating(model->dtype()) ? model : nullptr;
 }
 
-/// A comparison sees a number as the tensor would store it.
-Scalar as_stored(Scalar number, DType dtype) {
-  return dispatch(dtype, [&]<class T>() { return Scalar(Widened<T>{number.to<T>()}); });
-}
-
 Variable evaluate(const Elementwise& operation, Operands operands, const Variable& out,
                   std::initializer_list<Scalar> parameters, const Outcome& outcome) {
   const bool is_predicate = operation.typing == Typing::predicate;
@@ -117,6 +113,7 @@ Variable evaluate(const Elementwise& operation, Operands operands, const Variabl
   for (const Operand* operand : operands) {
     MapInput& input = inputs[count++];
     if (operand->is_number()) {
+      // A comparison sees a number as the tensor would store it.
       input.number =
           is_predicate ? as_stored(operand->number(), outcome.compute) : operand->number();
     } else {

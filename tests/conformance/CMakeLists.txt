@@ -11,8 +11,9 @@ set_target_properties(conformance PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS families.txt)
 file(STRINGS families.txt families)
 foreach(family ${families})
-  add_test(NAME conformance_${family}
-           COMMAND conformance ${CMAKE_CURRENT_SOURCE_DIR}/cases/${family}.jsonl.gz)
+  set(cases ${CMAKE_CURRENT_SOURCE_DIR}/cases/${family}.jsonl.gz)
+  add_test(NAME conformance_${family} COMMAND conformance ${cases})
+  add_device_test(cuda_conformance_${family} conformance --device cuda ${cases})
 endforeach()
 
 add_test(NAME conformance_self_test

@@ -16,10 +16,10 @@ DType Environment::dtype_of(const Value& tensor) const {
   throw Failure("unknown dtype " + name);
 }
 
-std::vector<Environment> environments(bool may_narrow, bool takes_out) {
+std::vector<Environment> environments(Device device, bool may_narrow, bool takes_out) {
   std::vector<Environment> processors;
   for (const SimdTarget target : supported_simd_targets()) processors.push_back({.target = target});
-  if (Device::cuda_available()) processors.push_back({.device = Device::cuda()});
+  if (device.is_cuda()) processors = {{.device = device}};
 
   std::vector<Environment> all;
   for (const Environment& processor : processors) {

@@ -28,8 +28,9 @@ struct Environment {
   [[nodiscard]] ember::DType dtype_of(const Value& tensor) const;
 };
 
-/// Every environment that applies to a case.
-[[nodiscard]] std::vector<Environment> environments(bool may_narrow, bool takes_out);
+/// Every environment on a device that applies to a case.
+[[nodiscard]] std::vector<Environment> environments(ember::Device device, bool may_narrow,
+                                                    bool takes_out);
 
 [[nodiscard]] std::string to_string(const Environment& environment);
 

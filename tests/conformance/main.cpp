@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <ember.hpp>
 #include <span>
+#include <string_view>
 
 #include "tests/conformance/operations.hpp"
 
@@ -84,10 +85,11 @@ void expect_refusal(const Operation& operation, const Value& test, const Environ
   throw Failure("no ember::Error was thrown");
 }
 
-void run_case(const Operation& operation, const Value& test) {
+void run_case(const Operation& operation, const Value& test, Device device) {
   const bool refused = is_set(test, "error");
   const bool takes_out = operation.takes_out && !refused && test["out"].items.size() == 1;
-  for (const Environment& environment : environments(!is_set(test, "as_written"), takes_out)) {
+  for (const Environment& environment :
+       environments(device, !is_set(test, "as_written"), takes_out)) {
     try {
       set_simd_target(environment.target);
       (refused ? expect_refusal : expect_results)(operation, test, environment);
@@ -107,12 +109,12 @@ struct Tally {
   }
 };
 
-void run_file(const std::string& path, Tally& tally) {
+void run_file(const std::string& path, Device device, Tally& tally) {
   for (const Value& test : read_cases(path)) {
     try {
       expect_known_keys(test);
       for (const Operation& operation : operations_named(test["op"].text()))
-        run_case(operation, test);
+        run_case(operation, test, device);
       ++tally.passed;
     } catch (const std::exception& error) {
       tally.report(test["id"].text(), error);
@@ -124,17 +126,28 @@ void run_file(const std::string& path, Tally& tally) {
 }  // namespace conformance
 
 int main(int argc, char** argv) {
-  if (argc < 2 || argv[1][0] == '-') {
+  std::span<char* const> paths(argv + 1, argv + argc);
+  ember::Device device;
+  if (paths.size() >= 2 && std::string_view(paths[0]) == "--device") {
+    try {
+      device = ember::parse_device(paths[1]);
+    } catch (const ember::Error& error) {
+      std::fprintf(stderr, "%s\n", error.what());
+      return 2;
+    }
+    paths = paths.subspan(2);
+  }
+  if (paths.empty() || paths[0][0] == '-') {
     std::fputs(
-        "usage: conformance FILE...\n\nRuns the cases of each file: JSON Lines, gzipped or "
-        "plain.\n",
+        "usage: conformance [--device cpu|cuda|cuda:INDEX] FILE...\n\n"
+        "Runs the cases of each file: JSON Lines, gzipped or plain.\n",
         stderr);
     return 2;
   }
   conformance::Tally tally;
-  for (const char* path : std::span(argv + 1, argv + argc)) {
+  for (const char* path : paths) {
     try {
-      conformance::run_file(path, tally);
+      conformance::run_file(path, device, tally);
     } catch (const std::exception& error) {
       tally.report(path, error);
     }

@@ -30,6 +30,19 @@ std::vector<int> run(void (*kernel)(int*), dim3 threads = count) {
   return result;
 }
 
+/// Whether `body`, in a process of its own, touches memory that it must not.
+bool faults(FunctionRef<void()> body) {
+  const pid_t child = fork();
+  if (child == 0) {
+    for (const int signal : {SIGSEGV, SIGBUS}) std::signal(signal, [](int) { _exit(1); });
+    body();
+    _exit(0);
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  return status != 0;
+}
+
 template <bool with_barrier>
 __global__ void read_first(int* out) {
   __shared__ int first;
@@ -93,26 +106,15 @@ TEST_CASE("what CUDA leaves undefined is refused") {
   CHECK(run(read_first<true>) == std::vector(count, 7));
 }
 
-TEST_CASE("a kernel gets no address outside its device") {
+TEST_CASE("a device's memory is for that device alone") {
   Queue& queue = queue_for(Device::cuda());
-  for (const Device device : {Device::cpu(), Device::cuda(1)}) {
-    const Tensor elsewhere = Tensor::empty({1}, DType::int32, device);
-    int* const data = elsewhere.data<int>();
-    CHECK_REFUSED(for_each(queue, 1, [=](std::int64_t) { *data = 1; }), "illegal memory access");
+  for (const Device device : {Device::cpu(), Device::cuda(0), Device::cuda(1)}) {
+    const Tensor tensor = Tensor::empty({1}, DType::int32, device);
+    volatile int* const data = tensor.data<int>();
+    CHECK(faults([&] { *data = 1; }) == device.is_cuda());
+    CHECK(faults([&] { for_each(queue, 1, [=](std::int64_t) { *data = 1; }); }) ==
+          (device != queue.device()));
   }
-}
-
-TEST_CASE("the host cannot touch device memory") {
-  const Tensor tensor = Tensor::empty({1}, DType::int32, Device::cuda());
-  const pid_t child = fork();
-  if (child == 0) {
-    std::signal(SIGSEGV, [](int) { _exit(1); });
-    *tensor.data<volatile int>() = 1;
-    _exit(0);
-  }
-  int status = 0;
-  waitpid(child, &status, 0);
-  CHECK(WEXITSTATUS(status) == 1);
 }
 
 TEST_CASE("Thrust works on device memory") {

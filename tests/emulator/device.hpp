@@ -27,22 +27,13 @@
 
 namespace emulator {
 
-template <class T>
-bool is_foreign(T argument, cudaStream_t stream) {
-  static_assert(std::is_trivially_copy_constructible_v<T> && std::is_trivially_destructible_v<T>,
-                "a kernel's arguments are copied as bytes");
-#if __has_builtin(__builtin_clear_padding)
-  if constexpr (std::is_trivially_copyable_v<T>) __builtin_clear_padding(&argument);
-#endif
-  return holds_foreign_address(std::as_bytes(std::span(&argument, 1)), stream);
-}
-
 template <class... Parameters>
 cudaError_t launch_kernel(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
-                          const std::type_identity_t<Parameters>&... arguments) {
+                          std::type_identity_t<Parameters>... arguments) {
+  static_assert((std::is_trivially_copy_constructible_v<Parameters> && ...),
+                "a kernel's arguments are copied as bytes");
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "the arguments are too large");
-  if ((is_foreign(arguments, config->stream) || ...))
-    return refuse(cudaErrorIllegalAddress, "a kernel was given an address outside its device");
+  (spoil_host_addresses(std::as_writable_bytes(std::span(&arguments, 1))), ...);
   return run_grid(*config, [&] { kernel(arguments...); });
 }
 

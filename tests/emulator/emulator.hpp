@@ -52,8 +52,9 @@ void set_reversed(bool reversed);
 [[nodiscard]] cudaError_t run_grid(const cudaLaunchConfig_t& config,
                                    ember::FunctionRef<void()> thread);
 
-/// Whether a kernel's argument holds an address in the host's memory or another device's.
-[[nodiscard]] bool holds_foreign_address(std::span<const std::byte> argument, cudaStream_t stream);
+/// Makes each host address in a kernel's argument invalid, so that using it is a segmentation
+/// fault.
+void spoil_host_addresses(std::span<std::byte> argument);
 
 // The rest is for a running thread.
 

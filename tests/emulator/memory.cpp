@@ -128,16 +128,18 @@ bool is_allocated(int device, const void* first, std::size_t bytes) {
 }
 
 // A word is taken for an address if it lies where Linux puts heaps and stacks, and is mapped.
-bool holds_foreign_address(std::span<const std::byte> argument, cudaStream_t stream) {
+// Padding often holds a stale one, so it cannot simply be refused. Only its last byte changes,
+// since the first ones may belong to a small member.
+void spoil_host_addresses(std::span<std::byte> argument) {
   for (std::size_t i = 0; i + sizeof(void*) <= argument.size(); i += sizeof(void*)) {
     std::byte* word = nullptr;
     std::memcpy(static_cast<void*>(&word), &argument[i], sizeof word);
     const auto number = reinterpret_cast<std::uintptr_t>(word);
-    if (number >> 44 == 0 || number >> 47 != 0 || owner_of(word) == device_of(stream)) continue;
+    if (number >> 44 == 0 || number >> 47 != 0 || owner_of(word) >= 0) continue;
     unsigned char resident = 0;
-    if (mincore(word - number % page_bytes, 1, &resident) == 0) return true;
+    if (mincore(word - number % page_bytes, 1, &resident) == 0)
+      argument[i + sizeof word - 1] = std::byte{0xDE};
   }
-  return false;
 }
 
 }  // namespace emulator

@@ -41,14 +41,11 @@ void fill_with_floats(const Distribution& distribution, RandomState state, const
   if (distribution.kind == Distribution::Kind::normal) {
     fill_by_blocks<S>(
         out, [=](std::uint64_t block) { return normal_block<T>(state, block); },
-        [=](T normal) { return S(a + b * normal); });
+        [=](T normal) { return spread_normal<S>(normal, a, b); });
   } else {
     fill_by_blocks<S>(
         out, [=](std::uint64_t block) { return unit_block<T>(state, block); },
-        [=](T unit) {
-          const S value(a + (b - a) * unit);
-          return value < b ? value : S(a);  // rounding can reach the excluded end
-        });
+        [=](T unit) { return spread_unit<S>(unit, a, b); });
   }
 }
 

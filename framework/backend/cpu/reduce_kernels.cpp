@@ -3,6 +3,7 @@
 
 #include "framework/backend/cpu/reduce_kernels.hpp"
 
+#include "framework/backend/reduce_dtype.hpp"
 #include "framework/core/fail.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -254,21 +255,12 @@ HWY_AFTER_NAMESPACE();
 namespace ember::detail::cpu {
 
 DType reduce_dtype(const Reduce& plan, const Tensor& input, const Tensor& out) {
-  using enum Reduce::Kind;
-  const DType wider = widened(promote_types(input.dtype(), out.dtype()));
+  // Positions are carried in the same type as the values, and must stay exact.
   if (plan.positions.defined()) {
-    // Positions are carried in the same type as the values, and must stay exact.
     if (!is_floating(input.dtype())) return DType::int64;
-    return input.numel() / out.numel() > 1 << 24 ? DType::float64 : wider;
+    if (input.numel() / out.numel() > 1 << 24) return DType::float64;
   }
-  switch (plan.kind) {
-    case any:
-    case all: return promote_types(wider, DType::float32);
-    case variance:
-    case stddev: return DType::float64;  // the subtraction cancels digits
-    case norm: return plan.parameter == 2 ? wider : DType::float64;
-    default: return is_floating(wider) ? wider : DType::int64;
-  }
+  return detail::reduce_dtype(plan, input.dtype(), out.dtype());
 }
 
 const ReduceKernels& reduce_kernels(const Reduce& plan, DType dtype) {

@@ -6,27 +6,11 @@
 namespace ember::detail::cuda {
 
 // clang-format off
-void CudaBackend::copy(const Tensor&, const Tensor&) { fail("copy: there is no CUDA kernel yet"); }
-
-void CudaBackend::map(Map, DType, std::span<const MapInput>, const Tensor&) { fail("map: there is no CUDA kernel yet"); }
-
-void CudaBackend::add_n(DType, std::span<const Tensor>, const Tensor&) { fail("add_n: there is no CUDA kernel yet"); }
-
-void CudaBackend::random(const Distribution&, RandomState, const Tensor&) { fail("random: there is no CUDA kernel yet"); }
-
-void CudaBackend::arange(Scalar, Scalar, const Tensor&) { fail("arange: there is no CUDA kernel yet"); }
-
-void CudaBackend::reduce(const Reduce&, const Tensor&, DimSet, const Tensor&) { fail("reduce: there is no CUDA kernel yet"); }
-
-void CudaBackend::softmax(const Softmax&, const Tensor&, const Tensor&) { fail("softmax: there is no CUDA kernel yet"); }
-
 void CudaBackend::cumsum(const Tensor&, bool, const Tensor&) { fail("cumsum: there is no CUDA kernel yet"); }
 
 void CudaBackend::sort(const Tensor&, bool, const Tensor&, const Tensor&) { fail("sort: there is no CUDA kernel yet"); }
 
 void CudaBackend::search_sorted(const Tensor&, const Tensor&, const Tensor&) { fail("search_sorted: there is no CUDA kernel yet"); }
-
-void CudaBackend::cross_entropy(const CrossEntropy&, const Tensor&, const Tensor&, const Tensor&) { fail("cross_entropy: there is no CUDA kernel yet"); }
 
 void CudaBackend::matmul(const Tensor&, const Tensor&, const Tensor&, const Tensor&) { fail("matmul: there is no CUDA kernel yet"); }
 
@@ -65,8 +49,6 @@ void CudaBackend::gather(const Tensor&, int, const Tensor&, const Tensor&) { fai
 void CudaBackend::scatter(Scatter, const Tensor&, int, const Tensor&, const Tensor&) { fail("scatter: there is no CUDA kernel yet"); }
 
 Tensor CudaBackend::find_true(const Tensor&) { fail("find_true: there is no CUDA kernel yet"); }
-
-void CudaBackend::update(const UpdateRule&, const UpdateTensors&) { fail("update: there is no CUDA kernel yet"); }
 
 // clang-format on
 

@@ -1,0 +1,74 @@
+// Kernels that fill a tensor from nothing: random numbers and sequences.
+
+#include "framework/backend/cuda/cuda.hpp"
+#include "framework/backend/cuda/elements.cuh"
+#include "framework/backend/cuda/launch.cuh"
+#include "framework/backend/integer_formulas.hpp"
+#include "framework/backend/random_formulas.hpp"
+
+namespace ember::detail::cuda {
+namespace {
+
+template <class S>
+void draw_floats(Queue& queue, const Distribution& distribution, RandomState state,
+                 const Tensor& out) {
+  using T = Widened<S>;
+  const bool is_normal = distribution.kind == Distribution::Kind::normal;
+  const auto a = distribution.a.to<T>();
+  const auto b = distribution.b.to<T>();
+  S* const data = out.data<S>();
+  const std::int64_t size = out.numel();
+  for_each(queue, ceil_div(size, lanes_of<T>), [=] __device__(std::int64_t block) {
+    const auto number = static_cast<std::uint64_t>(block);
+    const RandomBlock<T> drawn =
+        is_normal ? normal_block<T>(state, number) : unit_block<T>(state, number);
+    Packet<S, lanes_of<T>> values;
+#pragma unroll
+    for (int i = 0; i < lanes_of<T>; ++i)
+      values[i] = is_normal ? spread_normal<S>(drawn[i], a, b) : spread_unit<S>(drawn[i], a, b);
+    store(values, data + block * lanes_of<T>, size - block * lanes_of<T>);
+  });
+}
+
+void draw_integers(Queue& queue, std::int64_t low, std::int64_t high, RandomState state,
+                   const Tensor& out) {
+  void* const data = out.bytes();
+  const DType dtype = out.dtype();
+  for_each(queue, out.numel(), [=] __device__(std::int64_t i) {
+    store_as(random_integer(state, static_cast<std::uint64_t>(i), low, high), data, dtype, i);
+  });
+}
+
+__device__ double term(double first, double gap, std::int64_t i) {
+  return first + static_cast<double>(i) * gap;
+}
+__device__ std::int64_t term(std::int64_t first, std::int64_t gap, std::int64_t i) {
+  return integers::plus(first, integers::times(i, gap));
+}
+
+template <class T>
+void count_up(Queue& queue, T first, T gap, const Tensor& out) {
+  void* const data = out.bytes();
+  const DType dtype = out.dtype();
+  for_each(queue, out.numel(),
+           [=] __device__(std::int64_t i) { store_as(term(first, gap, i), data, dtype, i); });
+}
+
+}  // namespace
+
+void CudaBackend::random(const Distribution& distribution, RandomState state, const Tensor& out) {
+  if (distribution.kind == Distribution::Kind::integer) {
+    return draw_integers(queue_, distribution.a.to<std::int64_t>(),
+                         distribution.b.to<std::int64_t>(), state, out);
+  }
+  dispatch_floating("random", out.dtype(),
+                    [&]<class S>() { draw_floats<S>(queue_, distribution, state, out); });
+}
+
+void CudaBackend::arange(Scalar start, Scalar step, const Tensor& out) {
+  if (is_floating(start.dtype()) || is_floating(step.dtype()))
+    return count_up(queue_, start.to<double>(), step.to<double>(), out);
+  count_up(queue_, start.to<std::int64_t>(), step.to<std::int64_t>(), out);
+}
+
+}  // namespace ember::detail::cuda
