@@ -7,6 +7,7 @@ find_package(TBB REQUIRED)
 find_package(ZLIB REQUIRED)
 
 find_package(EmberOpenBLAS REQUIRED)
+find_package(dlpack REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
@@ -21,7 +22,8 @@ target_include_directories(ember PUBLIC
 target_link_libraries(ember PRIVATE fmt::fmt hwy::hwy TBB::tbb ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 # Headers alone, which the installed package does not need.
-target_link_libraries(ember PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+target_link_libraries(ember PRIVATE
+  $<BUILD_INTERFACE:dlpack::dlpack> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 # OpenBLAS is not linked: the one file that calls it opens it on first use.
 set_source_files_properties(backend/cpu/blas.cpp PROPERTIES

@@ -25,6 +25,8 @@
 #include "framework/data/table.hpp"
 #include "framework/data/text_file.hpp"
 #include "framework/io/checkpoint.hpp"
+#include "framework/io/dlpack.hpp"
+#include "framework/io/numpy.hpp"
 #include "framework/io/safetensors.hpp"
 #include "framework/nn/activation.hpp"
 #include "framework/nn/attention.hpp"

@@ -5,7 +5,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 # Debian's and Ubuntu's names.
 library_packages=(g++ cmake ninja-build libfmt-dev libhwy-dev libtbb-dev libopenblas-pthread-dev zlib1g-dev
-  nlohmann-json3-dev)
+  libdlpack-dev nlohmann-json3-dev)
 demo_packages=("${library_packages[@]}" libcli11-dev libutf8proc-dev wordnet-base)
 # shellcheck disable=SC2034 # for the scripts that source this one
 test_packages=("${demo_packages[@]}" doctest-dev librapidcheck-dev libstb-dev

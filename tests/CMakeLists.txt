@@ -51,6 +51,9 @@ if(EMBER_CUDA AND NOT EMBER_SANITIZER STREQUAL "thread")
   add_subdirectory(cuda)
 endif()
 
+set_source_files_properties(io/kept_files_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS EMBER_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+
 find_package(rapidcheck REQUIRED)
 target_link_libraries(test_autograd PRIVATE rapidcheck)
 
@@ -61,6 +64,7 @@ if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/conformance/CMakeLists.txt
 endif()
 
 if(NOT EMBER_SANITIZER STREQUAL "thread")
+  add_subdirectory(interop)
   add_subdirectory(ops/table)
   add_test(NAME misuse
            COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} -DROOT=${PROJECT_SOURCE_DIR}
@@ -68,6 +72,7 @@ if(NOT EMBER_SANITIZER STREQUAL "thread")
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/misuse/check.cmake)
   if(EMBER_BUILD_EXAMPLES)
     add_test(NAME custom_op COMMAND custom_op)
+    add_test(NAME tour COMMAND tour)
   endif()
 
   add_executable(ulp_sweep tools/ulp_sweep.cpp)

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cerrno>
 #include <cstdint>
 #include <memory>
@@ -13,6 +12,7 @@
 
 #include "framework/core/fail.hpp"
 #include "framework/data/input_stream.hpp"
+#include "framework/io/text.hpp"
 
 namespace ember::data {
 namespace {
@@ -82,21 +82,6 @@ std::string converted(std::string& bytes, const std::string& encoding, const std
   return text;
 }
 
-/// The bytes of the well-formed UTF-8 sequence that `text` starts with, or 0.
-std::size_t sequence_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  const auto length = static_cast<std::size_t>(std::countl_one(lead));
-  if (length == 0) return 1;
-  if (length == 1 || length > std::min<std::size_t>(4, text.size())) return 0;
-  char32_t code = lead & (0x7FU >> length);
-  for (const char byte : text.substr(1, length - 1)) {
-    if ((byte & 0xC0) != 0x80) return 0;
-    code = code << 6 | (byte & 0x3F);
-  }
-  constexpr std::array<char32_t, 5> least{0, 0, 0x80, 0x800, 0x10000};
-  return code >= least[length] && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF) ? length : 0;
-}
-
 /// UTF-16 or UTF-32, by a byte-order mark or by the zeros that pad ASCII; else empty.
 std::string wide_encoding(std::string_view bytes) {
   for (const auto& [mark, name] : {std::pair{"\xFF\xFE\0\0"sv, "UTF-32LE"},
@@ -136,7 +121,7 @@ std::string encoding_of(std::string_view bytes, const std::string& path) {
   std::size_t strays = 0;
   std::size_t first_stray = 0;
   for (std::size_t at = 0; at < bytes.size();) {
-    const std::size_t length = sequence_length(bytes.substr(at));
+    const std::size_t length = detail::utf8_length(bytes.substr(at));
     if (length > 1) ++sequences;
     if (length == 0 && strays++ == 0) first_stray = at;
     at += std::max<std::size_t>(length, 1);

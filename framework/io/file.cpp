@@ -59,16 +59,6 @@ Descriptor open_unnamed(const fs::path& folder) {
 
 }  // namespace
 
-std::string in_quotes(std::string_view text) {
-  constexpr std::size_t longest = 200;
-  std::string shown = "\"";
-  for (const char letter : text.substr(0, longest)) {
-    const auto code = static_cast<unsigned char>(letter);
-    shown += code < ' ' || code == 0x7F ? fmt::format("\\x{:02x}", code) : std::string(1, letter);
-  }
-  return shown + (text.size() > longest ? "...\"" : "\"");
-}
-
 Descriptor::~Descriptor() {
   if (is_open()) close(number_);
 }
@@ -82,6 +72,10 @@ InputFile::InputFile(const std::string& path)
   if (!S_ISREG(status.st_mode)) fail("it is a pipe or a device, but a regular file is needed");
   size_ = status.st_size;
   if (size_ == 0) fail("it is empty");
+}
+
+bool InputFile::starts_with(std::string_view magic) const {
+  return size_ >= std::ssize(magic) && bytes(0, std::ssize(magic), "its start") == magic;
 }
 
 void InputFile::check_holds(std::int64_t offset, std::int64_t count, std::string_view what) const {

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "framework/core/fail.hpp"
+#include "framework/io/text.hpp"
 
 namespace ember::detail {
 
@@ -20,9 +21,6 @@ decltype(auto) concerning(std::string_view subject, const Work& work) {
     fail("{}: {}", subject, error.what());
   }
 }
-
-/// Text from a file, in quotes and fit for a message: short, and without control characters.
-[[nodiscard]] std::string in_quotes(std::string_view text);
 
 /// Owns a file descriptor.
 class Descriptor {
@@ -50,6 +48,7 @@ class InputFile {
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] std::int64_t size() const { return size_; }
 
+  [[nodiscard]] bool starts_with(std::string_view magic) const;
   /// Refuses a file that ends before `what` does.
   void check_holds(std::int64_t offset, std::int64_t count, std::string_view what) const;
   /// Large reads are shared among the threads.

@@ -140,11 +140,8 @@ class HeaderBuilder {
 };
 
 std::string json_string(const std::string& text) {
-  try {
-    return Json(text).dump();
-  } catch (const Json::exception&) {
-    fail("{} is not valid UTF-8", in_quotes(text));
-  }
+  check_utf8(text);
+  return Json(text).dump();
 }
 
 }  // namespace

@@ -1,0 +1,59 @@
+#pragma once
+
+// Every parser of users' files, as the fuzzer and the test of its seeds call it.
+
+#include <map>
+#include <string>
+
+#include "tests/io/run.hpp"
+
+namespace ember::test {
+
+struct Reader {
+  /// Reads a file and uses what it holds. It may throw nothing but an `Error`.
+  void (*read)(const std::string& path);
+  /// The most bytes of tensors that one byte of the file can stand for.
+  std::int64_t expansion;
+};
+
+inline void use(const Variable& tensor) { (void)tensor.clone(); }
+
+inline void use(const StateDict& tensors) {
+  for (const auto& entry : tensors) use(entry.second);
+}
+
+/// A checksum would stop nearly every change, so the state also goes straight to the parts.
+inline void read_checkpoint(const std::string& path) {
+  Run run;
+  try {
+    io::load_checkpoint(run.parts(), path);
+  } catch (const Error&) {
+    io::Parts parts = run.parts();
+    parts.emplace_back("default_generator", default_generator());
+    io::unpack(parts, io::load_safetensors(path));
+  }
+  run.steps = 0;
+  run.train(1, [] {});
+}
+
+inline void read_every_column(const std::string& path) {
+  const data::Table table = data::read_table(path);
+  for (const std::string& column : table.columns()) (void)table.strings(column);
+  use(table.matrix(table.columns().empty() ? table.columns()
+                                           : std::vector{table.columns().back()}));
+}
+
+inline const std::map<std::string, Reader>& readers() {
+  constexpr std::int64_t widening = 4;
+  constexpr std::int64_t deflate = 1032;
+  static const std::map<std::string, Reader> all = {
+      {"safetensors", {[](const std::string& path) { use(io::load_safetensors(path)); }, widening}},
+      {"npy", {[](const std::string& path) { use(io::load_npy(path)); }, widening}},
+      {"npz", {[](const std::string& path) { use(io::load_npz(path)); }, widening * deflate}},
+      {"checkpoint", {read_checkpoint, widening}},
+      {"idx", {[](const std::string& path) { use(data::read_idx(path)); }, widening * deflate}},
+      {"table", {read_every_column, widening * deflate}}};
+  return all;
+}
+
+}  // namespace ember::test

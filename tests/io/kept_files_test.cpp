@@ -1,0 +1,62 @@
+// Files that stay in the repository: checkpoints of each format version, and the fuzzer's seeds.
+
+#include "tests/fuzz/readers.hpp"
+#include "tests/io/samples.hpp"
+
+using namespace ember;
+using namespace ember::test;
+
+namespace {
+
+constexpr const char* tests_folder = EMBER_TESTS_FOLDER;
+
+std::string kept(const std::string& path) { return tests_folder + ("/" + path); }
+
+}  // namespace
+
+// Never write this file again. When the format changes, add one of the new version beside it.
+TEST_CASE("a checkpoint of format version 1 opens, and its run goes on as it did") {
+  Run run;
+  io::load_checkpoint(run.parts(), kept("io/checkpoints/version-1.safetensors"));
+  CHECK(run.steps == 6);
+  CHECK(run.notes.back() == "step 6");
+  CHECK(run.schedule.last_epoch() == 6);
+  CHECK(run.loader.epoch() == 1);
+  CHECK(run.loader.resumes_at() == 2);
+  CHECK(default_generator().state().seed == 1);
+  // These are from a run that took all ten steps without a break.
+  run.train(10, [] {});
+  const CloseOptions any_kernels{.rtol = 1e-4};
+  assert_close(run.model.head.bias.detach(), from_values<float>({0.040654305F, 0.36086905F}),
+               any_kernels);
+  assert_close(run.model.norm.weight.detach(),
+               from_values<float>({0.67133319F, 1.3803025F, 0.76593727F, 1.3175852F}), any_kernels);
+}
+
+TEST_CASE("the fuzzer's seeds are read, except those named bad-*, which are refused") {
+  for (const auto& [name, reader] : readers()) {
+    int seeds = 0;
+    for (const auto& entry : std::filesystem::directory_iterator(kept("fuzz/seeds/" + name))) {
+      const std::string path = entry.path();
+      INFO(path);
+      if (entry.path().filename().string().starts_with("bad-")) {
+        CHECK_REFUSED(reader.read(path), path.c_str());
+      } else {
+        CHECK_NOTHROW(reader.read(path));
+      }
+      ++seeds;
+    }
+    CHECK(seeds > 0);
+  }
+}
+
+TEST_CASE("files that NumPy and PyTorch wrote give their values") {
+  const Numbers values = {0, 1, 2, 3, 4, 5};
+  CHECK(numbers(io::load_npy(kept("fuzz/seeds/npy/big-endian-fortran.npy"))) == values);
+  for (const char* name : {"stored", "compressed"})
+    CHECK(numbers(io::load_npz(kept("fuzz/seeds/npz/") + name + ".npz").at("x")) == values);
+  const StateDict tensors = io::load_safetensors(kept("fuzz/seeds/safetensors/dtypes.safetensors"));
+  for (const char* name : {"bfloat16", "int8", "uint64"})
+    CHECK(numbers(tensors.at(name)) == values);
+  CHECK_REFUSED(io::load_npz(kept("fuzz/seeds/npz/bad-pickle.pt")), "import torch");
+}
