@@ -13,7 +13,8 @@ namespace {
 
 /// `x + sin(frequency * x)^2 / frequency`, an activation that suits periodic data.
 Variable snake(const Variable& x, double frequency) {
-  const Variable input = x.detach().contiguous();
+  // This kernel is for the CPU, so a tensor on a GPU makes a round trip.
+  const Variable input = x.detach().to(Device::cpu()).contiguous();
   const Variable result = empty_like(input);
   dispatch_floating("snake", x.dtype(), [&]<class T>() {
     using Real = Widened<T>;  // float for the 16-bit types
@@ -34,7 +35,7 @@ Variable snake(const Variable& x, double frequency) {
   const auto rule = [](const Variable& g, const Variable& v, double f) {
     return g * (1 + sin(2 * f * v));
   };
-  return record("snake", result, wrt(x, rule, x, frequency));
+  return record("snake", result.to(x.device()), wrt(x, rule, x, frequency));
 }
 
 /// The same with a slip in its rule: the factor 2 is missing.
@@ -45,9 +46,9 @@ Variable faulty_snake(const Variable& x, double frequency) {
   return record("faulty_snake", snake(x.detach(), frequency), wrt(x, rule, x, frequency));
 }
 
-void check_values() {
+void check_values(Device device) {
   for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32, DType::float64}) {
-    const Variable x = randn({300, 200}, {.dtype = dtype}).t();
+    const Variable x = randn({300, 200}, {.dtype = dtype, .device = device}).t();
     const Variable exact = x.to(DType::float64);
     assert_close(snake(x, 3), (exact + square(sin(3 * exact)) / 3).to(dtype));
     std::cout << dtype << ": the kernel agrees with the formula\n";
@@ -59,9 +60,10 @@ void expect(const GradcheckReport& report, GradcheckReport::Outcome outcome) {
   if (report.outcome != outcome) throw Error("the check did not end as it should");
 }
 
-void check_gradients() {
+void check_gradients(Device device) {
   using enum GradcheckReport::Outcome;
-  const Variable x = randn({3, 4}, {.dtype = DType::float64, .requires_grad = true});
+  const Variable x =
+      randn({3, 4}, {.dtype = DType::float64, .device = device, .requires_grad = true});
   const auto right = [](const Variables& in) { return snake(in[0], 3); };
   expect(gradcheck(right, {x}), passed);
   expect(gradgradcheck(right, {x}), passed);
@@ -77,9 +79,11 @@ void check_gradients() {
 
 int main(int argc, char** argv) {
   example::CommandLine cli("Defines an operation of its own, and checks its values and gradients.");
+  Device device;
+  cli.device(device);
   cli.parse(argc, argv);
-  return example::run([] {
-    check_values();
-    check_gradients();
+  return example::run([&] {
+    check_values(device);
+    check_gradients(device);
   });
 }

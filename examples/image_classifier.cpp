@@ -20,6 +20,7 @@ struct Settings {
   int epochs = 3;
   double lr = 1e-3;
   std::int64_t seed = 0;
+  Device device;
 };
 
 nn::Sequential make_model() {
@@ -32,7 +33,8 @@ nn::Sequential make_model() {
 void train(nn::Sequential& model, const mnist::Images& images, const Settings& settings) {
   optim::Adam optimizer(model.parameters(), {.lr = settings.lr});
   for (int epoch = 1; epoch <= settings.epochs; ++epoch) {
-    const Variables batches = split(randperm(images.labels.numel()), settings.batch_size);
+    const Variables batches =
+        split(randperm(images.labels.numel()).to(settings.device), settings.batch_size);
     data::Progress bar("epoch " + std::to_string(epoch), std::ssize(batches));
     double total_loss = 0;
     double steps = 0;
@@ -59,11 +61,17 @@ double accuracy(nn::Sequential& model, const mnist::Images& images) {
   return (cat(predicted) == images.labels).to(DType::float64).mean().item<double>();
 }
 
+mnist::Images read(const Settings& settings, const std::string& part) {
+  const mnist::Images images = mnist::read(settings.data, part);
+  return {images.pixels.to(settings.device), images.labels.to(settings.device)};
+}
+
 void run(const Settings& settings) {
-  const mnist::Images training = mnist::read(settings.data, "train");
-  const mnist::Images held_out = mnist::read(settings.data, "t10k");
+  const mnist::Images training = read(settings, "train");
+  const mnist::Images held_out = read(settings, "t10k");
   manual_seed(settings.seed);
   nn::Sequential model = make_model();
+  model.to(settings.device);
   train(model, training, settings);
   std::printf("test accuracy: %.4f\n", accuracy(model, held_out));
 }
@@ -79,6 +87,7 @@ int main(int argc, char** argv) {
   cli.positive("--epochs", settings.epochs, "The passes over the training data");
   cli.positive("--lr", settings.lr, "Adam's learning rate");
   cli.option("--seed", settings.seed, "Seeds the initial weights and the shuffling");
+  cli.device(settings.device);
   cli.parse(argc, argv);
   return example::run([&] { run(settings); });
 }

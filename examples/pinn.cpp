@@ -29,6 +29,7 @@ struct Settings {
   double lr = 0.01;
   double tolerance = 1e-2;
   std::int64_t seed = 0;
+  Device device;
 };
 
 Variable exact_position(const Variable& t) {
@@ -62,14 +63,17 @@ Variable residual(const Spring& model, const Variable& t) {
   return slope(velocity, t) + 2 * damping * velocity + frequency * frequency * u;
 }
 
-Variable times(std::int64_t count) { return linspace(0, duration, count).unsqueeze(1); }
+Variable times(std::int64_t count, Device device) {
+  return linspace(0, duration, count, {.device = device}).unsqueeze(1);
+}
 
 void train(Spring& model, const Settings& settings) {
   optim::Adam optimizer(model.parameters(), {.lr = settings.lr});
   for (int step = 0; step < settings.steps; ++step) {
     optimizer.set_lr(settings.lr * (1 + std::cos(std::numbers::pi * step / settings.steps)) / 2);
     optimizer.zero_grad();
-    const Variable loss = residual(model, times(settings.points).requires_grad_()).square().mean();
+    const Variable t = times(settings.points, settings.device).requires_grad_();
+    const Variable loss = residual(model, t).square().mean();
     loss.backward();
     optimizer.step();
     if (step % 1000 == 0)
@@ -78,22 +82,23 @@ void train(Spring& model, const Settings& settings) {
 }
 
 /// Prints some positions, and returns the largest error among many more than were trained on.
-double test(const Spring& model) {
+double test(const Spring& model, Device device) {
   const NoGrad no_grad;
   std::printf("\n%6s %9s %9s\n", "t", "network", "exact");
-  for (const Variable& t : split(times(7), 1)) {
+  for (const Variable& t : split(times(7, device), 1)) {
     std::printf("%6.2f %9.4f %9.4f\n", t.item<double>(), model(t).item<double>(),
                 exact_position(t).item<double>());
   }
-  const Variable t = times(1001);
+  const Variable t = times(1001, device);
   return max(abs(model(t) - exact_position(t))).item<double>();
 }
 
 void run(const Settings& settings) {
   manual_seed(settings.seed);
   Spring model(settings.width);
+  model.to(settings.device);
   train(model, settings);
-  const double error = test(model);
+  const double error = test(model, settings.device);
   std::printf("\nlargest error: %.2e\n", error);
   if (!(error <= settings.tolerance)) throw Error("the error is above the tolerance");
 }
@@ -111,6 +116,7 @@ int main(int argc, char** argv) {
   cli.positive("--lr", settings.lr, "Adam's first learning rate, which decays to 0");
   cli.positive("--tolerance", settings.tolerance, "The largest error that counts as success");
   cli.option("--seed", settings.seed, "Seeds the initial weights");
+  cli.device(settings.device);
   cli.parse(argc, argv);
   return example::run([&] { run(settings); });
 }

@@ -30,6 +30,7 @@ struct Settings {
   double lr = 0.1;
   double require = 0;
   std::int64_t seed = 0;
+  Device device;
 };
 
 constexpr std::int64_t page_features = 200;
@@ -40,6 +41,8 @@ constexpr std::int64_t page_features = 200;
 struct Bags {
   Variable ids;
   Variable offsets;
+
+  [[nodiscard]] Bags to(Device device) const { return {ids.to(device), offsets.to(device)}; }
 };
 
 /// Bags of 1 to `longest` ids below `limit`. Small ids are the popular ones.
@@ -57,6 +60,11 @@ struct Impressions {
   Bags page;
   Variable chances = {};  ///< the true probabilities of a click
   Variable clicks = {};
+
+  [[nodiscard]] Impressions to(Device device) const {
+    return {history.to(device), tags.to(device), page.to(device), chances.to(device),
+            clicks.to(device)};
+  }
 };
 
 /// The structure that is planted in the log.
@@ -127,7 +135,7 @@ void train(Recommender& model, const World& world, const Settings& settings) {
   data::Progress bar("training", settings.steps);
   double recent_loss = 0;
   for (std::int64_t step = 1; step <= settings.steps; ++step) {
-    const Impressions batch = world.draw(settings.batch_size);
+    const Impressions batch = world.draw(settings.batch_size).to(settings.device);
 
     optimizer.zero_grad();
     const Variable loss = binary_cross_entropy_with_logits(model(batch), batch.clicks);
@@ -162,8 +170,9 @@ double auc(const Variable& scores, const Variable& clicks) {
 void run(const Settings& settings) {
   manual_seed(settings.seed);
   const World world(settings);
-  const Impressions held_out = world.draw(50'000);
+  const Impressions held_out = world.draw(50'000).to(settings.device);
   Recommender model(settings);
+  model.to(settings.device);
   train(model, world, settings);
 
   const NoGrad no_grad;
@@ -192,6 +201,7 @@ int main(int argc, char** argv) {
   cli.positive("--lr", settings.lr, "Adagrad's learning rate");
   cli.option("--require", settings.require, "Fail unless this share, from 0 to 1, is recovered");
   cli.option("--seed", settings.seed, "Seeds the log and the initial weights");
+  cli.device(settings.device);
   cli.parse(argc, argv);
   return example::run([&] { run(settings); });
 }

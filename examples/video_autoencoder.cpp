@@ -29,6 +29,7 @@ struct Settings {
   std::int64_t batch_size = 8;
   double lr = 3e-3;
   std::int64_t seed = 0;
+  Device device;
 };
 
 /// Random images, each moving between two random places: [count, 1, frames, side, side].
@@ -65,7 +66,7 @@ void train(Autoencoder& model, const Variable& images, const Settings& settings)
   optim::Adam optimizer(model.parameters(), {.lr = settings.lr});
   data::Progress bar("training", settings.steps);
   for (int step = 0; step < settings.steps; ++step) {
-    const Variable clips = random_clips(images, settings.batch_size);
+    const Variable clips = random_clips(images, settings.batch_size).to(settings.device);
     optimizer.zero_grad();
     const Variable loss = binary_cross_entropy_with_logits(model(clips), clips);
     loss.backward();
@@ -95,12 +96,13 @@ void run(const Settings& settings) {
   const Variable held_out = mnist::read(settings.data, "t10k").pixels;
   manual_seed(settings.seed);
   Autoencoder model;
+  model.to(settings.device);
   train(model, training, settings);
 
   const NoGrad no_grad;
   model.eval();
   const Variable clips = random_clips(held_out, 64);
-  const Variable reconstructions = sigmoid(model(clips));
+  const Variable reconstructions = sigmoid(model(clips.to(settings.device))).to(Device::cpu());
   draw(clips.slice(0, 0, 8), reconstructions.slice(0, 0, 8), settings.picture);
   std::printf("wrote %s\n", settings.picture.c_str());
   std::printf("variance explained: %.4f\n",
@@ -120,6 +122,7 @@ int main(int argc, char** argv) {
   cli.positive("--batch-size", settings.batch_size, "The clips in a training step");
   cli.positive("--lr", settings.lr, "Adam's learning rate");
   cli.option("--seed", settings.seed, "Seeds the initial weights and the clips");
+  cli.device(settings.device);
   cli.parse(argc, argv);
   return example::run([&] { run(settings); });
 }

@@ -35,6 +35,7 @@ struct Settings {
   int epochs = 5;
   double lr = 0.1;
   std::int64_t seed = 0;
+  Device device;
 };
 
 // The data
@@ -148,13 +149,16 @@ struct SkipGram : nn::Module {
 
 /// Each word's first candidate is its real neighbour, and the others are drawn from `noise`.
 Variable loss_of(const SkipGram& model, const Pairs& pairs, const Variable& noise,
-                 std::int64_t negatives) {
+                 const Settings& settings) {
+  const std::int64_t negatives = settings.negatives;
   const std::int64_t count = std::ssize(pairs.centres);
   const Variable picks = randint(0, noise.size(0), {count * negatives});
   const Variable drawn = index_select(noise, 0, picks).reshape({count, negatives});
   const Variable candidates = cat({from_values(pairs.neighbours, {count, 1}), drawn}, 1);
   const Variable labels = cat({ones({count, 1}), zeros({count, negatives})}, 1);
-  return binary_cross_entropy_with_logits(model(from_values(pairs.centres), candidates), labels);
+  const Variable logits =
+      model(from_values(pairs.centres).to(settings.device), candidates.to(settings.device));
+  return binary_cross_entropy_with_logits(logits, labels.to(settings.device));
 }
 
 void train(SkipGram& model, const Corpus& corpus, const Settings& settings) {
@@ -175,7 +179,7 @@ void train(SkipGram& model, const Corpus& corpus, const Settings& settings) {
       const std::int64_t wanted = pick == order.back() ? 1 : settings.batch_size;
       if (std::ssize(pairs.centres) >= wanted) {
         optimizer.zero_grad();
-        const Variable loss = loss_of(model, pairs, noise, settings.negatives);
+        const Variable loss = loss_of(model, pairs, noise, settings);
         loss.backward();
         optimizer.step();
 
@@ -223,6 +227,7 @@ void run(const Settings& settings) {
 
   manual_seed(settings.seed);
   SkipGram model(std::ssize(corpus.words), settings.width);
+  model.to(settings.device);
   train(model, corpus, settings);
   print_neighbours(model, corpus, settings.words);
 }
@@ -247,6 +252,7 @@ int main(int argc, char** argv) {
   cli.positive("--epochs", settings.epochs, "The passes over the text");
   cli.positive("--lr", settings.lr, "RowwiseAdagrad's learning rate");
   cli.option("--seed", settings.seed, "Seeds the initial weights and the sampling");
+  cli.device(settings.device);
   cli.parse(argc, argv);
   return example::run([&] { run(settings); });
 }

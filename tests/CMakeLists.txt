@@ -1,10 +1,13 @@
 find_package(doctest REQUIRED)
 
-add_library(test_main OBJECT support/main.cpp)
-target_link_libraries(test_main PUBLIC ember::ember doctest::doctest)
-target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+add_library(test_options INTERFACE)
+target_link_libraries(test_options INTERFACE ember::ember doctest::doctest)
+target_compile_definitions(test_options INTERFACE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 # Tests spend their time in the library, so optimising them would only slow the build.
-target_compile_options(test_main PUBLIC -O0)
+target_compile_options(test_options INTERFACE -O0)
+
+add_library(test_main OBJECT support/main.cpp)
+target_link_libraries(test_main PUBLIC test_options)
 
 # ThreadSanitizer runs the test suite "threads" alone, so it builds only the files that add to it.
 function(keep_threaded list)
@@ -17,17 +20,19 @@ function(keep_threaded list)
   return(PROPAGATE ${list})
 endfunction()
 
-# add_device_test(NAME COMMAND...) for a command that uses cuda:0. In the emulator it runs in both
+# add_device_test(NAME TARGET ARGUMENT...) for a program that uses cuda:0. In the emulator it runs in both
 # orders of threads. Otherwise it is skipped on a machine without a GPU.
-function(add_device_test name)
+add_custom_target(device_tests) # builds what they run
+function(add_device_test name program)
+  add_dependencies(device_tests ${program})
   if(EMBER_CUDA STREQUAL "emulated")
     foreach(order forward reversed)
-      add_test(NAME ${name}_${order} COMMAND ${ARGN})
+      add_test(NAME ${name}_${order} COMMAND ${program} ${ARGN})
       set_tests_properties(${name}_${order} PROPERTIES
         LABELS cuda ENVIRONMENT EMBER_THREAD_ORDER=${order})
     endforeach()
   elseif(EMBER_CUDA)
-    add_test(NAME ${name} COMMAND ${ARGN})
+    add_test(NAME ${name} COMMAND ${program} ${ARGN})
     set_tests_properties(${name} PROPERTIES
       LABELS cuda SKIP_REGULAR_EXPRESSION "cuda:0 was asked for, but")
   endif()
@@ -73,6 +78,7 @@ if(NOT EMBER_SANITIZER STREQUAL "thread")
   if(EMBER_BUILD_EXAMPLES)
     add_test(NAME custom_op COMMAND custom_op)
     add_test(NAME tour COMMAND tour)
+    add_device_test(cuda_custom_op custom_op --device cuda)
   endif()
 
   add_executable(ulp_sweep tools/ulp_sweep.cpp)
@@ -85,6 +91,8 @@ if(NOT EMBER_SANITIZER STREQUAL "thread")
 
   if(TARGET recommender)
     add_test(NAME recommender COMMAND recommender --items 500 --tags 50 --steps 300 --require 0.95)
+    add_device_test(cuda_recommender recommender --device cuda --items 50 --tags 10 --batch-size 256
+                    --steps 200 --require 0.8)
   endif()
 
   if(TARGET text_classifier)

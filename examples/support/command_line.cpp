@@ -9,6 +9,9 @@
 #include <exception>
 #include <iostream>
 
+#include "framework/core/error.hpp"
+#include "framework/core/gpu.hpp"
+
 namespace example {
 namespace {
 
@@ -74,6 +77,20 @@ void CommandLine::option(const std::string& name, std::string& value, const std:
 
 void CommandLine::flag(const std::string& name, bool& value, const std::string& help) {
   parser_->add_flag(name, value, help);
+}
+
+void CommandLine::device(ember::Device& value) {
+  const auto store = [&value](const CLI::results_t& words) {
+    try {
+      value = ember::parse_device(words.front());
+    } catch (const ember::Error& error) {
+      throw CLI::ValidationError("--device", error.what());
+    }
+    return true;
+  };
+  parser_->add_option("--device", store, "Where to compute: cpu, cuda or cuda:INDEX")
+      ->type_name("NAME")
+      ->default_str(to_string(value));
 }
 
 void CommandLine::parse(int argc, const char* const* argv) {

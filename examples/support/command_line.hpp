@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 
+#include "framework/core/device.hpp"
 #include "framework/core/function_ref.hpp"
 
 namespace example {
@@ -28,6 +29,8 @@ class CommandLine {
   void positive(const std::string& name, T& value, const std::string& help);
   /// An option without a value, which sets `value` to true.
   void flag(const std::string& name, bool& value, const std::string& help);
+  /// `--device`, which refuses a device that this machine does not have.
+  void device(ember::Device& value);
 
   /// Sets the variables. Exits with status 0 after `--help`, and with 2 after a mistake.
   void parse(int argc, const char* const* argv);

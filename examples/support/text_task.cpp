@@ -65,6 +65,7 @@ TextSettings parsed(int argc, const char* const* argv, TextSettings s) {
   cli.option("--epochs", s.epochs, "The passes over the data; 0 is 3, or more over little data");
   cli.positive("--lr", s.lr, "Adagrad's learning rate");
   cli.option("--seed", s.seed, "Seeds the initial weights and the shuffling");
+  cli.device(s.device);
   cli.parse(argc, argv);
   return s;
 }

@@ -11,3 +11,10 @@ if(EMBER_CUDA STREQUAL "emulated")
   target_sources(test_cuda PRIVATE ${kernels})
   target_link_libraries(test_cuda PRIVATE ember_emulated)
 endif()
+
+if(NOT EMBER_CUDA STREQUAL "emulated")
+  add_test(NAME cpu_loads_no_cuda
+           COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:conformance>
+                   -DCASES=${PROJECT_SOURCE_DIR}/tests/conformance/cases/matmul.jsonl.gz
+                   -P ${CMAKE_CURRENT_SOURCE_DIR}/loads_no_library.cmake)
+endif()

@@ -6,6 +6,7 @@
 #include <cctype>
 #include <map>
 
+#include "tests/ops/table/run.hpp"
 #include "tests/ops/table/table.hpp"
 #include "tests/support/settings.hpp"
 
@@ -31,8 +32,10 @@ Extents small_extents(const Row& row) {
 Variables draw(const Row& row, const Sizes& sizes) {
   manual_seed(0);
   Variables inputs;
-  for (const Input& input : row.inputs)
-    inputs.push_back(input.draw(sizes.shape(input.pattern), sizes).requires_grad_(input.varies));
+  for (const Input& input : row.inputs) {
+    const Variable drawn = input.draw(sizes.shape(input.pattern), sizes);
+    inputs.push_back(drawn.to(this_run().device).requires_grad_(input.varies));
+  }
   return inputs;
 }
 
@@ -69,6 +72,16 @@ Variables converted(Variables inputs, DType dtype) {
   return inputs;
 }
 
+/// A new leaf on another device.
+Variable moved(const Variable& x, Device device) {
+  return x.detach().to(device).requires_grad_(x.requires_grad());
+}
+
+Variables moved(Variables inputs, Device device) {
+  for (Variable& x : inputs) x = moved(x, device);
+  return inputs;
+}
+
 enum class Spread : std::uint8_t { contiguous, reversed, stepped, expanded };
 constexpr int spreads = 4;
 
@@ -84,7 +97,7 @@ Variable spread(const Variable& x, Spread how) {
   } else if (how == Spread::stepped) {
     Shape wide = x.shape();
     wide[-1] = 2 * wide[-1] + 1;
-    y = ones(wide, {.dtype = x.dtype()}).slice(-1, 1, {}, 2).copy_(y);
+    y = ones(wide, {.dtype = x.dtype(), .device = x.device()}).slice(-1, 1, {}, 2).copy_(y);
   } else if (how == Spread::expanded && is_floating(x.dtype())) {
     y = y.slice(0, 0, 1).expand(x.shape());
   }
@@ -111,7 +124,8 @@ Variables run(const Row& row, const Variables& inputs, const RunOptions& options
   Variables upstream;
   for (const Variable& output : outputs) {
     // Eighths are exact in every dtype.
-    upstream.push_back(options.upstream((randint(-8, 8, output.shape()) / 8).to(output.dtype())));
+    const Variable eighths = randint(-8, 8, output.shape(), {.device = output.device()}) / 8;
+    upstream.push_back(options.upstream(eighths.to(output.dtype())));
   }
   for (const Variable& gradient : grad(outputs, leaves, {.grad_outputs = upstream}))
     results.push_back(gradient);
@@ -265,15 +279,52 @@ TEST_CASE("each float dtype against a wider one") {
   });
 }
 
-TEST_CASE("one thread against several") {
+TEST_CASE("one thread against several" * doctest::test_suite("cpu")) {
   for_each_row([](const Row& row) {
     const test::RestoreSettings restore;
     set_num_threads(1);
-    // Kernels give a thread up to 65536 elements at a time.
-    const Variables inputs = converted(draw_large(row, 140'000), DType::float32);
+    const Variables inputs = converted(draw_large(row, this_run().large), DType::float32);
     const Variables alone = run(row, inputs);
     set_num_threads(3);
     check_same(run(row, inputs), alone, exactly);
+  });
+}
+
+TEST_CASE("the GPU against the CPU, and against itself" * doctest::test_suite("gpu")) {
+  for_each_row([](const Row& row) {
+    const auto compare = [&](const Variables& sample, DType dtype, double precision) {
+      const Variables inputs = converted(sample, dtype);
+      const Variables results = run(row, inputs);
+      for (const Variable& result : results) CHECK(result.device() == this_run().device);
+      check_rounded(moved(results, Device::cpu()), run(row, moved(inputs, Device::cpu())), dtype,
+                    precision);
+      check_same(run(row, inputs), results, exactly);
+    };
+    compare(draw_large(row, 600), DType::float64, 1e-12);
+    compare(draw_large(row, this_run().large), DType::float32, 1e-5);
+  });
+}
+
+TEST_CASE("one input on another device" * doctest::test_suite("gpu")) {
+  for_each_row([](const Row& row) {
+    if (row.inputs.size() < 2 || row.mixes_devices) return;
+    const Device gpu = this_run().device;
+    const Variables sample = draw(row, small_extents(row));
+    for (const auto& [most, one] : {std::pair(gpu, Device::cpu()), std::pair(Device::cpu(), gpu)}) {
+      for (std::size_t i = 0; i < sample.size(); ++i) {
+        Variables inputs = moved(sample, most);
+        inputs[i] = moved(sample[i], one);
+        std::string message = "nothing was thrown";
+        try {
+          (void)row.operation.call({inputs});
+        } catch (const Error& error) {
+          message = error.what();
+        }
+        INFO("with input ", i, " on ", one, ": ", message);
+        CHECK(message.find("cpu") != std::string::npos);
+        CHECK(message.find(to_string(gpu)) != std::string::npos);
+      }
+    }
   });
 }
 

@@ -99,6 +99,7 @@ struct Row {
   Operation operation;
   std::vector<Input> inputs;
   GradcheckOptions options = {};
+  bool mixes_devices = false;  ///< it is a copy, which may go from one device to another
 };
 
 /// Adds rows to the table when the program starts.

@@ -10,7 +10,7 @@ const Rows rows{
     {OP(x[0][x[1]]), {real("n m k"), mask("n m")}},
     {OP(x[0][{Ellipsis, x[1]}]), {real("n m k"), mask("m k")}},
 
-    {UPDATE(y[{Slice(), 0}] = x[1]), {real("n M"), real("n")}},
+    {UPDATE(y[{Slice(), 0}] = x[1]), {real("n M"), real("n")}, {}, /*mixes_devices=*/true},
     {UPDATE(y[Ellipsis] *= x[1]), {real("*"), real("*")}},
     {UPDATE(y[x[1]] = 0), {real("*"), mask("*")}},
     {UPDATE(y[x[1]] = x[2]), {real("N m"), ids("k", "N"), real("k m")}},
