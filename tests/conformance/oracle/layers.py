@@ -82,7 +82,8 @@ def hidden(*shape: int) -> Tensor:
 
 
 def attention_modules() -> Calls:
-    for batch, is_self, weights, _ in itertools.product(([], [3]), *[(False, True)] * 3):
+    for is_batched, is_self, weights, _ in itertools.product((False, True), repeat=4):
+        batch = [3] if is_batched else []
         options: Args = {"embed_dim": 4, "num_heads": 2}
         options |= sometimes(bias=False, add_bias_kv=True, add_zero_attn=True, batch_first=True)
         options |= {} if is_self else sometimes(kdim=3, vdim=5)

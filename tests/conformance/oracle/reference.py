@@ -424,7 +424,9 @@ define("layers", "kl_div", "input target reduction log_target")
 define("layers", "binary_cross_entropy", "input target reduction")
 
 
-def call_module(name: str, options: Any, keys: str, parameters: Any, *args: Any, **more: Any) -> Any:
+def call_module(
+    name: str, options: Any, keys: str, parameters: Any, *args: Any, **more: Any
+) -> Any:
     """Calls a module of torch.nn with these parameters in place of its own."""
     module = getattr(torch.nn, name)(**options, dtype=parameters[0].dtype)
     named = dict(zip(keys.split(), parameters, strict=True))
@@ -472,12 +474,15 @@ def transformer_layer(
     key_padding_mask: Tensor,
     memory: Tensor | None = None,
 ) -> Any:
-    """A causal encoder layer, or with a memory a decoder layer. The padding is of the last input."""
+    """A causal encoder layer, or with a memory a decoder layer whose padding is that one's."""
     call = functools.partial(call_module, options=options, keys=keys, parameters=parameters)
     mask = causal(input, input, options)
     if memory is None:
         return call(
-            "TransformerEncoderLayer", src=input, src_mask=mask, src_key_padding_mask=key_padding_mask
+            "TransformerEncoderLayer",
+            src=input,
+            src_mask=mask,
+            src_key_padding_mask=key_padding_mask,
         )
     return call(
         "TransformerDecoderLayer",

@@ -8,10 +8,14 @@ from sweeps import Calls, extents, floats, sometimes
 
 
 def resampling() -> Calls:
-    for rank, linear, by_size, _ in itertools.product((1, 2, 3), (False, True), (False, True), range(4)):
+    for rank, linear, by_size, _ in itertools.product(
+        (1, 2, 3), (False, True), (False, True), range(4)
+    ):
         factors = [random.choice([0.5, 0.7, 1.0, 1.5, 2.0, 3.3]) for _ in range(rank)]
         args: Args = {"input": floats(2, 1, *(n + 1 for n in extents(rank, 9 // rank)))}
         args |= {"size": extents(rank, 12 // rank)} if by_size else {"scale_factor": factors}
         if linear:
-            args |= {"mode": ("linear", "bilinear", "trilinear")[rank - 1]} | sometimes(align_corners=True)
+            args |= {"mode": ("linear", "bilinear", "trilinear")[rank - 1]} | sometimes(
+                align_corners=True
+            )
         yield "interpolate", args
