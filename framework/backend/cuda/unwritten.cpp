@@ -20,14 +20,6 @@ void CudaBackend::pool(const Pooling&, const Tensor&, const Tensor&, const Tenso
 
 void CudaBackend::pool_backward(const Pooling&, const Tensor&, const Tensor&, const Tensor&) { fail("pool_backward: there is no CUDA kernel yet"); }
 
-void CudaBackend::normalize(const Normalization&, const Tensor&) { fail("normalize: there is no CUDA kernel yet"); }
-
-void CudaBackend::normalize_backward(const Normalization&, const NormalizationGradients&) { fail("normalize_backward: there is no CUDA kernel yet"); }
-
-void CudaBackend::attend(const Attention&) { fail("attend: there is no CUDA kernel yet"); }
-
-void CudaBackend::attend_backward(const Attention&, const AttentionGradients&) { fail("attend_backward: there is no CUDA kernel yet"); }
-
 std::optional<BadIndex> CudaBackend::find_bad_index(const Tensor&, const IndexRule&) { fail("find_bad_index: there is no CUDA kernel yet"); }
 
 Groups CudaBackend::group(const Tensor&, const Shape&, std::int64_t) { fail("group: there is no CUDA kernel yet"); }
