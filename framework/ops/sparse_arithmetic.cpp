@@ -2,6 +2,7 @@
 #include <array>
 
 #include "framework/autograd/primitives.hpp"
+#include "framework/autograd/record.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
@@ -9,7 +10,6 @@
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
 #include "framework/ops/elementwise.hpp"
-#include "framework/ops/embedding.hpp"
 #include "framework/ops/find.hpp"
 #include "framework/ops/gather.hpp"
 #include "framework/ops/matmul.hpp"
@@ -93,6 +93,47 @@ Variable both_sparse_mul(const Variable& a, const Variable& b) {
   return shared.with(shared.values * sample(coarser.with(coarser.values), shared.pattern));
 }
 
+// A coalesced pattern and its values are a matrix. Each of the next three products with one is
+// linear in both its Variables, and has two of them as its derivatives.
+
+using V = const Variable&;
+
+Variable transposed_product(V g, const Ref<Pattern>& pattern, V values);
+Variable sampled_product(V g, const Ref<Pattern>& pattern, V b);
+
+Variable product(V values, const Ref<Pattern>& pattern, V b) {
+  const Tensor result = Tensor::empty({pattern->shape[0], b.size(1)}, b.dtype(), b.device());
+  backend_for(result).sparse_matmul(pattern->indices, packed(value_of(values).tensor),
+                                    value_of(b).tensor, result);
+  return record("matmul", Variable(result), wrt(values, sampled_product, pattern, b),
+                wrt(b, transposed_product, pattern, values));
+}
+
+Variable transposed_product(V g, const Ref<Pattern>& pattern, V values) {
+  // The entries are in order of their rows, which a sort by column keeps.
+  const Shape shape{pattern->shape[1], pattern->shape[0]};
+  const Tensor columns = pattern->indices.narrow(0, 1, 1);
+  const Tensor order = backend_for(columns).group(columns, {shape[0]}, skip_nothing).order;
+  const Tensor indices = pattern->indices.empty_like(DType::int64);
+  for (const int dim : {0, 1})
+    backend_for(order).gather(pattern->indices.select(0, 1 - dim), 0, order,
+                              indices.select(0, dim));
+  return product(index_select(values, 0, Variable(order)), make_ref<Pattern>(shape, indices, true),
+                 g);
+}
+
+/// `g @ transpose(b)` at the pattern's entries.
+Variable sampled_product(V g, const Ref<Pattern>& pattern, V b) {
+  const Tensor result = Tensor::empty({pattern->nnz()}, b.dtype(), b.device());
+  backend_for(result).sampled_matmul(pattern->indices, packed(value_of(g).tensor),
+                                     packed(value_of(b).tensor), result);
+  const auto of_b = [](V values, const Ref<Pattern>& entries, V left) {
+    return transposed_product(left, entries, values);
+  };
+  return record("matmul_backward", Variable(result), wrt(g, product, pattern, b),
+                wrt(b, of_b, pattern, g));
+}
+
 /// A sparse matrix times a dense one.
 Variable times_matrix(const Variable& a, const Variable& b) {
   const Entries entries = Entries::of("matmul", a);
@@ -100,9 +141,8 @@ Variable times_matrix(const Variable& a, const Variable& b) {
     return densify(assemble(trusted_pattern({a.size(0), b.size(1)}, entries.indices(), true),
                             matmul(entries.values, b)));
   }
-  // Each row of the result is a weighted bag of the rows of `b`.
-  return embedding_bag(entries.indices()[1], b, Variable(row_starts(*entries.pattern, a.size(0))),
-                       {.mode = BagMode::sum, .per_sample_weights = entries.values});
+  if (!is_floating(b.dtype())) refuse_non_floating("matmul", b.dtype());
+  return product(entries.values, entries.pattern, b);
 }
 
 /// A sparse matrix times a dense vector, matrix or batch of matrices.
@@ -111,10 +151,10 @@ Variable times_dense(const Variable& a, const Variable& b) {
   const int inner = std::max(b.dim() - 2, 0);
   const Variable rows_first = transpose(b, 0, inner);
   Shape shape = rows_first.shape();
-  const Variable product =
+  const Variable flat =
       times_matrix(a, reshape(rows_first, {shape[0], shape.slice(1, shape.size()).numel()}));
   shape[0] = a.size(0);
-  return transpose(reshape(product, shape), 0, inner);
+  return transpose(reshape(flat, shape), 0, inner);
 }
 
 }  // namespace
