@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "framework/backend/cpu/cpu.hpp"
+#include "framework/backend/gather_plan.hpp"
 #include "framework/core/allocator.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/parallel.hpp"
@@ -153,12 +154,6 @@ HWY_AFTER_NAMESPACE();
 namespace ember::detail::cpu {
 namespace {
 
-bool is_plain_gather(const GatherReduce& plan) {
-  return plan.rows.defined() && plan.skip == skip_nothing && !plan.offsets.defined() &&
-         !plan.order.defined() && !plan.weights.defined() && !plan.only_where.defined() &&
-         !plan.more_rows.defined() && !plan.counts.defined() && !plan.winners.defined();
-}
-
 /// Calls `move(row of the table, row of the list, bytes)`. Moving bytes serves every dtype.
 template <class Move>
 void move_rows(const Tensor& table, const Tensor& rows, const Tensor& list, Move move) {
@@ -182,17 +177,12 @@ void move_rows(const Tensor& table, const Tensor& rows, const Tensor& list, Move
 
 void CpuBackend::gather_reduce(const GatherReduce& plan, const Tensor& table, const Tensor& out) {
   if (out.size(0) == 0) return;
-  if (table.numel() > 0 && table.size(1) > 1 && table.stride(1) != 1) {
-    // The kernels want each row contiguous. A row that is repeated needs packing only once.
-    const Tensor distinct = table.stride(0) == 0 ? table.narrow(0, 0, 1) : table;
-    const Tensor packed = distinct.empty_like(table.dtype());
-    copy(distinct, packed);
-    gather_reduce(plan, packed.expand(table.shape()), out);
-  } else if (is_plain_gather(plan)) {
-    move_rows(table, plan.rows, out,
+  const Tensor source = with_contiguous_rows(table);
+  if (is_plain_gather(plan)) {
+    move_rows(source, plan.rows, out,
               [](const void* from, void* to, std::size_t bytes) { std::memcpy(to, from, bytes); });
   } else {
-    EMBER_FOR_TARGET(reduce_segments)(plan, table, out);
+    EMBER_FOR_TARGET(reduce_segments)(plan, source, out);
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "framework/backend/cpu/cpu.hpp"
 #include "framework/backend/cpu/pool_tiles.hpp"
+#include "framework/backend/global_pooling.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/allocator.hpp"
 #include "framework/core/parallel.hpp"
@@ -172,43 +173,6 @@ void spread_windows(const Pooling& plan, const Tensor& gradient, const Tensor& o
       box.each([&](std::int64_t at) { sums[at] += share; });
     });
   });
-}
-
-/// Whether one window is the whole plane, which makes pooling a reduction.
-bool is_global(const Pooling& plan) {
-  return !plan.adaptive && plan.divisor == 1 &&
-         std::ranges::all_of(plan.axes, [](const WindowAxis& axis) {
-           return axis.kernel == axis.input && axis.padding == 0 && axis.dilation == 1;
-         });
-}
-
-Tensor as_rows(const Tensor& planes, std::int64_t size) {
-  return reshaped(planes, {planes.numel() / size, size});
-}
-
-void pool_globally(const Pooling& plan, const Tensor& input, const Tensor& out,
-                   const Tensor& positions) {
-  const std::int64_t size = plan.input_plane();
-  const Tensor result = as_rows(out, 1);
-  Reduce reduce{plan.kind == Kind::sum ? Reduce::Kind::sum : Reduce::Kind::mean};
-  if (plan.kind == Kind::max)
-    reduce = {.kind = Reduce::Kind::max, .positions = result.empty_like(DType::int64)};
-  backend_for(input).reduce(reduce, as_rows(input, size), DimSet::only(1), result);
-  if (plan.kind != Kind::max) return;
-  if (positions.defined()) copy_into(reduce.positions, as_rows(positions, 1));
-  // Of two zeros the reduction may give either, so the value is read from the winner's place.
-  const std::int64_t width = size_of(out.dtype());
-  for (std::int64_t plane = 0; plane < out.numel(); ++plane) {
-    const std::int64_t at = plane * size + reduce.positions.data<std::int64_t>()[plane];
-    std::copy_n(input.bytes() + at * width, width, out.bytes() + plane * width);
-  }
-}
-
-void spread_globally(const Pooling& plan, const Tensor& gradient, const Tensor& out) {
-  const Tensor g = as_rows(gradient, 1);
-  const Tensor shares = g.empty_like(g.dtype());
-  map_into(shares, Map::div, {g, plan.kind == Kind::mean ? plan.input_plane() : 1});
-  copy_into(shares, as_rows(out, plan.input_plane()));
 }
 
 /// Calls `body` with a value and a position of the types that the plan has for `dtype`.

@@ -3,10 +3,9 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cmath>
 
 #include "framework/backend/cpu/cpu.hpp"
+#include "framework/backend/sort_key.hpp"
 #include "framework/core/allocator.hpp"
 #include "framework/core/loop_plan.hpp"
 #include "framework/core/parallel.hpp"
@@ -19,31 +18,13 @@ constexpr std::int64_t grain = 8192;
 constexpr std::int64_t shortest_for_radix = 128;
 
 template <class T>
-using Key = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
-
-/// Both zeros have one key, and every NaN has the greatest.
-template <class T>
-Key<T> key_of(T element) {
-  constexpr Key<T> sign = Key<T>{1} << (8 * sizeof(Key<T>) - 1);
-  if constexpr (std::integral<T>) {
-    return static_cast<Key<T>>(element) ^ (std::is_signed_v<T> ? sign : 0);
-  } else {
-    const Widened<T> value = element;
-    const auto bits = std::bit_cast<Key<T>>(value);
-    const Key<T> magnitude = bits & ~sign;
-    const Key<T> negative = Key<T>{0} - bits / sign;
-    return std::isnan(value) ? ~Key<T>{0} : sign + ((magnitude ^ negative) - negative);
-  }
-}
-
-template <class T>
 struct Line {
   const T* data;
   std::int64_t length;
   std::int64_t stride;
-  Key<T> flip;  ///< all ones for a descending order
+  SortKey<T> flip;  ///< all ones for a descending order
 
-  [[nodiscard]] Key<T> key(std::int64_t i) const { return key_of(data[i * stride]) ^ flip; }
+  [[nodiscard]] SortKey<T> key(std::int64_t i) const { return sort_key(data[i * stride]) ^ flip; }
 };
 
 /// A key and its element's position, which settles ties.
@@ -70,7 +51,7 @@ void select_first(const Line<T>& line, std::int64_t count, std::span<Entry> entr
   while (end - entries.begin() > count) {
     keep_best();
     for (const std::uint64_t worst = end[-1].key; i < line.length && end != entries.end(); ++i) {
-      if (const Key<T> key = line.key(i); key < worst) *end++ = {key, i};
+      if (const SortKey<T> key = line.key(i); key < worst) *end++ = {key, i};
     }
   }
   std::sort(entries.begin(), end);
@@ -79,7 +60,7 @@ void select_first(const Line<T>& line, std::int64_t count, std::span<Entry> entr
 /// The positions of all elements, in order.
 template <class T>
 Tensor radix_order(const Line<T>& line, Backend& backend) {
-  constexpr bool is_wide = sizeof(Key<T>) == 8;
+  constexpr bool is_wide = sizeof(SortKey<T>) == 8;
   constexpr std::int64_t half = std::int64_t{1} << 32;
   const Shape extents = is_wide ? Shape{half, half} : Shape{half};
   const Tensor keys = Tensor::empty({extents.size(), line.length}, DType::int64);
@@ -111,7 +92,7 @@ void sort_lines(const Tensor& input, bool descending, const Tensor& values, cons
     LoopCursor cursor(lines, 0, begin);
     for (std::int64_t row = begin; row < end; ++row, cursor.advance()) {
       const Line<T> line{input.data<T>() + cursor.offset(0), length, input.stride(-1),
-                         descending ? ~Key<T>{0} : 0};
+                         descending ? ~SortKey<T>{0} : 0};
       const auto put = [line, value = values.data<T>() + cursor.offset(1),
                         value_step = values.stride(-1),
                         index = indices.data<std::int64_t>() + cursor.offset(2),
