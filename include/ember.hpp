@@ -8,6 +8,7 @@
 #include "framework/autograd/grad_mode.hpp"
 #include "framework/autograd/record.hpp"
 #include "framework/autograd/variable.hpp"
+#include "framework/backend/gpu_settings.hpp"
 #include "framework/backend/simd.hpp"
 #include "framework/core/error.hpp"
 #include "framework/core/gpu.hpp"

@@ -49,6 +49,10 @@ class CudaBackend final : public Backend {
   void put_rows(const Tensor& values, const Tensor& rows, const Tensor& table) override;
   void gather_dot(const Tensor& a, const Tensor& a_rows, const Tensor& b, const Tensor& b_rows,
                   const Tensor& out) override;
+  void sparse_matmul(const Tensor& indices, const Tensor& values, const Tensor& b,
+                     const Tensor& out) override;
+  void sampled_matmul(const Tensor& indices, const Tensor& a, const Tensor& b,
+                      const Tensor& out) override;
   void count_below(const Tensor& sorted, const Tensor& values, const Tensor& out) override;
 
   void gather(const Tensor& table, int dim, const Tensor& index, const Tensor& out) override;

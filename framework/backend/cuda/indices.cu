@@ -1,0 +1,109 @@
+// Kernels that check, search for or list positions.
+
+#include "framework/backend/cuda/cuda.hpp"
+#include "framework/backend/cuda/elements.cuh"
+#include "framework/backend/cuda/launch.cuh"
+#include "framework/backend/cuda/search.cuh"
+#include "framework/backend/cuda/walk.cuh"
+#include "framework/backend/tensor_ops.hpp"
+
+namespace ember::detail::cuda {
+namespace {
+
+using Word = unsigned long long;  // what `atomicMin` takes
+
+/// The flags that one thread reads, in one access.
+constexpr int flags_per_thread = 16;
+
+/// Calls `visit` with the position of each flag that is set in the `part`th group of them.
+template <class Visit>
+__device__ void for_each_set(const std::uint8_t* flags, std::int64_t count, std::int64_t part,
+                             Visit visit) {
+  const std::int64_t first = part * flags_per_thread;
+  const auto own = load<std::uint8_t, flags_per_thread>(flags + first, count - first);
+#pragma unroll
+  for (int i = 0; i < flags_per_thread; ++i) {
+    if (first + i < count && own[i] != 0) visit(first + i);
+  }
+}
+
+}  // namespace
+
+// An assertion on the device would end the program's use of CUDA, so the kernel only takes note.
+std::optional<BadIndex> CudaBackend::find_bad_index(const Tensor& indices, const IndexRule& rule) {
+  if (indices.numel() == 0) return std::nullopt;
+  const Tensor note = Tensor::empty({}, DType::int64, indices.device());
+  queue_.set_bytes(note.bytes(), 0xFF, sizeof(Word));
+  Word* const first = note.data<Word>();
+  const auto* const data = indices.data<const std::int64_t>();
+  const std::int64_t low = rule.low;
+  const std::int64_t high = rule.high;
+  const bool exempts = rule.exempt.has_value();
+  const std::int64_t exempt = rule.exempt.value_or(0);
+  const bool ascending = rule.ascending;
+  for_each(queue_, indices.numel(), [=] __device__(std::int64_t i) {
+    const std::int64_t index = data[i];
+    const bool is_allowed = (index >= low && index < high) || (exempts && index == exempt);
+    if (!is_allowed || (ascending && i > 0 && index < data[i - 1]))
+      atomicMin(first, static_cast<Word>(i));
+  });
+  const auto position = static_cast<std::int64_t>(queue_.read(first));
+  if (position < 0) return std::nullopt;
+  return BadIndex{position, queue_.read(data + position)};
+}
+
+void CudaBackend::count_below(const Tensor& sorted, const Tensor& values, const Tensor& out) {
+  const auto* const keys = sorted.data<const std::int64_t>();
+  const auto* const wanted = values.data<const std::int64_t>();
+  auto* const found = out.data<std::int64_t>();
+  const std::int64_t count = sorted.numel();
+  for_each(queue_, values.numel(),
+           [=] __device__(std::int64_t i) { found[i] = count_less(keys, count, wanted[i]); });
+}
+
+void CudaBackend::search_sorted(const Tensor& bounds, const Tensor& values, const Tensor& out) {
+  const auto* const rows = bounds.data<const double>();
+  const auto* const wanted = values.data<const double>();
+  auto* const found = out.data<std::int64_t>();
+  const std::int64_t length = bounds.size(1);
+  const Divisor width(values.size(1));
+  for_each(queue_, out.numel(), [=] __device__(std::int64_t i) {
+    found[i] = count_less(rows + width.divide(i).quotient * length, length, wanted[i]);
+  });
+}
+
+void CudaBackend::segment_ids(const Tensor& offsets, const Tensor& out) {
+  const auto* const starts = offsets.data<const std::int64_t>();
+  auto* const ids = out.data<std::int64_t>();
+  const std::int64_t segments = offsets.numel();
+  for_each(queue_, out.numel(),
+           [=] __device__(std::int64_t i) { ids[i] = segment_of(starts, segments, i); });
+}
+
+// Each thread counts its flags, and then writes their positions behind those of the threads before.
+Tensor CudaBackend::find_true(const Tensor& mask) {
+  const std::int64_t count = mask.numel();
+  if (count == 0) return Tensor::empty({0}, DType::int64, mask.device());
+  const std::int64_t parts = ceil_div(count, flags_per_thread);
+  const Tensor tallies = Tensor::empty({1, parts, 1}, DType::int64, mask.device());
+  const Tensor running = tallies.empty_like(DType::int64);
+  const auto* const flags = mask.data<const std::uint8_t>();
+  auto* const found = tallies.data<std::int64_t>();
+  for_each(queue_, parts, [=] __device__(std::int64_t part) {
+    int own = 0;
+    for_each_set(flags, count, part, [&](std::int64_t) { ++own; });
+    found[part] = own;
+  });
+  cumsum(tallies, false, running);
+
+  const auto* const ends = running.data<const std::int64_t>();
+  Tensor positions = Tensor::empty({queue_.read(ends + parts - 1)}, DType::int64, mask.device());
+  auto* const list = positions.data<std::int64_t>();
+  for_each(queue_, parts, [=] __device__(std::int64_t part) {
+    std::int64_t next = ends[part] - found[part];
+    for_each_set(flags, count, part, [&](std::int64_t position) { list[next++] = position; });
+  });
+  return positions;
+}
+
+}  // namespace ember::detail::cuda

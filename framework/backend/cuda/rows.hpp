@@ -1,0 +1,11 @@
+#pragma once
+
+#include "framework/backend/cuda/queue.hpp"
+#include "framework/core/tensor.hpp"
+
+namespace ember::detail::cuda {
+
+/// Copies the `rows` of a table, each of them contiguous, to the contiguous `out`. Any dtype.
+void copy_rows(Queue& queue, const Tensor& table, const Tensor& rows, const Tensor& out);
+
+}  // namespace ember::detail::cuda
