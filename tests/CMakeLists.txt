@@ -70,6 +70,7 @@ endif()
 
 if(NOT EMBER_SANITIZER STREQUAL "thread")
   add_subdirectory(interop)
+  add_subdirectory(docs)
   add_subdirectory(ops/table)
   add_test(NAME misuse
            COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} -DROOT=${PROJECT_SOURCE_DIR}

@@ -1,0 +1,21 @@
+# The C++ blocks of each of these pages form a program, which is built and run.
+foreach(name tutorial from-pytorch)
+  set(page ${PROJECT_SOURCE_DIR}/docs/${name}.md)
+  add_custom_command(
+    OUTPUT ${name}.cpp
+    COMMAND ${CMAKE_COMMAND} -DPAGE=${page} -DSOURCE=${name}.cpp
+            -P ${CMAKE_CURRENT_SOURCE_DIR}/extract.cmake
+    DEPENDS ${page} extract.cmake)
+  add_executable(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE ember::ember)
+  target_compile_options(${name} PRIVATE -O0)
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()
+
+add_test(NAME tutorial_resumed COMMAND tutorial --resume)
+set(accuracy "test accuracy (0\\.9[5-9]|1)")
+set_tests_properties(tutorial PROPERTIES FIXTURES_SETUP tutorial_checkpoint
+                     PASS_REGULAR_EXPRESSION "slope \\[2\\.?0*, 4\\.?0*, 6.*epoch 20.*${accuracy}")
+set_tests_properties(tutorial_resumed PROPERTIES FIXTURES_REQUIRED tutorial_checkpoint
+                     PASS_REGULAR_EXPRESSION ${accuracy} FAIL_REGULAR_EXPRESSION "epoch 1")
+set_tests_properties(from-pytorch PROPERTIES PASS_REGULAR_EXPRESSION "accuracy (0\\.9|1)")
