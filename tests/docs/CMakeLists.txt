@@ -15,7 +15,7 @@ endforeach()
 add_test(NAME tutorial_resumed COMMAND tutorial --resume)
 set(accuracy "test accuracy (0\\.9[5-9]|1)")
 set_tests_properties(tutorial PROPERTIES FIXTURES_SETUP tutorial_checkpoint
-                     PASS_REGULAR_EXPRESSION "slope \\[2\\.?0*, 4\\.?0*, 6.*epoch 20.*${accuracy}")
+                     PASS_REGULAR_EXPRESSION "slope [^ ]*2.0, 4.0, 6.0.*epoch 20.*${accuracy}")
 set_tests_properties(tutorial_resumed PROPERTIES FIXTURES_REQUIRED tutorial_checkpoint
                      PASS_REGULAR_EXPRESSION ${accuracy} FAIL_REGULAR_EXPRESSION "epoch 1")
 set_tests_properties(from-pytorch PROPERTIES PASS_REGULAR_EXPRESSION "accuracy (0\\.9|1)")
