@@ -1,0 +1,23 @@
+#pragma once
+
+#include "framework/backend/gpu_settings.hpp"
+
+namespace ember::test {
+
+/// Puts back TF32 and the pooling engine, however a test ends.
+class RestoreGpuSettings {
+ public:
+  RestoreGpuSettings() = default;
+  RestoreGpuSettings(const RestoreGpuSettings&) = delete;
+  RestoreGpuSettings& operator=(const RestoreGpuSettings&) = delete;
+  ~RestoreGpuSettings() {
+    set_allow_tf32(tf32_);
+    set_pooling_engine(engine_);
+  }
+
+ private:
+  bool tf32_ = allow_tf32();
+  PoolingEngine engine_ = pooling_engine();
+};
+
+}  // namespace ember::test
