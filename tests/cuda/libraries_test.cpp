@@ -64,6 +64,23 @@ TEST_CASE("convolutions that cuDNN cannot describe agree with the CPU") {
   }
 }
 
+TEST_CASE("batch norm agrees with the CPU, on cuDNN and beyond its largest batch") {
+  manual_seed(3);
+  for (const Shape& shape : {Shape{6, 3, 5, 7}, Shape{66'000, 3}}) {
+    for (const bool training : {true, false}) {
+      const auto normalized = [&](const Variables& x) {
+        const Variable mean = x[3].detach().clone();
+        const Variable variance = x[3].detach().clone();
+        return Variables{batch_norm(x[0], mean, variance, {x[1], x[2], training}), mean, variance};
+      };
+      const RandomOptions wide{.dtype = DType::float64};
+      check_against_cpu(
+          normalized, {randn(shape, wide) + 5, randn({3}, wide), randn({3}, wide), rand({3}, wide)},
+          {});
+    }
+  }
+}
+
 TEST_CASE("float32 products and convolutions keep all their bits by default") {
   const TensorOptions gpu{.device = Device::cuda()};
   const double fine = 1 + 0x1p-14;  // TF32 rounds it to 1

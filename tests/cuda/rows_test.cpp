@@ -55,7 +55,7 @@ TEST_CASE("wide bags of every dtype agree with the CPU") {
 
 TEST_CASE("the first NaN of a long bag wins") {
   const Variable table = zeros({3000, 1});
-  table[1500] = table[2500] = full({1}, std::numeric_limits<float>::quiet_NaN());
+  for (const int row : {1500, 2500}) table[row] = std::numeric_limits<float>::quiet_NaN();
   const auto bag = [](const Variables& x) {
     return Variables{embedding_bag(x[0], x[1], {}, {.mode = BagMode::max})};
   };
@@ -108,8 +108,8 @@ TEST_CASE("rows are looked up, renormalised and added as on the CPU") {
 TEST_CASE("the first bad index is thrown, and the device goes on working") {
   const Variable table = ones({10, 2}, {.device = Device::cuda()});
   const Variable ids = zeros({3000}, {.dtype = DType::int64});
-  ids[700] = full({}, 1007);
-  ids[2900] = full({}, -1);
+  ids[700] = 1007;
+  ids[2900] = -1;
   CHECK_REFUSED(embedding(ids.to(Device::cuda()), table), "index 1007 at position 700");
   CHECK(numbers(embedding(ints({9}).to(Device::cuda()), table)) == Numbers{1, 1});
 }

@@ -143,6 +143,17 @@ TEST_CASE_FIXTURE(FreshCalls, "cuSPARSE gets coalesced, aligned products that ar
   CHECK(take("cusparseSpMM").count + take("cusparseSDDMM").count == 0);
 }
 
+TEST_CASE_FIXTURE(FreshCalls, "batch norm runs on cuDNN") {
+  const Variable x = on_gpu({4, 3, 2, 5}).requires_grad_();
+  const Variable statistics = ones({3}, {.device = Device::cuda()});
+  batch_norm(x, {}, {}, {.training = true}).sum().backward();
+  (void)batch_norm(x, statistics, statistics);
+  for (const char* function :
+       {"cudnnBatchNormalizationForwardTraining", "cudnnBatchNormalizationBackward",
+        "cudnnBatchNormalizationForwardInference"})
+    check_last(function, {{"batch", 4}, {"channels", 3}, {"inner", 10}});
+}
+
 TEST_CASE("each device has its own handles") {
   for (const Device device : {Device::cuda(1), Device::cuda(0)}) {
     const Variable x = ones({2, 2}, {.device = device});

@@ -2,6 +2,7 @@
 // that span the batch get their sums first, and are then finished element by element.
 
 #include "framework/backend/cuda/cuda.hpp"
+#include "framework/backend/cuda/cudnn.hpp"
 #include "framework/backend/cuda/lines.cuh"
 #include "framework/backend/cuda/walk.cuh"
 #include "framework/backend/normalization.hpp"
@@ -215,6 +216,7 @@ void backward(Queue& queue, const Normalization& plan, const NormalizationGradie
 }  // namespace
 
 void CudaBackend::normalize(const Normalization& plan, const Tensor& out) {
+  if (cudnn_can_normalize(plan)) return cudnn_normalize(queue_, plan, out);
   if (plan.kind == Kind::batch) {
     DimSet dims = DimSet::only(0);
     dims.insert(2);
@@ -226,6 +228,8 @@ void CudaBackend::normalize(const Normalization& plan, const Tensor& out) {
 
 void CudaBackend::normalize_backward(const Normalization& plan,
                                      const NormalizationGradients& gradients) {
+  if (cudnn_can_normalize(plan, gradients))
+    return cudnn_normalize_backward(queue_, plan, gradients);
   dispatch_wide("normalize_backward", plan.input.dtype(),
                 [&]<class T>() { backward<T>(queue_, plan, gradients); });
 }
