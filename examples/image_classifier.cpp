@@ -32,21 +32,19 @@ nn::Sequential make_model() {
 
 void train(nn::Sequential& model, const mnist::Images& images, const Settings& settings) {
   optim::Adam optimizer(model.parameters(), {.lr = settings.lr});
+  data::DataLoader loader(data::TensorDataset(images.pixels, images.labels),
+                          {.batch_size = settings.batch_size, .shuffle = true});
   for (int epoch = 1; epoch <= settings.epochs; ++epoch) {
-    const Variables batches =
-        split(randperm(images.labels.numel()).to(settings.device), settings.batch_size);
-    data::Progress bar("epoch " + std::to_string(epoch), std::ssize(batches));
-    double total_loss = 0;
-    double steps = 0;
-    for (const Variable& picks : batches) {
+    data::Progress bar("epoch " + std::to_string(epoch), loader.size());
+    data::Metrics metrics;
+    for (const auto& [pixels, labels] : loader) {
       optimizer.zero_grad();
-      const Variable loss = cross_entropy(model(index_select(images.pixels, 0, picks)),
-                                          index_select(images.labels, 0, picks));
+      const Variable loss = cross_entropy(model(pixels), labels);
       loss.backward();
       optimizer.step();
 
-      total_loss += loss.item<double>();
-      bar.set("loss", total_loss / ++steps);
+      metrics.add("loss", loss.item<double>(), labels.numel());
+      bar.set(metrics.means());
       bar.advance();
     }
   }

@@ -106,10 +106,12 @@ void check_output(const std::string& path, const std::string& option, const Text
   if (fs::is_directory(path)) throw Error(option + ": " + path + " is a folder, not a file");
   if (!fs::is_directory(folder) || access(folder.c_str(), W_OK) != 0)
     throw Error(option + ": " + folder.string() + " is no folder that you can write to");
-  for (const std::string& input : {s.train, s.test, s.predict}) {
-    if (std::error_code missing; fs::equivalent(path, input, missing))
-      throw Error(option + " would overwrite the texts in " + input);
-  }
+  const auto is_output = [&](const std::string& input) {
+    std::error_code missing;
+    return fs::equivalent(path, input, missing);
+  };
+  if (is_output(s.train) || is_output(s.test) || is_output(s.predict))
+    throw Error(option + " would overwrite the texts in " + path);
 }
 
 Documents read_wordnet(const std::string& folder) {

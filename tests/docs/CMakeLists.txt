@@ -9,6 +9,8 @@ foreach(name tutorial from-pytorch)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE ember::ember)
   target_compile_options(${name} PRIVATE -O0)
+  # clang-tidy may run before the source exists.
+  set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
