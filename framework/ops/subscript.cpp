@@ -74,13 +74,14 @@ Choice choice_by_mask(V x, int dim, int axis, V mask) {
     fail("indexing: a mask of shape {} does not match shape {} from dimension {} on", mask.shape(),
          x.shape(), dim);
   }
-  const Tensor flags = packed(on_device(value_of(mask).tensor, x.device()));
+  check_same_device(name, value_of(x).tensor, value_of(mask).tensor);
+  const Tensor flags = packed(value_of(mask).tensor);
   return {axis, mask.dim(), Variable(backend_for(flags).find_true(flags))};
 }
 
 Choice choice_by_indices(V x, int dim, int axis, V indices) {
   const std::int64_t extent = x.size(dim);
-  const Variable ids = checked_indices(name, indices.to(x.device()), x, dim, -extent).clone();
+  const Variable ids = checked_indices(name, indices, x, dim, -extent).clone();
   const bool from_the_end =
       backend_for(x.device()).find_bad_index(value_of(ids).tensor, {.high = extent}).has_value();
   return {axis, 1, from_the_end ? remainder(ids, extent) : ids};
@@ -128,6 +129,7 @@ void assign(const char* operation, V part, const Choice& choice, V source) {
     fail("{}: a value of shape {} does not fit a target of shape {}", operation, source.shape(),
          chosen);
   }
+  check_same_device(operation, target, value_of(source).tensor);
   const Places places = choice.places(part.shape());
   const Shape merged = choice.merged(part.shape());
   const bool overlaps = value_of(source).tensor.may_overlap(target);
