@@ -1,6 +1,7 @@
-"""Runs clang-tidy on a build's sources, except those that passed before and have not changed.
+"""Runs clang-tidy on the builds' sources, except those that passed before and have not changed.
 
-usage: python3 .ci/tidy.py BUILD_FOLDER CACHE_FOLDER
+usage: python3 .ci/tidy.py CACHE_FOLDER BUILD_FOLDER...
+A source is read as the first build compiles it that does not give it to nvcc.
 """
 
 import hashlib
@@ -17,7 +18,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TIDY = "clang-tidy-19"
 
-Entry = dict[str, str]  # one of compile_commands.json
+Entry = dict[str, str]  # one of compile_commands.json, and the folder of that as "build"
 
 
 @cache
@@ -44,10 +45,10 @@ def fingerprint(entry: Entry) -> str:
     return hashlib.sha256("\n".join(facts).replace(str(ROOT), "").encode()).hexdigest()
 
 
-def passes(entry: Entry, build: Path, passed: Path) -> bool:
+def passes(entry: Entry, passed: Path) -> bool:
     stamp = passed / fingerprint(entry)
     if not stamp.exists():
-        command = [TIDY, "--quiet", "--extra-arg=-Wno-error", "-p", str(build), entry["file"]]
+        command = [TIDY, "--quiet", "--extra-arg=-Wno-error", "-p", entry["build"], entry["file"]]
         result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode != 0:
             print(result.stdout or result.stderr, flush=True)
@@ -56,15 +57,18 @@ def passes(entry: Entry, build: Path, passed: Path) -> bool:
     return True
 
 
-def main(build: Path, passed: Path) -> int:
+def main(passed: Path, builds: list[str]) -> int:
     passed.mkdir(parents=True, exist_ok=True)
-    listed: list[Entry] = json.loads((build / "compile_commands.json").read_text())
-    entries = {entry["file"]: entry for entry in listed}.values()
+    entries: dict[str, Entry] = {}
+    for build in builds:
+        for entry in json.loads(Path(build, "compile_commands.json").read_text()):
+            if " -x cu " not in entry["command"]:
+                entries.setdefault(entry["file"], entry | {"build": build})
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(lambda entry: passes(entry, build, passed), entries))
+        results = list(pool.map(lambda entry: passes(entry, passed), entries.values()))
     print(f"clang-tidy: {sum(results)} of {len(results)} sources pass")
     return 0 if all(results) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2])))
+    sys.exit(main(Path(sys.argv[1]), sys.argv[2:]))

@@ -2,7 +2,7 @@
 # change to Ember rebuilds it. bench/compare builds and runs both.
 
 file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp workloads/*.cpp)
-add_executable(bench_ember ${sources})
+add_executable(bench_ember ember/device.cpp ${sources})
 target_include_directories(bench_ember PRIVATE ember) # for adapter.hpp
 target_link_libraries(bench_ember PRIVATE ember::ember)
 

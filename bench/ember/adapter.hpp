@@ -20,9 +20,11 @@ using ember::optim::Adagrad;
 using ember::optim::Adam;
 using ember::optim::SGD;
 
+inline ember::Device chosen_device;
+
 template <class T>
 Tensor tensor_of(const std::vector<T>& values, const std::vector<std::int64_t>& shape) {
-  return ember::from_values<T>(values, shape);
+  return ember::from_values<T>(values, shape).to(chosen_device);
 }
 
 /// Of a sparse tensor, the stored values in the order of their indices.

@@ -5,9 +5,10 @@
 namespace bench {
 namespace {
 
+constinit std::uint64_t state = 1;
+
 /// Uniform in [0, 1), from the high bits of a linear congruential generator.
 double next_unit() {
-  static std::uint64_t state = 1;
   state = state * 6364136223846793005U + 1442695040888963407U;
   return static_cast<double>(state >> 32) * 0x1p-32;
 }
@@ -20,6 +21,8 @@ std::vector<T> draw(std::int64_t count, Transform transform) {
 }
 
 }  // namespace
+
+void restart_data() { state = 1; }
 
 std::vector<float> uniform_values(std::int64_t count, double low, double high) {
   return draw<float>(count, [&](double unit) { return low + unit * (high - low); });

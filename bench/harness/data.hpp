@@ -7,6 +7,9 @@
 
 namespace bench {
 
+/// Goes back to the start of the stream.
+void restart_data();
+
 /// Uniform in [low, high).
 [[nodiscard]] std::vector<float> uniform_values(std::int64_t count, double low, double high);
 

@@ -7,18 +7,22 @@
 #include <fstream>
 #include <iostream>
 #include <map>
+#include <span>
 #include <sstream>
 #include <stdexcept>
 #include <string>
 
+#include "bench/harness/data.hpp"
+
 namespace bench {
 namespace {
 
-constexpr const char* usage = R"(usage:
+constexpr const char* usage = R"(usage: [--device cpu|cuda|cuda:INDEX] [--cudnn-pooling] COMMAND...
   list                 print the name of each workload
   save NAME FILE       write the workload's results to a file
   check NAME FILE      compare its results with those in a file
   time NAME SECONDS    print the median microseconds of one step
+If a workload fails, the next command still runs, and `time` prints nan.
 )";
 
 std::map<std::string, Workload (*)()>& registry() {
@@ -29,6 +33,7 @@ std::map<std::string, Workload (*)()>& registry() {
 Workload prepare(const std::string& name) {
   const auto row = registry().find(name);
   if (row == registry().end()) throw std::runtime_error("there is no workload named " + name);
+  restart_data();
   return row->second();
 }
 
@@ -89,6 +94,7 @@ void check(const Results& actual, const Results& expected, double tolerance) {
 double seconds_for(const Workload& workload, std::int64_t steps) {
   const auto start = std::chrono::steady_clock::now();
   for (std::int64_t i = 0; i < steps; ++i) workload.step();
+  wait_for_device();
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
@@ -116,24 +122,49 @@ double median_microseconds(const Workload& workload, double seconds) {
   return samples[samples.size() / 2] * 1e6;
 }
 
-int run(const std::vector<std::string>& arguments) {
-  const auto is = [&](const char* command, std::size_t count) {
-    return arguments.size() == count + 1 && arguments[0] == command;
-  };
-  if (is("list", 0)) {
-    for (const auto& row : registry()) std::cout << row.first << '\n';
-  } else if (is("save", 2)) {
-    save(prepare(arguments[1]).results(), arguments[2]);
-  } else if (is("check", 2)) {
-    const Workload workload = prepare(arguments[1]);
-    check(workload.results(), load(arguments[2]), workload.tolerance);
-  } else if (is("time", 2)) {
-    std::cout << median_microseconds(prepare(arguments[1]), std::stod(arguments[2])) << '\n';
-  } else {
-    std::cerr << usage;
-    return 2;
+/// Returns whether it succeeded.
+bool perform(const std::string& command, const std::string& name, const std::string& argument) {
+  try {
+    const Workload workload = prepare(name);
+    if (command == "save") save(workload.results(), argument);
+    if (command == "check") check(workload.results(), load(argument), workload.tolerance);
+    if (command == "time")
+      std::cout << median_microseconds(workload, std::stod(argument)) << '\n' << std::flush;
+    return true;
+  } catch (const std::exception& error) {
+    std::cerr << name << ": " << error.what() << '\n';
+    if (command == "time") std::cout << "nan\n";
+    return false;
   }
-  return 0;
+}
+
+int run(std::span<const std::string> words) {
+  const auto take = [&](const char* first, std::size_t count) {
+    const auto taken = words.first(words.size() > count && words[0] == first ? count + 1 : 0);
+    words = words.subspan(taken.size());
+    return taken;
+  };
+  Setup setup;
+  if (const auto option = take("--device", 1); !option.empty()) setup.device = option[1];
+  setup.cudnn_pooling = !take("--cudnn-pooling", 0).empty();
+  set_up(setup);
+
+  bool succeeded = true;
+  do {
+    const std::size_t left = words.size();
+    if (!take("list", 0).empty()) {
+      for (const auto& row : registry()) std::cout << row.first << '\n';
+    }
+    for (const char* name : {"save", "check", "time"}) {
+      if (const auto command = take(name, 2); !command.empty())
+        succeeded = perform(command[0], command[1], command[2]) && succeeded;
+    }
+    if (words.size() == left) {
+      std::cerr << usage;
+      return 2;
+    }
+  } while (!words.empty());
+  return succeeded ? 0 : 1;
 }
 
 }  // namespace
@@ -146,7 +177,7 @@ Group::Group(std::initializer_list<Row> rows) noexcept {
 
 int main(int count, char** arguments) {
   try {
-    return bench::run({arguments + 1, arguments + count});
+    return bench::run(std::vector<std::string>(arguments + 1, arguments + count));
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 1;

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <initializer_list>
+#include <string>
 #include <vector>
 
 namespace bench {
@@ -20,6 +21,16 @@ struct Workload {
   /// The error allowed, relative to an element's magnitude plus its tensor's root mean square.
   double tolerance = 1e-4;
 };
+
+/// Where the workloads run.
+struct Setup {
+  std::string device = "cpu";
+  bool cudnn_pooling = false;
+};
+
+// Each library's device.cpp defines these.
+void set_up(const Setup& setup);
+void wait_for_device();
 
 /// A row of targets.tsv, and how to set it up.
 struct Row {

@@ -14,9 +14,13 @@ target_link_directories(libtorch INTERFACE ${LIBTORCH}/lib)
 target_link_libraries(libtorch INTERFACE torch_cpu c10)
 
 file(GLOB sources CONFIGURE_DEPENDS ../harness/*.cpp ../workloads/*.cpp)
-add_executable(bench_libtorch ${sources})
+add_executable(bench_libtorch device.cpp ${sources})
 target_include_directories(bench_libtorch PRIVATE . ../..)
 target_link_libraries(bench_libtorch PRIVATE libtorch)
+if(EXISTS ${LIBTORCH}/lib/libtorch_cuda.so)
+  # Nothing calls it by name: it registers its kernels when it is loaded.
+  target_link_libraries(bench_libtorch PRIVATE -Wl,--no-as-needed torch_cuda -Wl,--as-needed)
+endif()
 
 add_executable(footprint_libtorch footprint.cpp)
 target_link_libraries(footprint_libtorch PRIVATE libtorch)

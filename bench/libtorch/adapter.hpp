@@ -22,18 +22,20 @@ using SGD = torch::optim::SGD;
 /// In the order of libtorch's numbers for them.
 enum class BagMode : std::uint8_t { sum, mean, max };
 
+inline torch::Device chosen_device = torch::kCPU;
+
 template <class T>
 Tensor tensor_of(const std::vector<T>& values, const std::vector<std::int64_t>& shape) {
   Tensor result = torch::empty(shape, c10::CppTypeToScalarType<T>::value);
   std::ranges::copy(values, result.data_ptr<T>());
-  return result;
+  return result.to(chosen_device);
 }
 
 /// Of a sparse tensor, the stored values in the order of their indices.
 inline std::vector<float> values_of(const Tensor& tensor) {
   const Tensor packed = (tensor.is_sparse() ? tensor.coalesce().values() : tensor)
                             .detach()
-                            .to(torch::kFloat32)
+                            .to(torch::kCPU, torch::kFloat32)
                             .contiguous();
   return {packed.data_ptr<float>(), packed.data_ptr<float>() + packed.numel()};
 }

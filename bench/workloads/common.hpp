@@ -84,7 +84,7 @@ struct Bags {
 
   std::int64_t rows = usual_rows;
   Tensor table = uniform({rows, width});
-  Tensor offsets = lib::arange(count) * length;
+  Tensor offsets = (lib::arange(count) * length).to(chosen_device);
   Batches ids{[this] { return tensor_of(skewed_ids(count * length, rows), {count * length}); }};
 
   Tensor next(BagMode mode) { return bag(ids.next(), table, offsets, mode); }

@@ -39,6 +39,9 @@ Workload broadcast_product() {
   return calling([=] { return a * b; });
 }
 
+/// 256 MiB, which no cache holds. scripts/gpu-check measures bandwidth with it.
+Tensor large() { return uniform({16384, 4096}); }
+
 #define OF_ONE(input, expression) \
   [] { return of_one(input, [](const Tensor& x) { return expression; }); }
 #define OF_TWO(count, expression) \
@@ -60,6 +63,13 @@ const Group packed{
     {"logsumexp-columns", OF_ONE(uniform({4096, 1024}), lib::logsumexp(x, 0))},
     {"softmax-rows", OF_ONE(uniform({4096, 1024}), lib::softmax(x, 1))},
     {"sum-columns", OF_ONE(uniform({4096, 1024}), x.sum(0))},
+    {"copy-large", OF_ONE(large(), x.clone())},
+    {"add-large", OF_TWO(64 * million, a + b)},
+    {"gelu-large", OF_ONE(large(), lib::gelu(x))},
+    {"sum-rows-large", OF_ONE(large(), x.sum(1))},
+    {"sum-columns-large", OF_ONE(large(), x.sum(0))},
+    {"logsumexp-rows-large", OF_ONE(large(), lib::logsumexp(x, 1))},
+    {"softmax-rows-large", OF_ONE(large(), lib::softmax(x, 1))},
 };
 
 }  // namespace
