@@ -22,7 +22,7 @@ using NamedEntry = std::pair<const std::string, SafetensorsHeader::Entry>;
 void check_coverage(const SafetensorsHeader& header, const InputFile& file, std::int64_t start) {
   std::vector<const NamedEntry*> in_order;
   for (const NamedEntry& entry : header.entries) in_order.push_back(&entry);
-  std::ranges::stable_sort(in_order, {}, [](const NamedEntry* named) {
+  std::ranges::sort(in_order, {}, [](const NamedEntry* named) {
     return std::pair(named->second.begin, named->second.end);
   });
   std::int64_t covered = 0;
@@ -107,8 +107,9 @@ void detail::write_safetensors(const StateDict& tensors, const std::string& path
     in_order.push_back(&named);
   }
   // With the widest elements first, every tensor is aligned.
-  std::ranges::stable_sort(in_order, std::greater(),
-                           [](const auto* named) { return size_of(named->second.dtype()); });
+  std::ranges::sort(in_order, {}, [](const auto* named) {
+    return std::pair(-size_of(named->second.dtype()), std::string_view(named->first));
+  });
 
   SafetensorsHeader header{.entries = {}, .metadata = metadata};
   std::int64_t end = 0;

@@ -1,10 +1,9 @@
 #include "framework/io/state_dict.hpp"
 
 #include <algorithm>
-#include <unordered_set>
 
-#include "framework/autograd/grad_mode.hpp"
 #include "framework/autograd/write.hpp"
+#include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 
 namespace ember::detail {
@@ -13,8 +12,8 @@ namespace {
 constexpr const char* operation = "load_state_dict";
 
 struct Copy {
-  Variable target;
-  Variable value;
+  Tensor target;
+  Tensor value;
 };
 
 std::string form_of(const Variable& value) {
@@ -36,11 +35,11 @@ std::string form_of(const Variable& value) {
 
 /// A value may be a view of a target, and must then be read before that changes.
 void part_from_targets(std::vector<Copy>& copies) {
-  std::unordered_set<const Storage*> overwritten;
-  for (const Copy& copy : copies) overwritten.insert(&value_of(copy.target).tensor.storage());
   for (Copy& copy : copies) {
-    if (overwritten.contains(&value_of(copy.value).tensor.storage()))
-      copy.value = copy.value.clone();
+    const auto is_overwritten = [&](const Copy& other) {
+      return copy.value.may_overlap(other.target);
+    };
+    if (std::ranges::any_of(copies, is_overwritten)) copy.value = copied(copy.value);
   }
 }
 
@@ -58,15 +57,14 @@ IncompatibleKeys copy_state(const StateDict& targets, const StateDict& values,
     } else if (given->second.is_sparse() || given->second.shape() != target.shape()) {
       keys.misshapen_keys.push_back(key);
     } else {
-      copies.push_back({target, given->second});
+      copies.push_back({value_of(target).tensor, value_of(given->second).tensor});
     }
   }
   // Files from Python often hold tied weights under one of their names.
   std::erase_if(keys.missing_keys, [&](const std::string& key) {
     const Tensor& wanted = value_of(targets.at(key)).tensor;
     return std::ranges::any_of(copies, [&](const Copy& copy) {
-      const Tensor& loaded = value_of(copy.target).tensor;
-      return loaded.shares_storage(wanted) && loaded.is_same_view(wanted);
+      return copy.target.shares_storage(wanted) && copy.target.is_same_view(wanted);
     });
   });
   for (const auto& entry : values) {
@@ -74,9 +72,11 @@ IncompatibleKeys copy_state(const StateDict& targets, const StateDict& values,
   }
   if (options.strict && !keys.empty()) refuse(keys, targets, values);
 
-  const NoGrad no_grad;
   part_from_targets(copies);
-  for (const auto& [target, value] : copies) target.copy_(value);
+  for (const auto& [target, value] : copies) {
+    target.storage().bump_version();
+    copy_into(value, target);
+  }
   return keys;
 }
 

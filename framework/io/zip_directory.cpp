@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <tuple>
 
 #include "framework/io/zip.hpp"
 
@@ -137,7 +138,9 @@ std::vector<ZipMember> read_zip_directory(const InputFile& file) {
   }
 
   // Members that overlap could ask for the same bytes any number of times.
-  std::ranges::stable_sort(members, {}, &ZipMember::header_offset);
+  std::ranges::sort(members, {}, [](const ZipMember& member) {
+    return std::tie(member.header_offset, member.name);
+  });
   std::int64_t covered = 0;
   for (ZipMember& member : members) {
     if (member.header_offset < covered) fail("{} overlaps another member", in_quotes(member.name));

@@ -20,7 +20,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
     reader.read("/proc/self/fd/" + std::to_string(file));
   } catch (const Error& error) {
     // Running out of memory is an Error too, but means that the file was believed.
-    if (std::string_view(error.what()).find("out of memory") != std::string_view::npos) throw;
+    if (std::string_view(error.what()).ends_with(" bytes in use")) throw;
   }
   // The tensors, a copy of them, and what a reader needs whatever the file.
   if (memory_stats().peak_bytes_in_use > 2 * reader.expansion * count + (1 << 20)) std::abort();

@@ -40,3 +40,14 @@ TEST_CASE("tied weights load from either of their names") {
   CHECK(model.load_state_dict(state).empty());
   CHECK(numbers(model.input) == Numbers{1, 1});
 }
+
+TEST_CASE("a load is whole in anomaly mode, and from values that borrow the module's memory") {
+  Tied model;
+  const Variable borrowed_gain = io::from_dlpack(io::to_dlpack(model.gain.detach()));
+  const DetectAnomaly detect_anomaly;
+  model.load_state_dict({{"count", ints({3})},
+                         {"gain", from_values<float>({__builtin_nanf("")})},
+                         {"input", borrowed_gain.expand({2})}});
+  CHECK(numbers(model.count) == Numbers{3});
+  CHECK(numbers(model.input) == Numbers{0, 0});
+}
