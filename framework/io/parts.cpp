@@ -83,6 +83,7 @@ void detail::restore(std::string& text, const StateDict& state) {
 StateDict detail::state_of(const std::vector<std::string>& texts) {
   std::string bytes;
   std::vector<std::int64_t> ends;
+  ends.reserve(texts.size());
   for (const std::string& text : texts) ends.push_back(std::ssize(bytes += text));
   return io::pack({{"bytes", bytes}, {"ends", ends}});
 }

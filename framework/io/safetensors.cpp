@@ -21,6 +21,7 @@ using NamedEntry = std::pair<const std::string, SafetensorsHeader::Entry>;
 /// ask for more than the file holds.
 void check_coverage(const SafetensorsHeader& header, const InputFile& file, std::int64_t start) {
   std::vector<const NamedEntry*> in_order;
+  in_order.reserve(header.entries.size());
   for (const NamedEntry& entry : header.entries) in_order.push_back(&entry);
   std::ranges::sort(in_order, {}, [](const NamedEntry* named) {
     return std::pair(named->second.begin, named->second.end);

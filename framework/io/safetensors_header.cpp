@@ -44,8 +44,8 @@ class HeaderBuilder {
     return true;
   }
   bool key(std::string& text) {
-    if (depth_ == in_header) name_ = std::move(text);
-    if (depth_ == in_entry) field_ = std::move(text);
+    if (depth_ == in_header) name_ = text;
+    if (depth_ == in_entry) field_ = text;
     return true;
   }
 
