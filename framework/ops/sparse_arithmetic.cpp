@@ -49,8 +49,8 @@ Entries broadcast_entries(const char* operation, const Variable& x, const Shape&
 Variable dense_at(const Variable& x, const Pattern& pattern) {
   Shape shape = x.shape();
   while (shape.size() < pattern.shape.size()) shape.insert(0, 1);
-  std::vector<std::int64_t> moves;
-  for (int dim = 0; dim < pattern.sparse_dim(); ++dim) moves.push_back(shape[dim] == 1 ? 0 : 1);
+  std::vector<std::int64_t> moves(pattern.sparse_dim());
+  for (int dim = 0; dim < pattern.sparse_dim(); ++dim) moves[dim] = shape[dim] == 1 ? 0 : 1;
   const Variable indices = Variable(pattern.indices) *
                            from_values(moves, {pattern.sparse_dim(), 1}, {.device = x.device()});
   return sample(reshape(x, shape), trusted_pattern(shape, indices));
