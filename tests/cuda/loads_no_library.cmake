@@ -1,5 +1,7 @@
 # Fails if PROGRAM, left on the CPU, so much as looks for a library of NVIDIA's.
 
+cmake_policy(VERSION 3.25)
+
 function(find_libraries)
   execute_process(COMMAND ${CMAKE_COMMAND} -E env LD_DEBUG=libs ${PROGRAM} ${ARGN}
                   OUTPUT_QUIET ERROR_VARIABLE searches RESULT_VARIABLE status)
