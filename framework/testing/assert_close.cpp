@@ -30,17 +30,19 @@ Tolerance tolerance_of(DType dtype) {
   }
 }
 
-/// A median, so that one huge element does not excuse errors in all the others.
+/// A median of distinct values, so that neither one huge element nor a mask of many excuses errors
+/// in the others.
 template <class T>
 double typical_magnitude(const std::vector<T>& values) {
   std::vector<double> magnitudes;
   for (const T value : values) {
-    if (value != 0 && std::isfinite(value)) magnitudes.push_back(std::abs(convert<double>(value)));
+    if (std::isfinite(value)) magnitudes.push_back(std::abs(convert<double>(value)));
   }
-  if (magnitudes.empty()) return 1;
-  const auto middle = magnitudes.begin() + (std::ssize(magnitudes) - 1) / 2;
-  std::ranges::nth_element(magnitudes, middle);
-  return *middle;
+  std::ranges::sort(magnitudes);
+  magnitudes.erase(std::ranges::unique(magnitudes).begin(), magnitudes.end());
+  if (magnitudes.empty() || magnitudes.back() == 0) return 1;
+  const double median = magnitudes[(magnitudes.size() - 1) / 2];
+  return median > 0 ? median : std::min(magnitudes[1], 1.0);
 }
 
 /// Exact where the two are too large for a double to tell apart.

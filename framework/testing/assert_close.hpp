@@ -15,7 +15,7 @@ namespace ember {
 /// coarser of the two dtypes, and are 0 for integers.
 struct CloseOptions {
   std::optional<double> rtol = {};
-  /// By default it is proportional to the median magnitude of the expected elements other than 0.
+  /// By default it is proportional to the median of the expected elements' distinct magnitudes.
   std::optional<double> atol = {};
   bool equal_nan = false;    ///< NaN matches NaN
   bool check_dtype = true;   ///< the dtypes must agree

@@ -259,6 +259,10 @@ TEST_CASE("assert_close scales with magnitude and dtype") {
   CHECK_FALSE(check_close((x + 1e-6).to(DType::float64), x.to(DType::float64)));
   CHECK(check_close((x / 3).to(DType::bfloat16), x / 3, {.check_dtype = false}));
   CHECK_FALSE(check_close(from_values({1e9F, 1.1F}), from_values({1e9F, 1.0F})));
+  CHECK_FALSE(check_close(from_values({0.11F, 0.2F, -1e9F, -1e9F, -1e9F}),
+                          from_values({0.1F, 0.2F, -1e9F, -1e9F, -1e9F})));
+  CHECK_FALSE(check_close(from_values({0.1F, 0.0F, 1e6F}), from_values({0.0F, 0.0F, 1e6F})));
+  CHECK_FALSE(check_close(from_values({0.0F, 2e-9F}), from_values({0.0F, 1e-9F})));
   CHECK_FALSE(check_close(from_values({INT64_MAX}), from_values({INT64_MAX - 1})));
   CHECK(check_close(x + 0.1, x, {.atol = 0.2}));
   CHECK(check_close(x * 1.1, x, {.rtol = 0.2}));
