@@ -5,11 +5,11 @@
 
 namespace ember::detail {
 
-const Tensor& accessible(const Tensor& tensor, int rank, bool writes) {
+Storage& accessible_storage(const Tensor& tensor, int rank, bool writes) {
   if (tensor.dim() != rank)
     fail("accessor: asked for {} dimensions, but the shape is {}", rank, tensor.shape());
   if (writes) check_writable("accessor", tensor);
-  return tensor;
+  return tensor.storage();
 }
 
 }  // namespace ember::detail

@@ -9,7 +9,7 @@ namespace ember {
 namespace detail {
 
 /// Returns the tensor, unless it has another rank, or is to be written and overlaps itself.
-[[nodiscard]] const Tensor& accessible(const Tensor& tensor, int rank, bool writes);
+[[nodiscard]] Storage& accessible_storage(const Tensor& tensor, int rank, bool writes);
 
 /// What `accessor[i]` gives while dimensions remain. It must not outlive the Accessor.
 template <class T, int N>
@@ -36,7 +36,7 @@ class Accessor {
 
  public:
   explicit Accessor(const detail::Tensor& tensor)
-      : lease_(detail::accessible(tensor, N, writes).storage(), writes), data_(tensor.data<T>()) {
+      : lease_(detail::accessible_storage(tensor, N, writes), writes), data_(tensor.data<T>()) {
     for (int dim = 0; dim < N; ++dim) {
       sizes_[dim] = tensor.size(dim);
       strides_[dim] = tensor.stride(dim);

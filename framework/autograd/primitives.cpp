@@ -19,7 +19,7 @@ Tensor apart_from(const Tensor& result, const Variable& a, const Variable& b) {
 Value sum_of(const Value& a, const Value& b) {
   if (a.is_sparse() && b.is_sparse()) return sum_of(a.sparse(), b.sparse());
   if (a.is_sparse()) return sum_of(b, a);
-  const Tensor total = a.tensor.empty_like(a.tensor.dtype());
+  Tensor total = a.tensor.empty_like(a.tensor.dtype());
   if (b.is_sparse()) {
     copy_into(a.tensor, total);
     add_into(total, b.sparse());

@@ -58,7 +58,7 @@ class Variable {
   Variable& operator=(Variable&&) & noexcept = default;
   // NOLINTBEGIN(misc-unconventional-assign-operator)
   /// Assigning to a temporary writes through it: `x[0] = y`.
-  void operator=(const Variable& source) && { copy_(source); }
+  void operator=(const Variable& source) &&;
   void operator=(Scalar value) && { fill_(value); }
   // NOLINTEND(misc-unconventional-assign-operator)
 
@@ -174,6 +174,9 @@ class Variable {
 
   /// A view of one slice along the first dimension.
   [[nodiscard]] Variable operator[](std::int64_t index) const;
+  template <class T>
+    requires std::floating_point<T> || std::same_as<T, bool>
+  void operator[](T not_an_index) const = delete;
   /// Python's indexing: `x[ids]`, `x[mask]`, `x[{1, Slice(0, 4, 2), Ellipsis}]`. See subscript.hpp.
   [[nodiscard]] Selection operator[](const Subscript& subscript) const;
   [[nodiscard]] Selection operator[](std::initializer_list<Subscript> subscripts) const;

@@ -107,15 +107,16 @@ Variable rounded(const char* name, Map map, Operand& x, const Into& into) {
 
 Variable pow_by_base(const Variable& g, const Variable& base, const Operand& exponent) {
   if (is(exponent, 0)) return zero_gradient(g);
-  if (exponent.is_number()) return g * exponent * pow(base, exponent.number().to<double>() - 1);
+  if (exponent.is_number())
+    return wide(g) * exponent * pow(wide(base), exponent.number().to<double>() - 1);
   const Variable power = as_float(exponent, g);
-  return g * power * pow(where(logical_and(base == 0, power == 0), 1, base), power - 1);
+  return wide(g) * power * pow(where(logical_and(base == 0, power == 0), 1, wide(base)), power - 1);
 }
 
 Variable pow_by_exponent(const Variable& g, const Operand& base, const Variable& exponent,
                          const Variable& y) {
   const Variable x = as_float(base, g);
-  return g * y * log(where(logical_and(x == 0, exponent >= 0), 1, x));
+  return wide(g) * y * log(where(logical_and(x == 0, exponent >= 0), 1, x));
 }
 
 }  // namespace
@@ -164,14 +165,15 @@ Variable div(Operand a, Operand b, const DivOptions& options) {
     return rounded_quotient({"div", map, Typing::no_bools, Saves::no_operand}, a, b, options.out);
   }
   if (is_sparse(a) || is_sparse(b)) return sparse_div(a, b, options.out);
-  return record(
-      "div", Elementwise{"div", Map::div, Typing::floating}({&a, &b}, options.out),
-      wrt(
-          a, [](const Variable& g, const Operand& y) { return g / y; }, b),
-      wrt(
-          b,
-          [](const Variable& g, const Operand& x, const Variable& y) { return -g * (x / y / y); },
-          a, b));
+  return record("div", Elementwise{"div", Map::div, Typing::floating}({&a, &b}, options.out),
+                wrt(
+                    a, [](const Variable& g, const Operand& y) { return g / y; }, b),
+                wrt(
+                    b,
+                    [](const Variable& g, const Operand& x, const Variable& y) {
+                      return -wide(g) * (x / wide(y) / y);
+                    },
+                    a, b));
 }
 
 Variable floor_divide(Operand a, Operand b, const Into& into) {
@@ -198,6 +200,8 @@ Variable pow(Operand base, Operand exponent, const Into& into) {
     fail("pow: integers cannot be raised to the negative power {}; convert them to a float dtype",
          exponent.number());
   }
+  if (exponent.is_number() && !exponent.number().fits(dtype))
+    fail("pow: the exponent {} is outside the range of {}", exponent.number(), dtype);
   // These powers have cheaper formulas with the same special values.
   const Map shortcut = !is_floating(dtype) ? Map::pow
                        : is(exponent, 1)   ? Map::identity
@@ -220,7 +224,7 @@ Variable lerp(VariableOperand start, VariableOperand end, Operand weight, const 
   };
   const auto by_end = [](const Variable& g, const Operand& w) { return g * w; };
   const auto by_weight = [](const Variable& g, const Operand& a, const Operand& b) {
-    return g * (as_float(b, g) - a);
+    return g * (as_float(b, g) - as_float(a, g));
   };
   return record("lerp", operation({&start, &end, &weight}, into.out), wrt(start, by_start, weight),
                 wrt(end, by_end, weight), wrt(weight, by_weight, start, end));
@@ -243,13 +247,13 @@ Variable sign(VariableOperand x, const Into& into) {
 Variable square(VariableOperand x, const Into& into) {
   return unary(
       {"square", Map::square, Typing::no_bools}, x, into,
-      [](const Variable& g, const Variable& v) { return 2 * v * g; }, x);
+      [](const Variable& g, const Variable& v) { return 2 * wide(v) * g; }, x);
 }
 
 Variable reciprocal(VariableOperand x, const Into& into) {
   return unary(
       {"reciprocal", Map::reciprocal, Typing::floating}, x, into,
-      [](const Variable& g, const Variable& y) { return -g * y * y; }, saved_result);
+      [](const Variable& g, const Variable& y) { return -wide(g) * y * y; }, saved_result);
 }
 
 Variable floor(VariableOperand x, const Into& into) {

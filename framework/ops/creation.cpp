@@ -7,6 +7,8 @@
 #include "framework/core/fail.hpp"
 #include "framework/core/naming.hpp"
 #include "framework/core/profile_scope.hpp"
+#include "framework/ops/arithmetic.hpp"
+#include "framework/ops/sparse.hpp"
 
 namespace ember {
 
@@ -20,13 +22,11 @@ TensorOptions with_default(DType dtype, TensorOptions options) {
 }
 
 std::int64_t steps_between(Scalar start, Scalar end, Scalar step) {
-  const double steps = std::ceil((end.to<double>() - start.to<double>()) / step.to<double>());
-  if (!(steps >= 0 && steps < 0x1p62) ||
-      std::signbit(steps) != (steps == 0 && step.to<double>() < 0)) {
+  const double steps = (end.to<double>() - start.to<double>()) / step.to<double>();
+  if (!(steps >= 0 && steps < 0x1p62))
     fail("arange: steps of {} do not lead from {} to {}", step, start, end);
-  }
   if (is_floating(start.dtype()) || is_floating(end.dtype()) || is_floating(step.dtype()))
-    return static_cast<std::int64_t>(steps);
+    return static_cast<std::int64_t>(std::ceil(steps));
   // Doubles cannot count exactly between large integers.
   __extension__ using Wide = __int128;
   const Wide gap = Wide{end.to<std::int64_t>()} - start.to<std::int64_t>();
@@ -35,13 +35,16 @@ std::int64_t steps_between(Scalar start, Scalar end, Scalar step) {
       std::max<Wide>((gap + stride + (stride > 0 ? -1 : 1)) / stride, 0));
 }
 
+void check_fits(const char* operation, Scalar value, DType dtype) {
+  if (!value.fits(dtype)) fail("{}: {} is outside the range of {}", operation, value, dtype);
+}
+
 Variable filled_leaf(const char* operation, const Shape& shape, Scalar value,
                      const TensorOptions& options) {
   const ProfileOperation profiled("full");
   Variable result =
       new_leaf(operation, shape, with_default(std::min(value.dtype(), DType::float32), options));
-  if (!value.fits(result.dtype()))
-    fail("{}: {} is outside the range of {}", operation, value, result.dtype());
+  check_fits(operation, value, result.dtype());
   fill(value_of(result).tensor, value);
   return result;
 }
@@ -94,7 +97,12 @@ Variable empty_like(const Variable& x, const TensorOptions& options) {
 }
 
 Variable zeros_like(const Variable& x, const TensorOptions& options) {
-  return full_like(x, 0, options);
+  if (!x.is_sparse()) return full_like(x, 0, options);
+  const TensorOptions chosen = like(x, options);
+  return sparse_zeros(x.shape(), {.sparse_dim = x.sparse_dim(),
+                                  .dtype = *chosen.dtype,
+                                  .device = *chosen.device,
+                                  .requires_grad = chosen.requires_grad});
 }
 
 Variable ones_like(const Variable& x, const TensorOptions& options) {
@@ -113,6 +121,11 @@ Variable arange(Scalar start, Scalar end, Scalar step, const TensorOptions& opti
       !is_floating(start.dtype()) && !is_floating(end.dtype()) && !is_floating(step.dtype());
   Variable result = new_leaf("arange", {steps_between(start, end, step)},
                              with_default(whole ? DType::int64 : DType::float32, options));
+  if (result.numel() > 0 && result.dtype() != DType::int64) {
+    const auto taken = static_cast<double>(result.numel() - 1);
+    for (const double value : {start.to<double>(), start.to<double>() + taken * step.to<double>()})
+      check_fits("arange", value, result.dtype());
+  }
   backend_for(result.device()).arange(start, step, value_of(result).tensor);
   return result;
 }
@@ -122,8 +135,15 @@ Variable linspace(double start, double end, std::int64_t steps, const TensorOpti
   if (steps < 0) fail("linspace: expected 0 steps or more, but got {}", steps);
   Variable result = new_leaf("linspace", {steps}, options);
   const Tensor& tensor = value_of(result).tensor;
-  backend_for(tensor).arange(
-      start, steps > 1 ? (end - start) / static_cast<double>(steps - 1) : 0.0, tensor);
+  for (const double value : {start, end}) check_fits("linspace", value, result.dtype());
+  const auto gaps = static_cast<double>(std::max<std::int64_t>(steps - 1, 1));
+  if (is_floating(result.dtype())) {
+    backend_for(tensor).arange(start, (end - start) / gaps, tensor);
+  } else {
+    // Dividing last keeps a whole value from falling just short and being truncated.
+    const Variable counted = arange(steps, {DType::float64, result.device()});
+    copy_into(value_of(counted * (end - start) / gaps + start).tensor, tensor);
+  }
   if (steps > 1) fill(tensor.select(0, steps - 1), end);
   return result;
 }

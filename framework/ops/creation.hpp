@@ -38,6 +38,7 @@ template <detail::Integer T>
 
 /// The `_like` forms are dense, with the shape of `x`, and by default its dtype and device.
 [[nodiscard]] Variable empty_like(const Variable& x, const TensorOptions& options = {});
+/// That of a sparse `x` is sparse, and stores nothing.
 [[nodiscard]] Variable zeros_like(const Variable& x, const TensorOptions& options = {});
 [[nodiscard]] Variable ones_like(const Variable& x, const TensorOptions& options = {});
 [[nodiscard]] Variable full_like(const Variable& x, Scalar value,

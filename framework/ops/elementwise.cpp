@@ -110,14 +110,20 @@ Variable evaluate(const Elementwise& operation, Operands operands, const Variabl
   const DType dtype = is_predicate ? DType::boolean : outcome.compute;
   std::array<MapInput, max_map_inputs> inputs;
   std::size_t count = 0;
+  // A comparison sees its operands as the common dtype would store them. One has it already.
+  std::optional<Tensor> narrowed;
   for (const Operand* operand : operands) {
     MapInput& input = inputs[count++];
     if (operand->is_number()) {
-      // A comparison sees a number as the tensor would store it.
       input.number =
           is_predicate ? as_stored(operand->number(), outcome.compute) : operand->number();
     } else {
       input.tensor = &value_of(operand->variable()).tensor;
+      if (is_predicate && widened(outcome.compute) != outcome.compute &&
+          input.tensor->dtype() != outcome.compute) {
+        narrowed = converted(*input.tensor, outcome.compute);
+        input.tensor = &*narrowed;
+      }
     }
   }
   for (const Scalar& parameter : parameters) inputs[count++].number = parameter;
@@ -204,8 +210,9 @@ Variable on_stored(const char* operation, const Operand& x, const Variable& out,
 Variable zero_gradient(const Variable& g) { return zeros_for(value_of(g).signature()); }
 
 Variable as_float(const Operand& operand, const Variable& g) {
-  return operand.is_number() ? Variable(filled({}, operand.number(), g.dtype(), g.device()))
-                             : operand.variable().to(g.dtype());
+  const DType dtype = widened(g.dtype());
+  return operand.is_number() ? Variable(filled({}, operand.number(), dtype, g.device()))
+                             : operand.variable().to(dtype);
 }
 
 }  // namespace ember::detail

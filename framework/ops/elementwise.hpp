@@ -73,7 +73,11 @@ template <class Function, class... Kept>
 /// The rule of an operation that is constant between its jumps.
 [[nodiscard]] Variable zero_gradient(const Variable& g);
 
-/// An operand as a Variable of the gradient's dtype, for rules that need float arithmetic on it.
+/// A 16-bit float as float32, and anything else as it is. A rule of several steps works on these,
+/// so that its gradient is rounded once, by the engine.
+[[nodiscard]] inline Variable wide(const Variable& x) { return x.to(widened(x.dtype())); }
+
+/// An operand as a Variable of the dtype of `wide(g)`, for rules that need float arithmetic on it.
 [[nodiscard]] Variable as_float(const Operand& operand, const Variable& g);
 
 }  // namespace ember::detail

@@ -9,6 +9,7 @@
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
+#include "framework/ops/elementwise.hpp"
 #include "framework/ops/lookup.hpp"
 #include "framework/ops/reduce.hpp"
 #include "framework/ops/views.hpp"
@@ -71,10 +72,14 @@ struct Bags {
   /// The gradient of each id's scaled row: [ids, width].
   [[nodiscard]] Variable spread(V g, std::int64_t ids) const {
     const Variable bags = bag_of_each(ids);
-    Variable rows = embedding(bags, shared(g));
+    return where_won(embedding(bags, shared(g)), bags);
+  }
+
+  /// `rows` [ids, width], but 0 wherever an id lost a maximum.
+  [[nodiscard]] Variable where_won(V rows, V bags) const {
     if (!winners.defined()) return rows;
     const Variable winner(take_rows(value_of(winners).tensor, value_of(bags).tensor));
-    return where(winner == unsqueeze(arange(ids, {.device = g.device()}), 1), rows, 0);
+    return where(winner == unsqueeze(arange(rows.size(0), {.device = rows.device()}), 1), rows, 0);
   }
 };
 
@@ -99,7 +104,8 @@ Variable bag_gradient_of_scales(V g, const Lookup& lookup, V ids, V weight, V st
     const auto padding =
         lookup.padding == skip_nothing ? std::nullopt : std::optional(lookup.padding);
     const Variable rows = embedding(ids, weight, {.padding_idx = padding, .sparse = lookup.sparse});
-    dots = sum(rows * bags.spread(g, ids.numel()), 1);
+    const Variable bag = bags.bag_of_each(ids.numel());
+    dots = sum(bags.where_won(wide(rows), bag) * bags.spread(g, ids.numel()), 1);
   } else {
     dots = empty(ids.shape(), {g.dtype(), g.device()});
     backend_for(lookup.device)

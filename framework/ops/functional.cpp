@@ -85,7 +85,7 @@ Variables push_forward(const Call& call, const Variables& outputs, const Variabl
   Variables probes;
   for (const Variable& output : outputs) {
     const DType dtype = is_floating(output.dtype()) ? output.dtype() : DType::float32;
-    probes.push_back(zeros_like(output, {.dtype = dtype, .requires_grad = true}));
+    probes.push_back(full_like(output, 0, {.dtype = dtype, .requires_grad = true}));
   }
   return pull_back(pull_back(outputs, probes, call.inputs, true),
                    checked_vector(call.operation, v, "input", call.inputs), probes,
@@ -96,7 +96,7 @@ Variables push_forward(const Call& call, const Variables& outputs, const Variabl
 Variables jacobians_of(const Call& call, const Variable& output) {
   std::vector<Variables> rows(call.inputs.size());
   for (std::int64_t element = 0; output.requires_grad() && element < output.numel(); ++element) {
-    const Variable unit = zeros_like(output);
+    const Variable unit = full_like(output, 0);
     unit.flatten()[element] = 1;
     const Variables row = pull_back({output}, {unit}, call.inputs, call.create_graph);
     for (std::size_t i = 0; i < row.size(); ++i) rows[i].push_back(densify(row[i]));

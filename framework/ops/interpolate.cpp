@@ -53,6 +53,7 @@ Variable nearest(const Variable& x, int dim, const Resampling& axis) {
 }
 
 Variable linear(const Variable& x, int dim, const Resampling& axis, bool align_corners) {
+  if (axis.to == axis.from) return x.clone();  // whatever the scale factor, as in PyTorch
   const Variable counted = arange(axis.to, {DType::float64, x.device()});
   const double corner_step = static_cast<double>(axis.from - 1) /
                              static_cast<double>(std::max<std::int64_t>(axis.to - 1, 1));

@@ -7,6 +7,7 @@
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
+#include "framework/ops/elementwise.hpp"
 #include "framework/ops/reduce.hpp"
 
 namespace ember::detail {
@@ -15,6 +16,14 @@ namespace {
 Groups group_ids(const Lookup& lookup, const Variable& ids) {
   return backend_for(lookup.device)
       .group(value_of(ids).tensor.unsqueeze(0), {lookup.rows}, lookup.padding);
+}
+
+/// How far beyond the limit rounding can leave a row that was scaled to it.
+double rounding_of_norm(DType dtype) {
+  return dtype == DType::bfloat16  ? 0x1p-8
+         : dtype == DType::float16 ? 0x1p-11
+         : dtype == DType::float32 ? 0x1p-21
+                                   : 0x1p-50;
 }
 
 }  // namespace
@@ -67,7 +76,7 @@ void renormalise(const char* operation, const Variable& weight, const Variable& 
       backend.group(value_of(ids).tensor.unsqueeze(0), {table.size(0)}, skip_nothing).keys;
   const Variable rows(converted(take_rows(table, looked_up), widened(table.dtype())));
   const Variable norms = vector_norm(rows, 1, {.ord = norm_type, .keepdim = true});
-  const Variable too_long = norms > *max_norm;
+  const Variable too_long = norms > *max_norm * (1 + rounding_of_norm(table.dtype()));
   if (!any(too_long).item<bool>()) return;  // so the version stays, and with it what the tape saved
 
   const Variable scaled = rows * where(too_long, *max_norm / (norms + 1e-7), 1);
@@ -126,8 +135,9 @@ Variable Lookup::composite_gradient(const Variable& ids, const Variable& g) cons
   const auto sum_by_id = [&](const Variable& entries) {
     return sample(assemble(each_id, entries), distinct_ids);
   };
-  const Variable gradient =
-      assemble(distinct_ids, by_frequency ? sum_by_id(g) / sum_by_id(ones_like(g)) : sum_by_id(g));
+  const Variable sums = sum_by_id(wide(g));
+  const Variable values = by_frequency ? sums / sum_by_id(ones_like(g, {sums.dtype()})) : sums;
+  const Variable gradient = assemble(distinct_ids, values.to(g.dtype()));
   return sparse ? gradient : densify(gradient);
 }
 

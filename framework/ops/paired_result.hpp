@@ -16,6 +16,8 @@ struct PairedResult {
         value_of(out.values).tensor.is_same_view(value_of(out.indices).tensor)) {
       fail("{}: out.values and out.indices are the same elements", operation);
     }
+    if (out.indices.defined() && out.indices.dtype() != DType::int64)
+      fail("{}: the out for indices must be int64, but is {}", operation, out.indices.dtype());
     values.reads(input);
     indices.reads(input);
     indices.reads(out.values);

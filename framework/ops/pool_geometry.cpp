@@ -43,7 +43,7 @@ void check_windows_hold_input(const char* operation, int dim, const WindowAxis& 
   };
   check(0);
   check(axis.output - 1);
-  if (axis.dilation <= axis.input) return;
+  if (axis.dilation <= axis.input || axis.kernel == 1) return;
   // Taps may step over the input. If more windows than elements do not, their pattern repeats.
   for (std::int64_t w = 1; w < std::min(axis.output, axis.input + 1); ++w) check(w);
 }

@@ -10,6 +10,7 @@
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
+#include "framework/ops/elementwise.hpp"
 #include "framework/ops/join.hpp"
 #include "framework/ops/paired_result.hpp"
 #include "framework/ops/sparse_forms.hpp"
@@ -33,6 +34,7 @@ struct Axes {
   [[nodiscard]] Variable compute(const Reduce& plan, const Variable& input, DType dtype,
                                  bool keepdim, const Variable& out = {}) const {
     const ProfileOperation profiled(name);
+    if (out.defined() && is_floating(dtype)) dtype = promote_types(dtype, out.dtype());
     Result result(name, out, dims.reduce(shape, keepdim), dtype, input.device());
     result.reads(input);
     run(plan, input, result.tensor());
@@ -147,9 +149,9 @@ Variable product_of_others(const Variable& x, const Axes& axes) {
 Variable prod_gradient(const Variable& g, const Variable& x, const Axes& axes) {
   const Variable is_zero = eq(x, 0);
   if (is_grad_enabled() && any(is_zero).item<bool>()) {
-    return axes.aligned(g) * product_of_others(x, axes);
+    return axes.aligned(g) * product_of_others(wide(x), axes);
   }
-  const Variable factors = where(is_zero, 1, x);
+  const Variable factors = where(is_zero, 1, wide(x));
   const Variable others = prod(factors, axes.listed(), {.keepdim = true}) / factors;
   return axes.aligned(g) * where(eq(sum_over(axes, is_zero), is_zero), others, 0);
 }
@@ -168,20 +170,21 @@ Variable winner_gradient(const Variable& g, const Variable& indices, const Axes&
 Variable logsumexp_gradient(const Variable& g, const Variable& x, const Axes& axes) {
   if (x.numel() == 0) return sum_gradient(g, axes);
   const Variable top = amax(x.detach(), axes.listed(), {.keepdim = true});
-  const Variable is_void = eq(top, -infinity);
-  const Variable powers = (x - where(is_void, 0, top)).exp();
-  return powers * (axes.aligned(g) / where(is_void, 1, sum_over(axes, powers)));
+  const Variable powers = (wide(x) - where(eq(top, -infinity), 0, top)).exp();
+  return powers * (axes.aligned(g) / where(isinf(top), 1, sum_over(axes, powers)));
 }
 
 Variable var_gradient(const Variable& g, const Variable& x, const Axes& axes, double correction) {
   const double freedom = std::max(static_cast<double>(axes.count()) - correction, 0.0);
-  return (x - mean(x, axes.listed(), {.keepdim = true})) * (axes.aligned(g) * 2 / freedom);
+  const Variable values = wide(x);
+  return (values - mean(values, axes.listed(), {.keepdim = true})) *
+         (axes.aligned(wide(g)) * 2 / freedom);
 }
 
 /// `g / y`, but 0 where `y` is.
 Variable over_nonzero(const Variable& g, const Variable& y) {
   const Variable is_zero = eq(y, 0);
-  return where(is_zero, 0, g / where(is_zero, 1, y));
+  return where(is_zero, 0, wide(g) / where(is_zero, 1, y));
 }
 
 Variable stddev_gradient(const Variable& g, const Variable& x, const Variable& y, const Axes& axes,

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "framework/autograd/primitives.hpp"
 #include "framework/autograd/record.hpp"
@@ -68,7 +69,9 @@ Variable combine_stored(const char* operation, Operand& x, Operand& y, Combine c
   const Entries entries =
       broadcast_entries(operation, x.variable().to(dtype),
                         broadcast_shapes(operation, x.variable().shape(), y.variable().shape()));
-  return entries.with(combine(entries.values, dense_at(y.variable(), *entries.pattern).to(dtype)));
+  const Variable values =
+      combine(entries.values, dense_at(y.variable(), *entries.pattern).to(widened(dtype)));
+  return entries.with(is_floating(dtype) ? values.to(dtype) : values);
 }
 
 /// Keeps the entries of `x` that meet one of `other`, whose `sparse_dim` is no larger.
@@ -173,6 +176,9 @@ Variable sparse_add(const char* operation, Operand& a, Operand& b, Scalar scale,
   }
   if (is_sparse(a) && is_sparse(b)) refuse_sparse_out(operation, out);
   const Variable first = a.variable().to(dtype);
+  if (widened(dtype) != dtype && std::abs(scale.to<double>()) != 1)
+    return deliver(operation, plus(wide(first), wide(b.variable().to(dtype)) * scale).to(dtype),
+                   out);
   const Variable second =
       scale.to<double>() == 1 ? b.variable().to(dtype) : b.variable().to(dtype) * scale;
   return out.defined() ? add_to_out(operation, first, second, out) : plus(first, second);

@@ -12,6 +12,7 @@
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
 #include "framework/ops/cumsum.hpp"
+#include "framework/ops/elementwise.hpp"
 #include "framework/ops/embedding.hpp"
 #include "framework/ops/gather.hpp"
 #include "framework/ops/join.hpp"
@@ -67,9 +68,10 @@ Variable reduce_stored(const char* operation, const Variable& x, const Dims& dim
           .group(value_of(stack(keys)).tensor, shape.slice(0, sparse_dim), skip_nothing);
   const auto pattern = make_ref<Pattern>(shape, groups.keys, true);
   const Variable blocks =
-      within_blocks.empty() ? entries.values : steps.dense(entries.values, within_blocks);
+      within_blocks.empty() ? entries.values : steps.dense(wide(entries.values), within_blocks);
   const Variable rows = reshape(blocks, {entries.pattern->nnz(), pattern->dense_shape().numel()});
-  return assemble(pattern, reshape(steps.grouped(rows, groups), pattern->values_shape()));
+  const Variable values = reshape(steps.grouped(rows, groups), pattern->values_shape());
+  return assemble(pattern, is_floating(x.dtype()) ? values.to(x.dtype()) : values);
 }
 
 /// `x` to a power, for an `x` that is not negative. The gradient at 0 is 0.
@@ -111,7 +113,11 @@ Variable sparse_norm(const Variable& x, const Dims& dims, double ord, bool keepd
         "vector_norm: with ord {} the zeros count, so there is no sparse form; call to_dense first",
         ord);
   // A count of counts would be wrong, so order 0 counts first and then only adds.
-  if (ord == 0) return sparse_sum("vector_norm", abs(sign(x)), dims, keepdim, out);
+  if (ord == 0) {
+    const Entries entries = Entries::of("vector_norm", x);
+    const Variable counted = where(isnan(entries.values), 1, abs(sign(entries.values)));
+    return sparse_sum("vector_norm", entries.with(counted), dims, keepdim, out);
+  }
   const auto dense = [ord](const Variable& values, const Dims& over) {
     return values.numel() == 0 ? sum(values, over) : vector_norm(values, over, {.ord = ord});
   };

@@ -2,6 +2,7 @@
 
 #include "framework/autograd/grad_mode.hpp"
 #include "framework/autograd/primitives.hpp"
+#include "framework/autograd/recorder.hpp"
 #include "framework/autograd/write.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
@@ -39,6 +40,13 @@ struct Choice {
 };
 
 Variable shaped(V x, const Shape& shape) { return x.shape() == shape ? x : reshape(x, shape); }
+
+/// An assignment drops the leading extents of 1 that its target has no dimensions for.
+Variable trimmed(Variable source, V target) {
+  if (!source.defined() || !target.defined() || source.is_sparse()) return source;
+  while (source.dim() > target.dim() && source.size(0) == 1) source = select(source, 0, 0);
+  return source;
+}
 
 bool is_mask(V picks) { return dense(name, picks).dtype() == DType::boolean; }
 
@@ -142,6 +150,7 @@ void assign(const char* operation, V part, const Choice& choice, V source) {
     write(operation, part, shaped(updated, part.shape()), OldValue::used);
     return;
   }
+  if (anomaly_enabled) check_results(operation, {&values, 1});
   target.storage().bump_version();
   backend_for(target).scatter(Scatter::assign, value_of(values).tensor, places.axis,
                               value_of(places.index).tensor, target.view(*in_place));
@@ -197,7 +206,10 @@ void Selection::write_back(const char* operation, const Variable& updated) const
 }
 
 // NOLINTBEGIN(misc-unconventional-assign-operator)
-void Selection::operator=(const Variable& source) && { std::move(*this).copy_(source); }
+void Variable::operator=(const Variable& source) && { copy_(trimmed(source, *this)); }
+void Selection::operator=(const Variable& source) && {
+  std::move(*this).copy_(trimmed(source, *this));
+}
 void Selection::operator=(Scalar value) && { std::move(*this).fill_(value); }
 // NOLINTEND(misc-unconventional-assign-operator)
 

@@ -46,6 +46,11 @@ void pure_functions(Variable x) {
   x = grad(x, {x})[0];
 }
 
+Variable subscripts(const Variable& x) {
+  // wrong, deleted: return x[1.7];
+  return x[1];
+}
+
 Variable rules(const Variable& x, const Variable& y) {
   using In = const Variable&;
   // wrong, must not capture: return record("f", y, wrt(x, [x](In g) { return g * x; }));
