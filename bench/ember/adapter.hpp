@@ -32,7 +32,7 @@ inline std::vector<float> values_of(const Tensor& tensor) {
   return (tensor.is_sparse() ? values(coalesce(tensor.detach())) : tensor).to_vector<float>();
 }
 
-inline Tensor trainable(Tensor tensor) { return tensor.requires_grad_(); }
+inline Tensor trainable(const Tensor& tensor) { return tensor.requires_grad_(); }
 
 inline void clear_grad(const Tensor& tensor) { tensor.set_grad({}); }
 

@@ -61,7 +61,8 @@ class Batches {
 /// A step of Adam on the cross entropy of `model(inputs)`. The logits of later steps show whether
 /// the gradients and the updates of earlier ones agreed.
 template <class Model>
-Workload training_step(Model model, const Tensors& parameters, Batches inputs, Batches labels) {
+Workload training_step(const Model& model, const Tensors& parameters, Batches inputs,
+                       Batches labels) {
   const auto optimizer = make_optimizer<Adam>(parameters, 1e-3);
   const auto step = [=]() mutable {
     optimizer->zero_grad();

@@ -15,7 +15,7 @@ Workload of_one(const Tensor& x, Function function) {
 }
 
 template <class Function>
-Workload of_two(std::int64_t count, Function function) {
+Workload of_two(std::int64_t count, const Function& function) {
   const Tensor a = near_one(count);
   const Tensor b = near_one(count);
   return calling([=] { return function(a, b); });
