@@ -63,8 +63,8 @@ void check_parts(const Parts& parts, const Metadata& metadata, bool partial) {
   for (const auto& entry : metadata) {
     if (!entry.first.starts_with(part_prefix)) continue;
     const std::string name = entry.first.substr(part_prefix.size());
-    held += " " + in_quotes(name);
-    if (!names(parts, name)) unasked += " " + in_quotes(name);
+    held += fmt::format(" {}", in_quotes(name));
+    if (!names(parts, name)) unasked += fmt::format(" {}", in_quotes(name));
   }
   for (const Part& part : parts) {
     if (!metadata.contains(std::string(part_prefix) + part.name()))
@@ -81,7 +81,7 @@ void save_checkpoint(const Parts& parts, const std::string& path) {
     const Parts all = with_default_generator(parts);
     const StateDict state = pack(all);
     Metadata metadata = checksums(all, state);
-    metadata[version_key] = version;
+    metadata[version_key] = std::string(version);
     write_safetensors(state, path, metadata);
   });
 }

@@ -1,5 +1,7 @@
 #include "framework/io/npy_header.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <charconv>
 #include <set>
@@ -111,9 +113,8 @@ NpyHeader parse_npy_header(std::string_view text) {
 }
 
 std::string to_python(const NpyHeader& header) {
-  std::string extents;
-  for (const std::int64_t extent : header.shape) extents += fmt::format("{}, ", extent);
-  if (!extents.empty()) extents.resize(extents.size() - (header.shape.size() == 1 ? 1 : 2));
+  const std::string extents =
+      fmt::format("{}{}", fmt::join(header.shape, ", "), header.shape.size() == 1 ? "," : "");
   return fmt::format("{{'descr': '{}{}', 'fortran_order': {}, 'shape': ({}), }}",
                      header.type->size == 1 ? '|' : '<', header.type->numpy_name,
                      header.fortran_order ? "True" : "False", extents);

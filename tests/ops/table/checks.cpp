@@ -200,7 +200,7 @@ TEST_CASE("empty inputs") {
       const Variables outputs = row.operation.call({inputs});
       if (most_elements(outputs) == 0) {
         for (std::size_t i = outputs.size(); i < results.size(); ++i)
-          CHECK(check_close(to_dense(results[i]), zeros_like(results[i]), exactly));
+          CHECK(check_close(to_dense(results[i]), full_like(results[i], 0), exactly));
       }
       // There may be nothing to compare, but nothing may be wrong.
       for (const GradcheckReport& report : {gradcheck(function_of(row), inputs, row.options),
