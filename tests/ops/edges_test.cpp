@@ -18,6 +18,7 @@ TEST_CASE("a value that an integer dtype cannot hold is refused") {
 
 TEST_CASE("ranges") {
   CHECK(linspace(0, 2, 99, {.dtype = DType::int64})[49].item<int>() == 1);
+  CHECK(linspace(9, -9, 40, {.dtype = DType::int64})[13].item<int>() == 3);
   CHECK_REFUSED(arange(4, 5, -2), "do not lead from 4 to 5");
   CHECK_REFUSED(arange(5, 4, 2), "do not lead from 5 to 4");
   CHECK(arange(4, 4, -2).numel() == 0);

@@ -25,6 +25,8 @@ Subscript subscript_of(const std::string& word, Arguments& a) {
   return std::stoll(word);
 }
 
+TensorOptions like(Arguments& a) { return {a["like"].dtype(), a["like"].device()}; }
+
 Selection selected(const Variable& x, Arguments& a) {
   std::vector<Subscript> subscripts;
   std::istringstream words(a.get<std::string>("subscripts"));
@@ -90,6 +92,9 @@ const Family views(Family::without_out, {
   OPERATION("tril", tril(a["input"], a.get("diagonal", 0))),
   OPERATION("triu", triu(a["input"], a.get("diagonal", 0))),
   OPERATION("pad", padded(a)),
+  OPERATION("arange", arange(a.get<Scalar>("start"), a.get<Scalar>("end"), a.get<Scalar>("step"), like(a))),
+  OPERATION("linspace", linspace(a.get<double>("start"), a.get<double>("end"), a.integer("steps"), like(a))),
+  OPERATION("eye", eye(a.integer("n"), a.integer("m"), like(a))),
   OPERATION("nonzero", nonzero(a["input"])),
   OPERATION("unique", distinct(a)),
   OPERATION("index", selected(a["input"], a)),

@@ -177,6 +177,16 @@ define("shape", "unbind", "input dim")
 define("shape", "roll", "input shifts dims")
 define("shape", "diagonal", "input offset dim1 dim2")
 define("shape", "nonzero", "input")
+
+
+def made_like(name: str) -> Callable[..., Tensor]:
+    """A function of numbers alone, whose dtype is that of the tensor `like`."""
+    return lambda like, **args: getattr(torch, name)(*args.values(), dtype=like.dtype)
+
+
+define("shape", "arange", "like start end step", made_like("arange"))
+define("shape", "linspace", "like start end steps", made_like("linspace"))
+define("shape", "eye", "like n m", made_like("eye"))
 define(
     "shape",
     "unique",
