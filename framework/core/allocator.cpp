@@ -149,11 +149,13 @@ void reset_peak_memory(Device device) { detail::allocator_for(device).reset_peak
 void empty_cache(Device device) {
   detail::allocator_for(device).empty_cache();
   detail::empty_pool();
+  if (device.is_cuda()) detail::wait_for_gpu(device);  // its blocks are freed in the queue's order
 }
 
 void set_cache_limit(std::int64_t bytes, Device device) {
   if (bytes < 0) fail("set_cache_limit: expected 0 bytes or more, but got {}", bytes);
   detail::allocator_for(device).set_limit(bytes);
+  if (device.is_cuda()) detail::wait_for_gpu(device);
 }
 
 }  // namespace ember

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "framework/core/fail.hpp"
+#include "framework/core/gpu_driver.hpp"
 
 namespace ember {
 
@@ -12,8 +13,14 @@ using namespace detail;
 namespace {
 
 struct Owner final : Lender {
-  explicit Owner(std::shared_ptr<const void> owner) : held(std::move(owner)) {}
+  explicit Owner(const BlobOptions& options) : held(options.owner), device(options.device) {}
+  /// Queued kernels may still use the memory, and its owner knows nothing of our queue.
+  ~Owner() override {
+    if (device.is_cuda()) wait_for_used_gpus();
+  }
+
   std::shared_ptr<const void> held;
+  Device device;
 };
 
 /// From the first element to the end of the last. Views multiply a stride by its whole extent, so
@@ -73,7 +80,7 @@ Variable from_blob(void* data, DType dtype, const Shape& shape, const BlobOption
     fail("from_blob: {} data must be aligned to {} bytes", dtype, size_of(dtype));
 
   Ref<Lender> lender;
-  if (options.owner.use_count() > 0) lender = make_ref<Owner>(options.owner);
+  if (options.owner.use_count() > 0) lender = make_ref<Owner>(options);
   Variable result(
       Tensor(Storage::borrow(data, bytes, options.device, std::move(lender)), dtype, layout));
   result.requires_grad_(options.requires_grad);

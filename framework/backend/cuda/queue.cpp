@@ -32,7 +32,8 @@ DeviceScope::DeviceScope(Device device) : own_(device.index()) {
 }
 
 DeviceScope::~DeviceScope() {
-  if (outer_ != own_) cudaSetDevice(outer_);
+  // A failure that stayed pending would be blamed on the next kernel.
+  if (outer_ != own_ && cudaSetDevice(outer_) != cudaSuccess) cudaGetLastError();
 }
 
 Queue::Queue(Device device) : device_(device) {
