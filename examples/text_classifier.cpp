@@ -92,7 +92,8 @@ struct Classifier : nn::Module {
 
 // Training
 
-void train(Classifier& model, const Documents& documents, const Settings& settings) {
+void train(Classifier& model, const Documents& documents, const Settings& settings,
+           const example::Interruption& ctrl_c) {
   data::DataLoader loader(samples_of(documents, settings),
                           {.batch_size = settings.batch_size, .shuffle = true}, batch_of);
   optim::Adagrad optimizer(model.parameters(), {.lr = settings.lr});
@@ -103,7 +104,6 @@ void train(Classifier& model, const Documents& documents, const Settings& settin
       {"model", model}, {"optimizer", optimizer}, {"loader", loader}, {"metrics", metrics}};
   if (settings.resume) io::load_checkpoint(run, settings.checkpoint, {.partial = true});
   run.emplace_back("settings", settings);
-  const example::Interruption ctrl_c;
 
   while (loader.epoch() < settings.epochs) {
     data::Progress bar("epoch " + std::to_string(loader.epoch() + 1), loader.size(),
@@ -114,6 +114,7 @@ void train(Classifier& model, const Documents& documents, const Settings& settin
       loss.backward();
       optimizer.step();
 
+      if (!isfinite(loss).item<bool>()) throw Error("the loss has diverged; try a lower --lr");
       metrics.add("loss", loss.item<double>(), labels.numel());
       bar.set(metrics.means());
       bar.advance();
@@ -157,17 +158,23 @@ void test(const Classifier& model, const Documents& documents, const Settings& s
   const std::vector<Prediction> predictions = predict(model, documents, settings);
   const example::Labels numbers(settings.labels);
   double right = 0;
+  std::size_t unknown = 0;
   std::fprintf(report, "\n%-18s %-18s %s\n", "predicted", "actual", "text");
   for (std::size_t i = 0; i < documents.size(); ++i) {
     const auto& [text, labels] = documents[i];
     right += std::ranges::count(labels, predictions[i].label, [&](const std::string& label) {
                return numbers.number(label);
              }) > 0;
+    unknown +=
+        std::ranges::all_of(labels, [&](const auto& label) { return numbers.number(label) < 0; });
     if (i % (documents.size() / 8 + 1) == 0) {
       std::fprintf(report, "%-18s %-18s %s\n", settings.labels[predictions[i].label].c_str(),
                    labels.front().c_str(), example::one_line(text, 39).c_str());
     }
   }
+  if (unknown > 0)
+    std::fprintf(stderr, "%zu test texts count as wrong: the model has none of their labels\n",
+                 unknown);
   std::fprintf(report, "\ntest accuracy: %.4f\n", right / static_cast<double>(documents.size()));
 }
 
@@ -189,17 +196,23 @@ void run(const example::TextTask& task) {
   manual_seed(settings.seed);
   Classifier model(settings.buckets, settings.width, std::ssize(settings.labels));
   model.to(settings.device);
+  const auto save = [&] {
+    if (!task.settings.save.empty())
+      io::save_checkpoint({{"model", model}, {"settings", task.settings}}, task.settings.save);
+  };
   if (!settings.load.empty()) {
     io::load_checkpoint({{"model", model}}, settings.load, {.partial = true});
+    save();
   } else {
     std::fprintf(report, "training on %zu texts with %zu labels, testing on %zu\n", training.size(),
                  settings.labels.size(), testing.size());
     std::fflush(report);
-    train(model, training, settings);
+    const example::Interruption ctrl_c;
+    train(model, training, settings, ctrl_c);
+    save();
+    if (ctrl_c.came()) ctrl_c.exit();
     std::fprintf(report, "fingerprint of the weights: %016" PRIx64 "\n", fingerprint(model));
   }
-  if (!settings.save.empty())
-    io::save_checkpoint({{"model", model}, {"settings", settings}}, settings.save);
 
   if (!testing.empty()) test(model, testing, settings, report);
   const std::vector<Prediction> predictions = predict(model, unlabelled, settings);

@@ -57,7 +57,7 @@ Entries parse_lines(std::string_view text) {
 bool is_fasttext(std::string_view text) {
   for (const std::string_view line : pieces_of(text.substr(0, 1 << 20), "\n")) {
     if (!parse_line(line).labels.empty()) return true;
-    if (line.find_first_of(",;|") != std::string_view::npos) break;
+    if (line.find_first_of(",;|\t") != std::string_view::npos) break;
   }
   return false;
 }
@@ -88,13 +88,13 @@ Entries parse_table(std::string_view text, const std::string& path, const FileFo
   return entries;
 }
 
-/// By the file's name, or by a header with the texts' column and another.
+/// By the file's name, or by a first line with the texts' column and another.
 bool is_table(std::string_view text, const std::string& path, const FileFormat& format) {
   std::string name = folded(path);
   if (name.ends_with(".gz")) name.resize(name.size() - 3);
   if (name.ends_with(".csv") || name.ends_with(".tsv")) return true;
   try {
-    const Table table(text, path, {.columns = {format.text_column}});
+    const Table table(text, path, {.columns = {format.text_column}, .first_line = 1});
     return table.columns().size() > 1 && table.has(format.text_column);
   } catch (const Error&) {
     return false;

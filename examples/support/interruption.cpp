@@ -15,11 +15,14 @@ void note(int signal) { received = signal; }
 }  // namespace
 
 Interruption::Interruption()
-    : on_interrupt_(std::signal(SIGINT, note)), on_terminate_(std::signal(SIGTERM, note)) {}
+    : on_interrupt_(std::signal(SIGINT, note)),
+      on_terminate_(std::signal(SIGTERM, note)),
+      on_broken_pipe_(std::signal(SIGPIPE, SIG_IGN)) {}
 
 Interruption::~Interruption() {
   std::signal(SIGINT, on_interrupt_);
   std::signal(SIGTERM, on_terminate_);
+  std::signal(SIGPIPE, on_broken_pipe_);
 }
 
 bool Interruption::came() const { return received != 0; }

@@ -19,6 +19,7 @@ class Interruption {
 
   Handler on_interrupt_;
   Handler on_terminate_;
+  Handler on_broken_pipe_;  ///< Ctrl-C also ends the reader in `program | tee log`
 };
 
 }  // namespace example

@@ -72,9 +72,10 @@ struct TableContents {
   /// Whether the last row says that it is a total, and one of its numbers bears that out.
   [[nodiscard]] bool ends_with_totals() const {
     if (rows.size() < 3) return false;
-    bool says_so = false;
-    for (std::size_t column = 0; column < columns.size(); ++column)
-      says_so = says_so || says_total(cell(rows.back(), column));
+    std::string_view first;
+    for (std::size_t column = 0; column < columns.size() && first.empty(); ++column)
+      first = trimmed(cell(rows.back(), column));
+    const bool says_so = says_total(first);
     for (std::size_t column = 0; says_so && column < columns.size(); ++column) {
       const char mark = options.decimal.value_or(marks[column].value_or(usual_mark()));
       const auto value = [&](const Row& row) {
@@ -185,7 +186,8 @@ struct TableContents {
     const std::optional<char> known = options.decimal ? options.decimal : marks[column];
     const bool has_mark = text.find_first_of(".,") != std::string_view::npos;
     const char mark = known ? *known : has_mark ? likely_mark(row, column) : '.';
-    if (const std::optional<double> parsed = parse_number(text, mark)) return *parsed;
+    if (const std::optional<double> parsed = parse_number(text, mark))
+      return std::isnan(*parsed) ? options.missing.value_or(*parsed) : *parsed;
     if (options.missing && is_missing(text)) return *options.missing;
     fail("{}, line {}: expected a number{} in column {}, but found {}", source, row.line,
          is_number(text) ? fmt::format(" with the decimal mark '{}'", mark) : "",

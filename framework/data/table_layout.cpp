@@ -44,12 +44,13 @@ wint_t upper_case(wint_t letter) {
   return unicode != nullptr ? towupper_l(letter, unicode) : std::towupper(letter);
 }
 
-/// The first row that has all the names.
-std::optional<std::size_t> row_naming(const Records& records,
-                                      const std::vector<std::string>& names) {
+/// The first row from `start` on that has all the names.
+std::optional<std::size_t> row_naming(const Records& records, const std::vector<std::string>& names,
+                                      std::size_t start = 0) {
   std::set<std::wstring> wanted;
   for (const std::string& name : names) wanted.insert(name_key(name));
-  for (std::size_t i = 0; !names.empty() && i < std::min(records.rows().size(), sample_rows); ++i) {
+  for (std::size_t i = start; !names.empty() && i < std::min(records.rows().size(), sample_rows);
+       ++i) {
     std::set<std::wstring> keys;
     for (std::size_t column = 0; column < records.rows()[i].width; ++column)
       keys.insert(name_key(records.cell(records.rows()[i], column)));
@@ -125,8 +126,12 @@ std::size_t first_full_row(const Records& records) {
 }
 
 std::size_t header_of(const Records& records, const std::vector<std::string>& names) {
-  if (const std::optional<std::size_t> named = row_naming(records, names)) return *named;
   const std::size_t full = first_full_row(records);
+  if (const std::optional<std::size_t> named = row_naming(records, names)) {
+    // A title may happen to be a column's name.
+    return records.rows()[*named].extent == 1 && row_naming(records, names, full) == full ? full
+                                                                                          : *named;
+  }
   if (full == 0) return 0;
   // If that row is data, the header is the one above it, which leaves some column without a name.
   const auto has_number = [&](const Row& row) {
@@ -136,7 +141,11 @@ std::size_t header_of(const Records& records, const std::vector<std::string>& na
   };
   const Row& row = records.rows()[full];
   const Row& above = records.rows()[full - 1];
-  const bool is_data = has_number(row) && above.width == row.width && above.extent > 1;
+  std::size_t named_above = 0;
+  for (std::size_t column = 0; column < above.extent; ++column)
+    named_above += trimmed(records.cell(above, column)).empty() ? 0 : 1;
+  const bool is_data = (has_number(row) || 2 * named_above > above.width) &&
+                       above.width == row.width && above.extent > 1;
   return is_data && !has_number(above) ? full - 1 : full;
 }
 

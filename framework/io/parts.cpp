@@ -13,6 +13,9 @@ using namespace detail;
 
 namespace {
 
+/// The one key of an undefined Variable, which tells it from a missing one.
+constexpr const char* undefined_key = "undefined";
+
 std::string describe(DType dtype, int dim) {
   return fmt::format("{} {}", to_string(dtype),
                      dim == 0 ? "number" : (dim == 1 ? "list" : "tensor"));
@@ -115,11 +118,13 @@ void detail::restore(Generator& generator, const StateDict& state) {
 }
 
 StateDict detail::state_of(const Variable& variable) {
-  return variable.defined() ? StateDict{{"", variable.detach()}} : StateDict();
+  return variable.defined() ? StateDict{{"", variable.detach()}}
+                            : io::pack({{undefined_key, true}});
 }
 
 void detail::restore(Variable& variable, const StateDict& state) {
-  if (state.empty()) {
+  if (state.empty()) fail("it is missing");
+  if (state.size() == 1 && state.contains(undefined_key)) {
     variable = Variable();
     return;
   }

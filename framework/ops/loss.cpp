@@ -282,7 +282,11 @@ Variable binary_cross_entropy(const Variable& input, const Variable& target,
   const DType dtype = checked_pair(operation, input, target);
   check_same_shape(operation, input, target);
   check_element_weight(operation, "weight", options.weight, input);
-  if (any(logical_or(input < 0, input > 1)).item<bool>()) {
+  const auto are_probabilities = [](const Variable& x) {
+    return all(logical_and(x >= 0, x <= 1)).item<bool>();
+  };
+  if (!are_probabilities(target)) fail("{}: the target must hold numbers from 0 to 1", operation);
+  if (!are_probabilities(input)) {
     fail("{}: the input must hold probabilities from 0 to 1; for logits, call {}_with_logits",
          operation, operation);
   }

@@ -15,6 +15,9 @@ using namespace detail;
 
 namespace {
 
+/// Stands for the initial learning rate of a group that no schedule has taken up.
+constexpr double unset = -1;
+
 /// As parts named "0", "1" and so on.
 io::Parts numbered(std::vector<StateDict>& states) {
   io::Parts parts;
@@ -44,8 +47,12 @@ StateDict Optimizer::state_dict() const {
       if (slot.states[role].defined()) state.emplace(role_names[role], Variable(slot.states[role]));
     }
   }
+  std::vector<double> initial_lrs;
+  initial_lrs.reserve(initial_lrs_.size());
+  for (const std::optional<double>& lr : initial_lrs_) initial_lrs.push_back(lr.value_or(unset));
   return io::pack({{"algorithm", std::string(name_)},
                    {"group_sizes", group_sizes()},
+                   {"initial_lrs", initial_lrs},
                    {"param_groups", save_options()},
                    {"state", io::pack(numbered(states))}});
 }
@@ -80,10 +87,12 @@ void Optimizer::load_state_dict(const StateDict& state) {
   concerning(fmt::format("{}::load_state_dict", name_), [&] {
     std::string algorithm;
     std::vector<std::int64_t> sizes;
+    std::vector<double> initial_lrs;
     StateDict options;
     StateDict of_parameters;
     io::unpack({{"algorithm", algorithm},
                 {"group_sizes", sizes},
+                {"initial_lrs", initial_lrs},
                 {"param_groups", options},
                 {"state", of_parameters}},
                state);
@@ -92,6 +101,8 @@ void Optimizer::load_state_dict(const StateDict& state) {
       fail("the state has groups of {} parameters, but the optimizer has {}", listed(sizes),
            listed(group_sizes()));
     }
+    if (initial_lrs.size() != group_count())
+      fail("initial_lrs has {} rates for {} groups", initial_lrs.size(), group_count());
     std::vector<StateDict> states(slots_.size());
     io::unpack(numbered(states), std::move(of_parameters));
 
@@ -103,6 +114,10 @@ void Optimizer::load_state_dict(const StateDict& state) {
     }
     concerning("param_groups", [&] { load_options(options); });
     slots_ = std::move(slots);
+    for (std::size_t group = 0; group < group_count(); ++group) {
+      initial_lrs_[group] =
+          initial_lrs[group] == unset ? std::nullopt : std::optional(initial_lrs[group]);
+    }
   });
 }
 

@@ -107,6 +107,11 @@ TEST_CASE("the header is found below titles, and may leave columns without a nam
   CHECK(table_of("x,X\n1,2\n").numbers("X") == Numbers{2});
   CHECK(table_of("1,5;2,5\n3,5;4\n", {.header = false}).numbers("2") == Numbers{2.5, 4});
   CHECK(column_x("word,x\none,1\ntwo,2\ntotal,7\n") == Numbers{1, 2, 7});
+  CHECK(column_x("x,word\n1,mean\n2,max\n3,sum\n") == Numbers{1, 2, 3});
+  CHECK(column_x("x,y\n1,2\nNaN,3\n", {.missing = 0}) == Numbers{1, 0});
+  CHECK(table_of("text,,label\ngood,x,pos\nbad,y,neg\n").strings("label") == Strings{"pos", "neg"});
+  CHECK(table_of("Label,\ntext,label\ngood,pos\nbad,neg\n", {.columns = {"label"}})
+            .strings("label") == Strings{"pos", "neg"});
   CHECK(table_of("a,b\n").size() == 0);
   CHECK(table_of("Title\n\na,b\n\"1\n\",2\n\n3,4").line(1) == 7);
   CHECK(column_x("a   x\n  1  5 \n", {.delimiter = ' '}) == Numbers{5});

@@ -128,3 +128,12 @@ TEST_CASE("a checkpoint of another version, or plain weights, are refused as suc
   io::save_safetensors({}, folder / "f");
   CHECK_REFUSED(io::load_checkpoint({}, folder / "f"), "but no checkpoint");
 }
+
+TEST_CASE("a missing key does not undefine a Variable, but a saved undefined one does") {
+  Variable w = ones({2});
+  int n = 0;
+  CHECK_REFUSED(io::unpack({{"w", w}, {"n", n}}, io::pack({{"n", 3}})), "w: it is missing");
+  CHECK(numbers(w) == Numbers{1, 1});
+  io::unpack({{"w", w}}, io::pack({{"w", Variable()}}));
+  CHECK_FALSE(w.defined());
+}

@@ -16,6 +16,11 @@ TEST_CASE("a value that an integer dtype cannot hold is refused") {
   CHECK_REFUSED(argmax(arange(300), {.out = empty({}, bytes)}), "must be int64");
 }
 
+TEST_CASE("binary_cross_entropy takes only probabilities") {
+  CHECK_REFUSED(binary_cross_entropy(full({1}, 0.9), full({1}, 255.0)), "the target must hold");
+  CHECK_REFUSED(binary_cross_entropy(full({1}, NAN), ones({1})), "the input must hold");
+}
+
 TEST_CASE("ranges") {
   CHECK(linspace(0, 2, 99, {.dtype = DType::int64})[49].item<int>() == 1);
   CHECK(linspace(9, -9, 40, {.dtype = DType::int64})[13].item<int>() == 3);

@@ -150,3 +150,14 @@ TEST_CASE("a schedule refuses bad options, and leaves the rates as they were") {
   optimizer.add_param_group({parameter()});
   CHECK_REFUSED(schedule.step(), "has 3 groups, but had 2");
 }
+
+TEST_CASE("a schedule that starts after a resume sees the initial rates") {
+  SGD first = two_groups();
+  StepLR halving(first, 1, {.gamma = 0.5});
+  halving.step();
+  SGD resumed = two_groups();
+  resumed.load_state_dict(first.state_dict());
+  const LambdaLR constant(resumed, [](std::int64_t) { return 1.0; });
+  CHECK(resumed.lr(0) == 2);
+  CHECK(resumed.lr(1) == 0.5);
+}
