@@ -132,9 +132,10 @@ Variable gather(const Variable& x, std::int64_t dim, const Variable& index,
                 const GatherOptions& options) {
   const ProfileOperation profiled("gather");
   const Places places = elements_at("gather", x, dim, index);
-  const Variable picked = places.read("gather", at_least_1d(options.sparse_grad ? x.detach() : x));
+  const bool is_sparse = options.sparse_grad && x.dim() > 0;  // 0-d has no dimension to index
+  const Variable picked = places.read("gather", at_least_1d(is_sparse ? x.detach() : x));
   const Shape shape = index.shape();
-  if (!options.sparse_grad) return picked.shape() == shape ? picked : reshape(picked, shape);
+  if (!is_sparse) return picked.shape() == shape ? picked : reshape(picked, shape);
   return record("gather", Variable(reshaped(value_of(picked).tensor, shape)),
                 wrt(x, sparse_gradient, x.shape(), places.axis, places.index));
 }

@@ -161,6 +161,7 @@ TEST_CASE("gather's sparse gradient has one entry for each index") {
 
   const Variable number = ones({}, {.requires_grad = true});
   gather(number, 0, ints({0, 0}), {.sparse_grad = true}).sum().backward();
+  CHECK_FALSE(number.grad().is_sparse());
   CHECK(numbers(number.grad()) == Numbers{2});
 }
 
