@@ -32,7 +32,7 @@ cudaError_t launch_kernel(const cudaLaunchConfig_t* config, void (*kernel)(Param
                           std::type_identity_t<Parameters>... arguments) {
   static_assert((std::is_trivially_copy_constructible_v<Parameters> && ...),
                 "a kernel's arguments are copied as bytes");
-  static_assert((sizeof(Parameters) + ... + 0) <= 4096, "the arguments are too large");
+  static_assert((sizeof(Parameters) + ... + 0) <= 4096, "the arguments are too large");  // NOLINT
   (spoil_host_addresses(std::as_writable_bytes(std::span(&arguments, 1))), ...);
   return run_grid(*config, [&] { kernel(arguments...); });
 }
