@@ -9,6 +9,7 @@
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
 #include "framework/ops/gather.hpp"
+#include "framework/ops/reduce.hpp"
 #include "framework/ops/views.hpp"
 
 namespace ember {
@@ -52,19 +53,81 @@ Variable nearest(const Variable& x, int dim, const Resampling& axis) {
   return index_select(x, dim, minimum(places.to(DType::int64), axis.from - 1));
 }
 
+/// Where each element of the result lies, in the input's positions.
+Variable places_of(const Resampling& axis, bool align_corners, Device device) {
+  const Variable counted = arange(axis.to, {DType::float64, device});
+  return align_corners ? counted * axis.step : (counted + 0.5) * axis.step - 0.5;
+}
+
+/// One value for each element of the result, shaped to multiply it.
+Variable along(int dim, const Variable& x, const Variable& values) {
+  Shape shape = DimSet::all(x.dim()).reduce(x.shape(), true);
+  shape[dim] = values.numel();
+  return reshape(values, shape).to(x.dtype());
+}
+
 Variable linear(const Variable& x, int dim, const Resampling& axis, bool align_corners) {
-  if (axis.to == axis.from) return x.clone();  // whatever the scale factor, as in PyTorch
-  const Variable counted = arange(axis.to, {DType::float64, x.device()});
-  const double corner_step = static_cast<double>(axis.from - 1) /
-                             static_cast<double>(std::max<std::int64_t>(axis.to - 1, 1));
-  const Variable places = clamp(
-      align_corners ? counted * corner_step : (counted + 0.5) * axis.step - 0.5, 0, axis.from - 1);
+  const Variable places = clamp(places_of(axis, align_corners, x.device()), 0, axis.from - 1);
   const Variable below = places.to(DType::int64);
-  Shape along = DimSet::all(x.dim()).reduce(x.shape(), true);
-  along[dim] = axis.to;
-  const Variable share = reshape(places - below, along).to(x.dtype());
+  const Variable share = along(dim, x, places - below);
   return index_select(x, dim, below) * (1 - share) +
          index_select(x, dim, minimum(below + 1, axis.from - 1)) * share;
+}
+
+/// Keys' cubic, whose slope at a distance of 1 is `a`.
+Variable cubic_filter(const Variable& distance, double a) {
+  const Variable& d = distance;
+  return where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1,
+               where(d < 2, (((d - 5) * d + 8) * d - 4) * a, 0));
+}
+
+/// The sums of the elements at `sources` [taps, to] times their `weights`.
+Variable weighted_sums(const Variable& x, int dim, const Variable& sources,
+                       const Variable& weights) {
+  const Variable indices = sources.to(DType::int64);
+  const auto term = [&](std::int64_t tap) {
+    return index_select(x, dim, indices[tap]) * along(dim, x, weights[tap]);
+  };
+  Variable total = term(0);
+  for (std::int64_t tap = 1; tap < indices.size(0); ++tap) total = std::move(total) + term(tap);
+  return total;
+}
+
+/// The outermost elements repeat beyond the edges.
+Variable cubic(const Variable& x, int dim, const Resampling& axis, bool align_corners) {
+  const Variable places = places_of(axis, align_corners, x.device());
+  const Variable sources = floor(places) + arange(-1, 3, 1, {.device = x.device()}).unsqueeze(1);
+  return weighted_sums(x, dim, clamp(sources, 0, axis.from - 1),
+                       cubic_filter(abs(sources - places), -0.75));
+}
+
+/// The filter is cut off at the edges, and what is left of it sums to 1.
+Variable antialiased(const Variable& x, int dim, const Resampling& axis, bool is_cubic) {
+  const double stretch = std::max(axis.step, 1.0);
+  const double reach = (is_cubic ? 2 : 1) * stretch;
+  const auto taps =
+      static_cast<std::int64_t>(std::min(std::ceil(2 * reach), static_cast<double>(axis.from)));
+  const Variable places = places_of(axis, false, x.device());
+  const Variable sources =
+      maximum(floor(places - reach) + 1, 0) + arange(taps, {.device = x.device()}).unsqueeze(1);
+  const Variable distance = abs(sources - places) / stretch;
+  const Variable weights = where(
+      sources < axis.from, is_cubic ? cubic_filter(distance, -0.5) : maximum(1 - distance, 0), 0);
+  return weighted_sums(x, dim, minimum(sources, axis.from - 1),
+                       weights / sum(weights, 0, {.keepdim = true}));
+}
+
+Variable resampled(const Variable& x, int dim, Resampling axis, const InterpolateOptions& options) {
+  if (options.mode == Interpolation::nearest) return nearest(x, dim, axis);
+  const bool is_cubic = options.mode == Interpolation::cubic;
+  // Whatever the scale factor, as in PyTorch.
+  if (axis.to == axis.from && (options.antialias || !is_cubic)) return x.clone();
+  if (options.antialias) return antialiased(x, dim, axis, is_cubic);
+  if (options.align_corners) {
+    axis.step = static_cast<double>(axis.from - 1) /
+                static_cast<double>(std::max<std::int64_t>(axis.to - 1, 1));
+  }
+  return (is_cubic ? cubic : linear)(x, dim, axis, options.align_corners);
 }
 
 }  // namespace
@@ -72,22 +135,21 @@ Variable linear(const Variable& x, int dim, const Resampling& axis, bool align_c
 Variable interpolate(const Variable& x, const InterpolateOptions& options) {
   const ProfileOperation profiled(name);
   const Shape& shape = dense(name, x).shape();
-  const bool is_linear = options.mode == Interpolation::linear;
+  const bool blends = options.mode != Interpolation::nearest;
   if (shape.size() < 3)
     fail("interpolate: expected an input [batch, channels, extents...], but got {}", shape);
   if (options.size.empty() == options.scale_factor.values.empty())
     fail("interpolate: give either size or scale_factor");
-  if (is_linear && !is_floating(x.dtype())) refuse_non_floating(name, x.dtype());
-  if (!is_linear && options.align_corners)
-    fail("interpolate: align_corners is only for Interpolation::linear");
+  if (blends && !is_floating(x.dtype())) refuse_non_floating(name, x.dtype());
+  if (!blends && (options.align_corners || options.antialias))
+    fail("interpolate: align_corners and antialias are not for Interpolation::nearest");
+  if (options.align_corners && options.antialias)
+    fail("interpolate: give align_corners or antialias, not both");
 
   // The innermost axis is the slowest to resample, so it goes first, while an upsampling is small.
-  Variable result = is_linear ? x.to(widened(x.dtype())) : x;
-  for (int dim = shape.size() - 1; dim >= 2; --dim) {
-    const Resampling axis = resampling_of(shape, dim - 2, options);
-    result =
-        is_linear ? linear(result, dim, axis, options.align_corners) : nearest(result, dim, axis);
-  }
+  Variable result = blends ? x.to(widened(x.dtype())) : x;
+  for (int dim = shape.size() - 1; dim >= 2; --dim)
+    result = resampled(result, dim, resampling_of(shape, dim - 2, options), options);
   return result.to(x.dtype());
 }
 

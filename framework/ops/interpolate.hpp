@@ -8,8 +8,8 @@
 
 namespace ember {
 
-/// `linear` serves any number of axes, so it is also PyTorch's bilinear and trilinear.
-enum class Interpolation : std::uint8_t { nearest, linear };
+/// Each serves any number of axes, so they are also PyTorch's bilinear, trilinear and bicubic.
+enum class Interpolation : std::uint8_t { nearest, linear, cubic };
 
 /// One number for all the spatial axes, `2`, or one for each, `{2, 0.5}`.
 struct ScaleFactors {
@@ -25,8 +25,11 @@ struct InterpolateOptions {
   Spatial size = {};
   ScaleFactors scale_factor = {};
   Interpolation mode = Interpolation::nearest;
-  /// For `linear`: align the centres of the outermost elements, not their outer edges.
+  /// Align the centres of the outermost elements, not their outer edges. Not for `nearest`.
   bool align_corners = false;
+  /// When shrinking, widen the filter so that every element counts, as Pillow does. It excludes
+  /// `nearest` and `align_corners`.
+  bool antialias = false;
 };
 
 /// Resamples the spatial axes of `x` [batch, channels, extents...].

@@ -57,6 +57,8 @@ TEST_CASE("GroupNorm and Upsample, and what they refuse") {
   CHECK(numbers(nn::Upsample({.scale_factor = 2})(line)) == Numbers{0, 0, 4, 4});
   CHECK(numbers(interpolate(line, {.size = 4, .mode = Interpolation::linear})) ==
         Numbers{0, 1, 3, 4});
+  CHECK_REFUSED(interpolate(line, {.size = 1, .antialias = true}),
+                "not for Interpolation::nearest");
   CHECK_REFUSED(interpolate(line, {}), "either size or scale_factor");
   CHECK_REFUSED(interpolate(line, {.scale_factor = 0.25}), "takes an extent of 2 to 0");
   CHECK_REFUSED(interpolate(line, {.size = {2, 2}}), "size");

@@ -7,12 +7,14 @@ using namespace ember;
 
 Variable resample(Arguments& a) {
   using enum Interpolation;
-  InterpolateOptions options{
-      .size = a.get("size", Spatial()),
-      .mode = a.choice<Interpolation>(
-          "mode",
-          {{"nearest", nearest}, {"linear", linear}, {"bilinear", linear}, {"trilinear", linear}}),
-      .align_corners = a.get("align_corners", false)};
+  InterpolateOptions options{.size = a.get("size", Spatial()),
+                             .mode = a.choice<Interpolation>("mode", {{"nearest", nearest},
+                                                                      {"linear", linear},
+                                                                      {"bilinear", linear},
+                                                                      {"trilinear", linear},
+                                                                      {"bicubic", cubic}}),
+                             .align_corners = a.get("align_corners", false),
+                             .antialias = a.get("antialias", false)};
   options.scale_factor.values = a.get("scale_factor", std::vector<double>());
   return interpolate(a["input"], options);
 }

@@ -419,7 +419,7 @@ define(
 )
 define("layers", "layer_norm", "input normalized_shape weight bias eps")
 define("layers", "group_norm", "input num_groups weight bias eps")
-define("layers", "interpolate", "input size scale_factor mode align_corners")
+define("layers", "interpolate", "input size scale_factor mode align_corners antialias")
 define("layers", "rms_norm", "input normalized_shape weight eps")
 define(
     "layers", "scaled_dot_product_attention", "query key value attn_mask is_causal scale enable_gqa"

@@ -19,3 +19,17 @@ def resampling() -> Calls:
                 align_corners=True
             )
         yield "interpolate", args
+
+
+def filtered_resampling() -> Calls:
+    filters: list[Args] = [
+        {"mode": "bicubic"},
+        {"mode": "bicubic", "align_corners": True},
+        {"mode": "bicubic", "antialias": True},
+        {"mode": "bilinear", "antialias": True},
+    ]
+    for options, by_size, _ in itertools.product(filters, (False, True), range(6)):
+        factors = [random.choice([0.26, 0.5, 0.7, 1.0, 1.05, 1.5, 2.0]) for _ in range(2)]
+        args: Args = {"input": floats(1, 2, *(n + 3 for n in extents(2, 10)))}
+        args |= {"size": extents(2, 9)} if by_size else {"scale_factor": factors}
+        yield "interpolate", args | options

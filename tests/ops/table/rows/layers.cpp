@@ -43,6 +43,9 @@ const Rows rows{
     {OP(Variables{dropped(x[0]), dropout(x[0], {.training = false}) * 2}), {real("*")}},
     {OP(interpolate(x[0], {.scale_factor = {2, 1.5}})), {real("n c H 3")}},
     {OP(interpolate(x[0], {.size = {2, 5}, .mode = Interpolation::linear})), {real("n c H 3")}},
+    {OP(interpolate(x[0], {.size = {2, 5}, .mode = Interpolation::cubic})), {real("n c H 3")}},
+    {OP(interpolate(x[0], {.size = 2, .mode = Interpolation::cubic, .antialias = true})),
+     {real("n c H 7")}},
 };
 
 }  // namespace
