@@ -16,11 +16,6 @@ using Unknown = Convolution::Unknown;
 /// Tensors that must be converted or packed first go through in slices of about this many elements.
 constexpr std::int64_t slice_elements = 1 << 21;
 
-bool is_pointwise(const WindowAxis& axis) {
-  return axis.kernel == 1 && axis.padding == 0 && axis.input == axis.output &&
-         (axis.stride == 1 || axis.input == 1);
-}
-
 /// The same convolution with its last axis as long as can be, since vectors run along that one.
 Convolution simplified(Convolution plan) {
   std::array<WindowAxis, max_window_axes> axes;

@@ -192,29 +192,6 @@ std::int64_t columns_in_place(const Product<T>& block) {
   return block.n % Pack<T>::lanes == 0 ? block.n : block.n - block.n % panel_width<T>;
 }
 
-template <class T>
-void by_panels(const Product<T>& product) {
-  constexpr std::int64_t width = panel_width<T>;
-  // With few rows `b` is read in place and only once, so a block is a few whole rows of it.
-  const bool streams =
-      product.m <= 2 * patch_rows && product.b.column_stride == 1 && product.n > 4 * width;
-  const std::int64_t depth = ceil_div(product.k, ceil_div(product.k, streams ? 16 : block_depth));
-  const std::int64_t columns = block_bytes / std::int64_t{sizeof(T)} / depth / width * width;
-  for (std::int64_t j = 0; j < product.n; j += columns) {
-    for (std::int64_t p = 0; p < product.k; p += depth) {
-      Product<T> block = product.tile(0, j, product.m, columns).layer(p, depth);
-      if (p > 0) block.addend = block.c.as_input();
-      const std::int64_t in_place = columns_in_place(block);
-      const std::int64_t copied = block.n - in_place;
-      const Scratch<T> panels(ceil_div(copied, width) * width * block.k);
-      if (copied > 0) pack_panels(block.b.from(0, in_place), block.k, copied, panels.data());
-      const bool sprawls = block.a.row_stride == 1 && block.n > width &&
-                           block.k * block.a.column_stride * std::int64_t{sizeof(T)} > block_bytes;
-      (sprawls ? multiply_block_in_bands<T> : multiply_block<T>)(block, in_place, panels.data());
-    }
-  }
-}
-
 /// Computes `Columns` neighbouring elements of the result, from this one on.
 template <class T, int Columns>
 void take_dots(const Product<T>& product, std::int64_t row, std::int64_t column) {
@@ -250,6 +227,52 @@ void by_dots(const Product<T>& product) {
   }
   for (; j < product.n; ++j) {
     for (std::int64_t i = 0; i < product.m; ++i) take_dots<T, 1>(product, i, j);
+  }
+}
+
+/// A few columns beyond the last whole vector would take as long as a vector. This is how many are
+/// better done as dot products.
+template <class T>
+std::int64_t odd_columns(const Product<T>& block) {
+  const std::int64_t odd = block.n % Pack<T>::lanes;
+  const bool pays = block.n > odd && odd <= Pack<T>::lanes / 4 && block.k >= 16 * odd + 32;
+  return pays && block.a.column_stride == 1 && block.m > 2 * patch_rows ? odd : 0;
+}
+
+template <class T>
+void multiply_odd_columns(Product<T> block) {
+  T columns[(Pack<T>::lanes / 4 + 1) * block_depth];
+  for (std::int64_t p = 0; p < block.k; ++p) {
+    for (std::int64_t j = 0; j < block.n; ++j) columns[j * block.k + p] = block.b(p, j);
+  }
+  block.b = {columns, 1, block.k};
+  by_dots(block.transposed());
+}
+
+template <class T>
+void by_panels(const Product<T>& product) {
+  constexpr std::int64_t width = panel_width<T>;
+  // With few rows `b` is read in place and only once, so a block is a few whole rows of it.
+  const bool streams =
+      product.m <= 2 * patch_rows && product.b.column_stride == 1 && product.n > 4 * width;
+  const std::int64_t depth = ceil_div(product.k, ceil_div(product.k, streams ? 16 : block_depth));
+  const std::int64_t columns = block_bytes / std::int64_t{sizeof(T)} / depth / width * width;
+  for (std::int64_t j = 0; j < product.n; j += columns) {
+    for (std::int64_t p = 0; p < product.k; p += depth) {
+      Product<T> block = product.tile(0, j, product.m, columns).layer(p, depth);
+      if (p > 0) block.addend = block.c.as_input();
+      const std::int64_t odd = odd_columns(block);
+      const Product<T> whole = block;
+      block.n -= odd;
+      const std::int64_t in_place = columns_in_place(block);
+      const std::int64_t copied = block.n - in_place;
+      const Scratch<T> panels(ceil_div(copied, width) * width * block.k);
+      if (copied > 0) pack_panels(block.b.from(0, in_place), block.k, copied, panels.data());
+      const bool sprawls = block.a.row_stride == 1 && block.n > width &&
+                           block.k * block.a.column_stride * std::int64_t{sizeof(T)} > block_bytes;
+      (sprawls ? multiply_block_in_bands<T> : multiply_block<T>)(block, in_place, panels.data());
+      if (odd > 0) multiply_odd_columns(whole.tile(0, block.n, block.m, odd));
+    }
   }
 }
 

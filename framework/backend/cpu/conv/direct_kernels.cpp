@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "framework/backend/cpu/conv/direct_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "framework/backend/cpu/pack-inl.hpp"
+#include "framework/backend/cpu/conv/zip-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
@@ -17,15 +17,26 @@ constexpr bool has_32_registers = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NE
 
 template <class T>
 void copy(Matrix<const T> from, Matrix<T> to, std::int64_t rows, std::int64_t columns) {
-  for (std::int64_t i = 0; i < rows; ++i) {
-    if (from.column_stride != 1 || to.column_stride != 1) {
+  constexpr std::int64_t lanes = Pack<T>::lanes;
+  if (from.column_stride > 2 || to.column_stride != 1) {
+    for (std::int64_t i = 0; i < rows; ++i) {
       for (std::int64_t j = 0; j < columns; ++j) to(i, j) = from(i, j);
-      continue;
     }
+    return;
+  }
+  for (std::int64_t i = 0; i < rows; ++i) {
     const T* source = &from(i, 0);
-    T* target = &to(i, 0);
-    for (std::int64_t j = 0; j < columns; j += Pack<T>::lanes) {
-      store(load(source + j, columns - j), target + j, columns - j);
+    for (std::int64_t j = 0; j < columns; j += lanes) {
+      const std::int64_t left = columns - j;
+      Pack<T> values;
+      if (from.column_stride == 1) {
+        values = load(source + j, left);
+      } else {
+        const std::int64_t span = 2 * left - 1;
+        const Pack<T> high = span > lanes ? load(source + 2 * j + lanes, span - lanes) : 0;
+        values = unzip(load(source + 2 * j, span), high).first;
+      }
+      store(values, to.data + i * to.row_stride + j, left);
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "framework/backend/cpu/conv/direct_kernels.hpp"
 #include "framework/backend/cpu/conv/routes.hpp"
 #include "framework/backend/cpu/conv/sharing.hpp"
 #include "framework/backend/cpu/gemm.hpp"
@@ -18,18 +19,20 @@ constexpr std::int64_t tile_columns = 192;
 /// An odd number of cache lines, so that the rows of a tile do not evict one another.
 constexpr std::int64_t pitch = tile_columns + 16;
 
-/// The cuts of a range into nearly equal pieces.
+/// The cuts of a range into nearly equal pieces, of whole units.
 struct Cuts {
-  Cuts(IndexRange range, std::int64_t most)
-      : whole(range), count(ceil_div(range.size(), most)), size(ceil_div(range.size(), count)) {}
+  Cuts(IndexRange range, std::int64_t most, std::int64_t unit = 1)
+      : whole(range),
+        size(ceil_div(range.size(), ceil_div(range.size(), most / unit * unit) * unit) * unit),
+        count(ceil_div(range.size(), size)) {}
 
   IndexRange operator[](std::int64_t i) const {
     return {whole.begin + i * size, std::min(whole.end, whole.begin + (i + 1) * size)};
   }
 
   IndexRange whole;
-  std::int64_t count;
   std::int64_t size;
+  std::int64_t count;
 };
 
 IndexRange columns_of_tile(std::int64_t tile, IndexRange all) {
@@ -56,24 +59,37 @@ class Columns {
 
   [[nodiscard]] std::int64_t count() const { return range_.size(); }
 
+  /// `like_last` says that the tile holds these columns, for rows with the same taps. Its padding
+  /// is then in place already.
   template <class T>
-  void unfold(const T* input, IndexRange rows, T* tile) const {
+  void unfold(const T* input, IndexRange rows, T* tile, bool like_last = false) const {
     const bool padded = std::ranges::any_of(
         plan_.axes, [](const WindowAxis& axis) { return axis.padding + axis.padding_after > 0; });
-    if (padded) std::fill_n(tile, rows.size() * pitch, T{0});
-    for_each_input_run(
-        rows, [&](std::int64_t element, std::int64_t step, std::int64_t cell, std::int64_t length) {
-          for (std::int64_t i = 0; i < length; ++i) tile[cell + i] = input[element + i * step];
-        });
+    if (padded && !like_last) std::fill_n(tile, rows.size() * pitch, T{0});
+    for_each_input_run(input, rows, tile, direct_kernels<T>().copy);
   }
 
   /// The transpose of `unfold`, which adds to the input.
   template <class T>
   void fold(const T* tile, IndexRange rows, T* input) const {
     for_each_input_run(
-        rows, [&](std::int64_t element, std::int64_t step, std::int64_t cell, std::int64_t length) {
-          for (std::int64_t i = 0; i < length; ++i) input[element + i * step] += tile[cell + i];
+        input, rows, tile,
+        [](Matrix<T> to, Matrix<const T> from, std::int64_t count, std::int64_t length) {
+          for (std::int64_t c = 0; c < count; ++c) {
+            for (std::int64_t i = 0; i < length; ++i)
+              to(c, i) += from.data[c * from.row_stride + i];
+          }
         });
+  }
+
+  /// Where these columns lie in one image, the matrix [channels, columns] of a tensor that has an
+  /// element for each window. Otherwise null.
+  template <class T>
+  [[nodiscard]] Matrix<T> in_place(T* tensor, std::int64_t channels) const {
+    const std::int64_t image = lines_.front().image;
+    if (lines_.back().image != image) return {};
+    const std::int64_t size = plan_.outputs();
+    return {tensor + (image * plan_.groups + group_) * channels * size + range_.begin % size, size};
   }
 
   template <class T>
@@ -100,9 +116,10 @@ class Columns {
     std::int64_t column;
   };
 
-  /// Visits the runs of cells that show the input, not its padding.
-  template <class Visit>
-  void for_each_input_run(IndexRange rows, const Visit& visit) const {
+  /// Calls `visit(elements, cells, channels, length)` for the runs of cells that show the input,
+  /// not its padding.
+  template <class Element, class Cell, class Visit>
+  void for_each_input_run(Element* input, IndexRange rows, Cell* tile, const Visit& visit) const {
     const auto& [depth, height, width] = plan_.axes;
     const std::int64_t taps = plan_.taps();
     const std::int64_t inputs = plan_.inputs();
@@ -112,6 +129,7 @@ class Columns {
       const std::int64_t tap_y = first / width.kernel % height.kernel;
       const std::int64_t tap_z = first / width.kernel / height.kernel % depth.kernel;
       const std::int64_t channel = group_ * plan_.channels + first / taps;
+      const std::int64_t channels = ceil_div(rows.end - first, taps);
       const IndexRange inside = width.windows_inside(tap_x);
       for (const Line& line : lines_) {
         const std::int64_t z = depth.position(line.z, tap_z);
@@ -119,12 +137,13 @@ class Columns {
         const std::int64_t begin = std::max(inside.begin, line.windows.begin);
         const std::int64_t length = std::min(inside.end, line.windows.end) - begin;
         if (length <= 0 || z < 0 || z >= depth.input || y < 0 || y >= height.input) continue;
-        std::int64_t element = (line.image * plan_.groups * plan_.channels + channel) * inputs +
-                               (z * height.input + y) * width.input + width.position(begin, tap_x);
+        const std::int64_t element =
+            (line.image * plan_.groups * plan_.channels + channel) * inputs +
+            (z * height.input + y) * width.input + width.position(begin, tap_x);
         const std::int64_t column = line.column + begin - line.windows.begin;
-        for (std::int64_t row = first; row < rows.end; row += taps, element += inputs) {
-          visit(element, width.stride, (row - rows.begin) * pitch + column, length);
-        }
+        visit(Matrix<Element>{input + element, inputs, width.stride},
+              Matrix<Cell>{tile + (first - rows.begin) * pitch + column, taps * pitch}, channels,
+              length);
       }
     }
   }
@@ -189,31 +208,43 @@ void add_to_input(const Convolution& plan, std::int64_t group, IndexRange channe
 template <class T>
 void output_by_products(const Convolution& plan, const T* input, const T* weight, const T* bias,
                         T* output) {
-  const IndexRange windows{0, plan.batch * plan.outputs()};
-  const std::int64_t tiles = ceil_div(windows.size(), tile_columns);
-  const Cuts rows({0, plan.channels * plan.taps()}, tile_rows);
-  const Cuts filters({0, plan.filters}, tiles * plan.groups < 8 ? tile_filters / 4 : tile_filters);
-  share(plan, plan.groups * tiles * filters.count, [&](std::int64_t begin, std::int64_t end) {
+  const std::int64_t windows = plan.batch * plan.outputs();
+  // The spare columns of a tile save a second one for 14 x 14 windows.
+  const Cuts tiles =
+      windows <= pitch ? Cuts({0, windows}, pitch) : Cuts({0, windows}, tile_columns, 64);
+  const bool whole_channels = plan.taps() <= tile_rows / 4;
+  const Cuts rows({0, plan.channels * plan.taps()}, tile_rows, whole_channels ? plan.taps() : 1);
+  const std::int64_t tasks = tiles.count * plan.groups;
+  const Cuts filters(
+      {0, plan.filters},
+      std::clamp<std::int64_t>(plan.filters / ceil_div(4, tasks) + 5, 24, tile_filters), 6);
+  const bool pointwise = std::ranges::all_of(plan.axes, is_pointwise);
+  share(plan, tasks * filters.count, [&](std::int64_t begin, std::int64_t end) {
     const Scratch<T> unfolded(rows.size * pitch);
     const Scratch<T> outputs(filters.size * pitch);
-    const Matrix<T> tile{outputs.data(), pitch};
     for (std::int64_t task = begin; task < end; ++task) {
-      const std::int64_t group = task / filters.count / tiles;
+      const std::int64_t group = task / filters.count / tiles.count;
       const IndexRange some = filters[task % filters.count];
-      const Columns columns(plan, group, columns_of_tile(task / filters.count % tiles, windows));
+      const Columns columns(plan, group, tiles[task / filters.count % tiles.count]);
       const Matrix<const T> offsets =
           Matrix<const T>{bias, 1, 0}.from(group * plan.filters + some.begin, 0);
+      const Matrix<const T> source =
+          pointwise ? columns.in_place(input, plan.channels) : Matrix<const T>();
+      const Matrix<T> target = columns.in_place(output, plan.filters).from(some.begin, 0);
+      const Matrix<T> tile = target.data != nullptr ? target : Matrix<T>{outputs.data(), pitch};
       for (std::int64_t r = 0; r < rows.count; ++r) {
-        columns.unfold(input, rows[r], unfolded.data());
+        if (source.data == nullptr)
+          columns.unfold(input, rows[r], unfolded.data(), r > 0 && whole_channels);
         gemm<T>({.m = some.size(),
                  .n = columns.count(),
                  .k = rows[r].size(),
                  .a = matrix_of(plan, weight, group).from(some.begin, rows[r].begin),
-                 .b = {unfolded.data(), pitch},
+                 .b = source.data != nullptr ? source.from(rows[r].begin, 0)
+                                             : Matrix<const T>{unfolded.data(), pitch},
                  .c = tile,
                  .addend = r == 0 ? offsets : tile.as_input()});
       }
-      columns.write_output(tile.data, some, output);
+      if (target.data == nullptr) columns.write_output(tile.data, some, output);
     }
   });
 }

@@ -17,6 +17,12 @@ template <class T>
   return std::all_of(values, values + count, [](T value) { return std::isfinite(value); });
 }
 
+/// Whether each window is one element, and each element a window.
+[[nodiscard]] inline bool is_pointwise(const WindowAxis& axis) {
+  return axis.kernel == 1 && axis.padding == 0 && axis.input == axis.output &&
+         (axis.stride == 1 || axis.input == 1);
+}
+
 // Products of the weight and tiles of unfolded windows. They take any geometry and any values.
 
 template <class T>

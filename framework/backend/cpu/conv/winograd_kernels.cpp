@@ -6,43 +6,11 @@
 #define HWY_TARGET_INCLUDE "framework/backend/cpu/conv/winograd_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "framework/backend/cpu/pack-inl.hpp"
+#include "framework/backend/cpu/conv/zip-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
 namespace {
-
-template <class T>
-struct Pair {
-  Pack<T> first;
-  Pack<T> second;
-};
-
-/// The even and the odd elements of two consecutive vectors.
-template <class T>
-HWY_INLINE Pair<T> unzip(Pack<T> low, Pack<T> high) {
-#if HWY_TARGET == HWY_SCALAR
-  return {low, high};
-#else
-  const typename Pack<T>::Tag tag;
-  return {hn::ConcatEven(tag, high.raw, low.raw), hn::ConcatOdd(tag, high.raw, low.raw)};
-#endif
-}
-
-/// The reverse of `unzip`.
-template <class T>
-HWY_INLINE Pair<T> zip(Pack<T> even, Pack<T> odd) {
-#if HWY_TARGET == HWY_SCALAR
-  return {even, odd};
-#else
-  const typename Pack<T>::Tag tag;
-  const hn::RebindToSigned<decltype(tag)> integers;
-  const auto low = hn::IndicesFromVec(tag, hn::ShiftRight<1>(hn::Iota(integers, 0)));
-  const auto high = hn::IndicesFromVec(tag, hn::ShiftRight<1>(hn::Iota(integers, Pack<T>::lanes)));
-  return {hn::OddEven(hn::TableLookupLanes(odd.raw, low), hn::TableLookupLanes(even.raw, low)),
-          hn::OddEven(hn::TableLookupLanes(odd.raw, high), hn::TableLookupLanes(even.raw, high))};
-#endif
-}
 
 /// Reads the rows of a run of tiles, with zeros for the padding. It loads whole vectors and masks
 /// them afterwards, which is fast on every target.

@@ -1,0 +1,50 @@
+// Between vectors of neighbours and vectors of every other element. Compiled once per target.
+
+#if defined(EMBER_ZIP_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef EMBER_ZIP_INL
+#undef EMBER_ZIP_INL
+#else
+#define EMBER_ZIP_INL
+#endif
+
+#include "framework/backend/cpu/pack-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ember::detail::cpu::HWY_NAMESPACE {
+
+template <class T>
+struct Pair {
+  Pack<T> first;
+  Pack<T> second;
+};
+
+/// The even and the odd elements of two consecutive vectors.
+template <class T>
+HWY_INLINE Pair<T> unzip(Pack<T> low, Pack<T> high) {
+#if HWY_TARGET == HWY_SCALAR
+  return {low, high};
+#else
+  const typename Pack<T>::Tag tag;
+  return {hn::ConcatEven(tag, high.raw, low.raw), hn::ConcatOdd(tag, high.raw, low.raw)};
+#endif
+}
+
+/// The reverse of `unzip`.
+template <class T>
+HWY_INLINE Pair<T> zip(Pack<T> even, Pack<T> odd) {
+#if HWY_TARGET == HWY_SCALAR
+  return {even, odd};
+#else
+  const typename Pack<T>::Tag tag;
+  const hn::RebindToSigned<decltype(tag)> integers;
+  const auto low = hn::IndicesFromVec(tag, hn::ShiftRight<1>(hn::Iota(integers, 0)));
+  const auto high = hn::IndicesFromVec(tag, hn::ShiftRight<1>(hn::Iota(integers, Pack<T>::lanes)));
+  return {hn::OddEven(hn::TableLookupLanes(odd.raw, low), hn::TableLookupLanes(even.raw, low)),
+          hn::OddEven(hn::TableLookupLanes(odd.raw, high), hn::TableLookupLanes(even.raw, high))};
+#endif
+}
+
+}  // namespace ember::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
