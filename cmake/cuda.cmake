@@ -24,6 +24,7 @@ endif()
 if(EMBER_CUDA)
   find_package(CUDAToolkit 13 REQUIRED)
   find_cudnn(REQUIRED)
+  find_path(EMBER_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS}) # optional
 endif()
 
 if(EMBER_CUDA AND NOT EMBER_CUDA STREQUAL "emulated")

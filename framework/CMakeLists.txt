@@ -11,7 +11,7 @@ find_package(dlpack REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/backend/(cuda/.*|no_cuda\\.cpp)$")
+list(FILTER sources EXCLUDE REGEX "/framework/(backend/cuda/.*|backend/no_cuda\\.cpp|distributed/[^/]*)$")
 add_library(ember ${sources})
 add_library(ember::ember ALIAS ember)
 
@@ -55,3 +55,5 @@ if(EMBER_CUDA)
 else()
   target_sources(ember PRIVATE backend/no_cuda.cpp)
 endif()
+
+add_subdirectory(distributed)

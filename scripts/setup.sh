@@ -9,7 +9,7 @@ library_packages=(g++ cmake ninja-build libfmt-dev libhwy-dev libtbb-dev libopen
 demo_packages=("${library_packages[@]}" libcli11-dev libutf8proc-dev wordnet-base)
 # shellcheck disable=SC2034 # for the scripts that source this one
 test_packages=("${demo_packages[@]}" doctest-dev librapidcheck-dev libstb-dev
-  dataset-fashion-mnist)
+  dataset-fashion-mnist libopenmpi-dev openmpi-bin)
 
 # install_packages NAME...: installs the missing ones through apt. Without apt it names them all,
 # and leaves it to CMake to find them.

@@ -8,6 +8,7 @@
 #include "framework/autograd/graph.hpp"
 #include "framework/autograd/hooks.hpp"
 #include "framework/autograd/leaf.hpp"
+#include "framework/autograd/pass_scope.hpp"
 #include "framework/autograd/primitives.hpp"
 #include "framework/backend/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
@@ -309,7 +310,9 @@ class Pass {
 
 void run_backward(std::span<const Variable> outputs, std::span<const Variable> gradients,
                   const BackwardOptions& options) {
+  PassScope scope;
   Pass("backward", outputs, gradients, options).accumulate_into_leaves();
+  scope.finish();
 }
 
 }  // namespace detail

@@ -19,11 +19,6 @@ std::uint64_t seed_for(Drawer drawer, std::uint64_t key, std::uint64_t number) {
   return std::uint64_t{words[0]} << 32 | words[1];
 }
 
-std::uint64_t drawn_seed() {
-  const RandomState drawn = default_generator().next();
-  return seed_for(Drawer::loader, drawn.seed, drawn.draws);
-}
-
 void check_options(const data::LoaderOptions& options) {
   const auto at_least = [](const char* name, std::int64_t value, std::int64_t least) {
     if (value < least)
@@ -79,6 +74,11 @@ class Steps {
 };
 
 }  // namespace
+
+std::uint64_t drawn_loader_seed() {
+  const RandomState drawn = default_generator().next();
+  return seed_for(Drawer::loader, drawn.seed, drawn.draws);
+}
 
 struct LoaderState {
   BatchSource source;
@@ -190,7 +190,7 @@ std::shared_ptr<void> LoaderPass::next() {
 
 Loader::Loader(BatchSource source, data::LoaderOptions options) {
   check_options(options);
-  const std::uint64_t seed = options.seed ? *options.seed : drawn_seed();
+  const std::uint64_t seed = options.seed ? *options.seed : drawn_loader_seed();
   state_ = std::make_shared<LoaderState>(LoaderState{std::move(source), std::move(options), seed});
 }
 

@@ -14,6 +14,7 @@
 
 namespace ember::data {
 
+/// The options of a `DataLoader`.
 struct LoaderOptions {
   std::int64_t batch_size = 1;  ///< on each rank
   bool shuffle = false;
@@ -34,6 +35,9 @@ struct LoaderOptions {
 }  // namespace ember::data
 
 namespace ember::detail {
+
+/// The seed of a loader that is given none. It takes one draw from the default generator.
+[[nodiscard]] std::uint64_t drawn_loader_seed();
 
 /// The samples of one batch.
 class Picks {
@@ -160,6 +164,7 @@ class DataLoader : public detail::Loader {
       : Loader(source_of(detail::hold(std::forward<D>(dataset)), std::move(collate_fn)),
                std::move(options)) {}
 
+  /// Walks one epoch, in a range-based `for`.
   class Iterator {
    public:
     using value_type = Batch;

@@ -7,6 +7,11 @@ endif()
 file(GLOB_RECURSE emulator_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
 target_sources(ember_cuda PRIVATE ${emulator_sources})
 
+if(NOT EMBER_NCCL_INCLUDE_DIR)
+  message(FATAL_ERROR "EMBER_CUDA=emulated needs nccl.h")
+endif()
+target_include_directories(ember_cuda SYSTEM PRIVATE ${EMBER_NCCL_INCLUDE_DIR})
+
 # Tests with kernels of their own link this too.
 add_library(ember_emulated INTERFACE)
 target_include_directories(ember_emulated SYSTEM INTERFACE

@@ -37,8 +37,8 @@ class [[nodiscard]] OnDevice {
 /// Prints why a call is refused, and returns `status`, which `cudaGetLastError` then gives too.
 cudaError_t refuse(cudaError_t status, const char* why);
 
-/// The test double for a function of cuBLAS, cuDNN or cuSPARSE, or null where the library's own
-/// works without a GPU.
+/// The test double for a function of cuBLAS, cuDNN, cuSPARSE or NCCL, or null where the library's
+/// own works without a GPU.
 [[nodiscard]] void* find_stand_in(const char* name);
 
 /// Whether blocks, warps and lanes take their turns from the last to the first. A missing barrier

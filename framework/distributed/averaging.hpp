@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "framework/distributed/collectives.hpp"
+
+namespace ember::detail {
+
+/// One parameter's gradient on this rank. Its tensor is undefined if there is none.
+struct Gradient {
+  Signature parameter;
+  Value value;
+};
+
+/// Replaces each gradient by the mean over the ranks, in which a missing one counts as zeros. It is
+/// dense if any rank's is, and missing only if all are. The dense ones travel as one tensor.
+void average(Channel& channel, const std::string& operation, std::vector<Gradient>& gradients);
+
+}  // namespace ember::detail

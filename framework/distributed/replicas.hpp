@@ -1,0 +1,12 @@
+#pragma once
+
+#include "framework/distributed/channel.hpp"
+#include "framework/nn/module.hpp"
+
+namespace ember::detail {
+
+/// Gives every rank rank 0's parameters and buffers. If the ranks' models differ, all throw an
+/// error that names the first difference.
+void make_replicas(Channel& channel, const nn::Module& model);
+
+}  // namespace ember::detail

@@ -1,0 +1,42 @@
+#include "framework/distributed/worker.hpp"
+
+#include <utility>
+
+#include "framework/core/thread_scopes.hpp"
+
+namespace ember::detail {
+
+void Worker::push(std::function<void()> task) {
+  const std::lock_guard lock(mutex_);
+  if (!thread_.joinable())
+    thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
+  tasks_.push_back(std::move(task));
+  changed_.notify_all();
+}
+
+void Worker::wait() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return tasks_.empty(); });
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+void Worker::run(const std::stop_token& stop) {
+  const StayOnThread leaving_the_team_to_backward;
+  std::unique_lock lock(mutex_);
+  while (changed_.wait(lock, stop, [this] { return !tasks_.empty(); })) {
+    const std::function<void()>& task = tasks_.front();
+    std::exception_ptr failure = failure_;
+    lock.unlock();
+    try {
+      if (!failure) task();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    lock.lock();
+    failure_ = std::move(failure);
+    tasks_.pop_front();
+    changed_.notify_all();
+  }
+}
+
+}  // namespace ember::detail

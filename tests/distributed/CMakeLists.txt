@@ -1,0 +1,40 @@
+# Every rank runs all of build/tests/test_distributed. Ranks speak over loopback or shared memory.
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+add_executable(test_distributed collectives_test.cpp data_parallel_test.cpp training_test.cpp)
+target_link_libraries(test_distributed PRIVATE test_main ember::distributed)
+add_test(NAME distributed_alone COMMAND test_distributed)
+
+if(EMBER_CUDA AND EMBER_NCCL_INCLUDE_DIR)
+  add_executable(test_nccl nccl_test.cpp)
+  target_link_libraries(test_nccl PRIVATE test_main ember::distributed)
+  add_device_test(nccl test_nccl)
+endif()
+
+get_target_property(has_mpi ember_distributed EMBER_HAS_MPI)
+if(NOT has_mpi)
+  return()
+endif()
+
+set(ranks ${CMAKE_CURRENT_SOURCE_DIR}/ranks)
+add_test(NAME distributed_2_ranks COMMAND ${ranks} 2 $<TARGET_FILE:test_distributed>)
+add_test(NAME distributed_3_ranks COMMAND ${ranks} 3 $<TARGET_FILE:test_distributed>)
+add_test(NAME distributed_3_ranks_tcp COMMAND ${ranks} 3 --mca btl self,tcp $<TARGET_FILE:test_distributed>)
+if(EMBER_CUDA)
+  add_dependencies(device_tests test_distributed)
+  add_test(NAME distributed_2_ranks_cuda
+           COMMAND ${ranks} 2 -x EMBER_TEST_GPU=1 $<TARGET_FILE:test_distributed>)
+  set_tests_properties(distributed_2_ranks_cuda PROPERTIES
+    LABELS cuda SKIP_REGULAR_EXPRESSION "cuda:0 was asked for, but")
+endif()
+
+if(NOT EMBER_SANITIZER)
+  add_executable(distributed_job job.cpp)
+  target_link_libraries(distributed_job PRIVATE ember::distributed)
+  target_compile_options(distributed_job PRIVATE -O0)
+  foreach(check failures resume)
+    add_test(NAME distributed_${check}
+             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/jobs $<TARGET_FILE:distributed_job> ${check})
+  endforeach()
+endif()
