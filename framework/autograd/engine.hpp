@@ -7,6 +7,7 @@
 
 namespace ember {
 
+/// The options of `grad`.
 struct GradOptions {
   /// One upstream gradient per output. It may be left out, or undefined, for a one-element output.
   Variables grad_outputs = {};
@@ -23,6 +24,7 @@ struct GradOptions {
 /// The gradients of the outputs' sum with respect to each input. No `grad()` changes.
 [[nodiscard]] Variables grad(const Variables& outputs, const Variables& inputs,
                              const GradOptions& options = {});
+/// The same for one output.
 template <std::same_as<Variable> Output>
 [[nodiscard]] Variables grad(const Output& output, const Variables& inputs,
                              const GradOptions& options = {}) {

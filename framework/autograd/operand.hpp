@@ -24,6 +24,7 @@ class Operand {
         number_(other.number_) {}
   Operand& operator=(const Operand&) = delete;
 
+  /// Whether it holds a `number`, and no `variable`.
   [[nodiscard]] bool is_number() const { return variable_ == nullptr; }
   [[nodiscard]] Scalar number() const { return number_; }
   /// Undefined for a number.

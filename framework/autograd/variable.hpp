@@ -20,6 +20,7 @@ class Selection;
 class Subscript;
 struct ReduceOptions;
 
+/// The options of `backward`.
 struct BackwardOptions {
   /// Keep the saved values for another backward. The default is `create_graph`.
   std::optional<bool> retain_graph = {};
@@ -32,6 +33,7 @@ class HookHandle {
  public:
   HookHandle() = default;
   HookHandle(detail::Hooks& hooks, std::uint64_t id);
+  /// Takes the hook off. A second call does nothing.
   void remove();
 
  private:
@@ -64,21 +66,30 @@ class Variable {
 
   // What it is
 
+  /// Whether it holds a tensor. Most other methods throw if it does not.
   [[nodiscard]] bool defined() const { return static_cast<bool>(state_); }
+  /// The extents of all its dimensions, sparse and dense.
   [[nodiscard]] Shape shape() const { return state().value.shape(); }
+  /// The number of dimensions.
   [[nodiscard]] int dim() const { return state().value.shape().size(); }
   /// The extent of a dimension; a negative one counts from the end.
   [[nodiscard]] std::int64_t size(std::int64_t dim) const { return state().value.shape()[dim]; }
+  /// The number of elements, stored or not.
   [[nodiscard]] std::int64_t numel() const { return state().value.shape().numel(); }
+  /// The type of its elements.
   [[nodiscard]] DType dtype() const { return state().value.tensor.dtype(); }
+  /// Where they are.
   [[nodiscard]] Device device() const { return state().value.tensor.device(); }
+  /// Of a dense Variable, in elements.
   [[nodiscard]] Strides strides() const;
+  /// Whether it is dense, in row-major order and without gaps.
   [[nodiscard]] bool is_contiguous() const {
     return !is_sparse() && state().value.tensor.is_contiguous();
   }
   /// Whether both are copies of one handle.
   [[nodiscard]] bool is_same(const Variable& other) const { return state_ == other.state_; }
 
+  /// Whether it stores only some entries.
   [[nodiscard]] bool is_sparse() const { return state().value.is_sparse(); }
   /// The number of stored entries of a sparse Variable.
   [[nodiscard]] std::int64_t nnz() const;
@@ -86,6 +97,7 @@ class Variable {
   [[nodiscard]] int sparse_dim() const {
     return is_sparse() ? state().value.pattern->sparse_dim() : 0;
   }
+  /// How many dimensions each stored entry has.
   [[nodiscard]] int dense_dim() const { return dim() - sparse_dim(); }
   /// Whether a sparse Variable's indices are known to be sorted and distinct.
   [[nodiscard]] bool is_coalesced() const;
@@ -117,6 +129,7 @@ class Variable {
 
   // Gradients
 
+  /// Whether operations on it are recorded.
   [[nodiscard]] bool requires_grad() const { return state().requires_grad(); }
   /// Makes a float Variable a leaf that collects a gradient, or freezes a leaf.
   const Variable& requires_grad_(bool wanted = true) const;
@@ -163,8 +176,10 @@ class Variable {
 
   /// Copies with broadcasting and conversion.
   const Variable& copy_(const Variable& source) const;
+  /// Sets every element.
   const Variable& fill_(Scalar value) const;
   const Variable& zero_() const;
+  /// Arithmetic, with `other` broadcast to this shape.
   const Variable& operator+=(Operand other) const;
   const Variable& operator-=(Operand other) const;
   const Variable& operator*=(Operand other) const;
@@ -230,10 +245,12 @@ class Variable {
   detail::Ref<detail::State> state_;
 };
 
+/// Several arguments or results.
 using Variables = std::vector<Variable>;
 
 /// The elements, with the middle of a large tensor left out, then shape, dtype and gradient state.
 [[nodiscard]] std::string to_string(const Variable& variable);
+/// Prints `to_string`.
 std::ostream& operator<<(std::ostream& stream, const Variable& variable);
 
 namespace detail {

@@ -17,6 +17,7 @@ enum class SimdTarget : std::uint8_t { scalar, avx2, avx512, neon };
 /// Switches the target, between operations. Throws if the processor lacks it.
 void set_simd_target(SimdTarget target);
 
+/// Its name in `EMBER_SIMD`.
 [[nodiscard]] std::string to_string(SimdTarget target);
 
 }  // namespace ember

@@ -11,11 +11,14 @@ class Device {
  public:
   constexpr Device() = default;
 
+  /// The host.
   [[nodiscard]] static constexpr Device cpu() { return {}; }
   /// A GPU. Throws if there is no such device.
   [[nodiscard]] static Device cuda(int index = 0);
+  /// Whether there is a GPU that can be used.
   [[nodiscard]] static bool cuda_available();
 
+  /// Which kind of device it is.
   [[nodiscard]] constexpr bool is_cpu() const { return gpu_ < 0; }
   [[nodiscard]] constexpr bool is_cuda() const { return gpu_ >= 0; }
   /// Which GPU; 0 for the CPU.
@@ -29,6 +32,7 @@ class Device {
 
 /// "cpu" or "cuda:0".
 [[nodiscard]] std::string to_string(Device device);
+/// Prints `to_string`.
 std::ostream& operator<<(std::ostream& stream, Device device);
 
 }  // namespace ember

@@ -21,6 +21,7 @@ enum class DType : std::uint8_t {
   float64
 };
 
+/// Whether it is one of the four floats.
 [[nodiscard]] constexpr bool is_floating(DType dtype) { return dtype >= DType::float16; }
 
 /// Bytes per element.
@@ -54,6 +55,7 @@ enum class DType : std::uint8_t {
 
 /// PyTorch's name, such as "float32" or "bool".
 [[nodiscard]] std::string to_string(DType dtype);
+/// Prints `to_string`.
 std::ostream& operator<<(std::ostream& stream, DType dtype);
 
 /// The dtype whose elements are `T`.

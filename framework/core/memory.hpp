@@ -15,7 +15,9 @@ struct MemoryStats {
   std::int64_t system_allocations = 0;  ///< requests that the cache could not serve
 };
 
+/// The figures as they are now.
 [[nodiscard]] MemoryStats memory_stats(Device device = {});
+/// Starts the peak again from what is in use.
 void reset_peak_memory(Device device = {});
 
 /// Returns cached memory to the system.

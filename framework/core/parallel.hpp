@@ -9,6 +9,7 @@ namespace ember {
 /// How many threads share a kernel: `EMBER_THREADS` if set, else the cores that the CPU affinity
 /// and the container's quota allow. Results do not depend on it.
 [[nodiscard]] int get_num_threads();
+/// Changes that number, for the whole process.
 void set_num_threads(int count);
 
 /// Calls `body(begin, end)` once for each run of `grain` indices in [0, count), on several threads.

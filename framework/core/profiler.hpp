@@ -66,6 +66,7 @@ class [[nodiscard]] Profiler {
 
 /// A table of the operations, with forward and backward side by side, and one of the regions.
 [[nodiscard]] std::string to_string(const Profiler& profiler);
+/// Prints `to_string`.
 std::ostream& operator<<(std::ostream& stream, const Profiler& profiler);
 
 }  // namespace ember

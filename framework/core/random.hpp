@@ -20,7 +20,9 @@ class Generator {
  public:
   explicit Generator(std::uint64_t seed = 0) : state_{seed, 0} {}
 
+  /// Starts the sequence of that seed from its beginning.
   void manual_seed(std::uint64_t seed) { set_state({seed, 0}); }
+  /// Where it stands, which `set_state` goes back to.
   [[nodiscard]] RandomState state() const;
   void set_state(RandomState state);
 

@@ -22,6 +22,7 @@ class Scalar {
   /// bool, int64 or float64.
   [[nodiscard]] constexpr DType dtype() const { return dtype_; }
 
+  /// The number, as `convert` gives it.
   template <class T>
   [[nodiscard]] constexpr T to() const {
     return dtype_ == DType::float64 ? convert<T>(real_) : convert<T>(integer_);
@@ -38,6 +39,7 @@ class Scalar {
   DType dtype_;
 };
 
+/// Such as "2", "0.5" or "true".
 [[nodiscard]] std::string to_string(Scalar value);
 
 }  // namespace ember

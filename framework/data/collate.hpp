@@ -15,6 +15,7 @@
 
 namespace ember::data {
 
+/// The options of `collate_padded`.
 struct PaddingOptions {
   bool batch_first = true;  ///< [batch, time, ...] rather than [time, batch, ...]
   Scalar padding_value = 0;

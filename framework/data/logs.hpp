@@ -17,6 +17,7 @@ class LogFile;
 
 namespace ember::data {
 
+/// The options of `CsvLog` and `SummaryWriter`.
 struct LogOptions {
   /// Discards what earlier runs logged at this step and after it. A resumed run gives the first
   /// step that it will log, so that no step appears twice. Without it, a log only grows.

@@ -8,6 +8,7 @@
 
 namespace ember::data {
 
+/// The options of `Progress`.
 struct ProgressOptions {
   std::int64_t initial = 0;  ///< steps done before a resume, which do not count towards the rate
   bool disable = false;      ///< shows nothing, as all ranks but one should

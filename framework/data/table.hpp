@@ -38,7 +38,9 @@ class Table {
 
   /// The rows below the header, without blank ones and without a last row of totals.
   [[nodiscard]] std::int64_t size() const;
+  /// The names in the header.
   [[nodiscard]] const std::vector<std::string>& columns() const;
+  /// Whether one of them matches.
   [[nodiscard]] bool has(const std::string& column) const;
   /// The line on which a row starts, for messages of your own.
   [[nodiscard]] std::int64_t line(std::int64_t row) const;

@@ -4,6 +4,7 @@
 
 namespace ember::data {
 
+/// The options of `read_text`.
 struct TextOptions {
   /// A name that `iconv --list` knows, such as "Shift_JIS". Without it, UTF-8, UTF-16, UTF-32 and
   /// Windows-1252 are told apart, and what looks like none of them is refused.

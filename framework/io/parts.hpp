@@ -124,9 +124,11 @@ class Part {
     }
   }
 
+  /// What stands before its keys.
   [[nodiscard]] const std::string& name() const { return name_; }
   /// The object's state, without the part's name before its keys.
   [[nodiscard]] StateDict save() const { return save_(object_); }
+  /// Restores the object from such a state.
   void load(const StateDict& state) const;
 
  private:

@@ -38,7 +38,9 @@ class SafetensorsFile {
 
   /// The names of the tensors, sorted.
   [[nodiscard]] std::vector<std::string> keys() const;
+  /// Whether there is a tensor of that name.
   [[nodiscard]] bool contains(const std::string& key) const;
+  /// The text beside the tensors.
   [[nodiscard]] const Metadata& metadata() const;
   /// Reads one tensor.
   [[nodiscard]] Variable load(const std::string& key, const LoadOptions& options = {}) const;

@@ -10,11 +10,11 @@
 #include "framework/ops/creation.hpp"
 #include "framework/ops/softmax.hpp"
 
-namespace ember::nn {
+namespace ember::detail {
 
 /// A module that calls `function(x, options)`, which may take over the buffer of a temporary.
 template <auto function, class Options = Into>
-struct Activation : Module {
+struct Activation : nn::Module {
   Activation() = default;
   explicit Activation(Options settings) : options(std::move(settings)) {}
 
@@ -27,13 +27,13 @@ struct Activation : Module {
 
 /// A module that calls `function(x)`.
 template <auto function>
-struct PlainActivation : Module {
+struct PlainActivation : nn::Module {
   [[nodiscard]] Variable operator()(const Variable& x) const { return function(x); }
 };
 
 /// A module that calls `function(x, dim)`.
 template <Variable (*function)(const Variable&, std::int64_t)>
-struct ActivationAlong : Module {
+struct ActivationAlong : nn::Module {
   explicit ActivationAlong(std::int64_t along = -1) : dim(along) {}
 
   [[nodiscard]] Variable operator()(const Variable& x) const { return function(x, dim); }
@@ -41,27 +41,32 @@ struct ActivationAlong : Module {
   std::int64_t dim;
 };
 
+}  // namespace ember::detail
+
+namespace ember::nn {
+
 // clang-format off
-struct ReLU : Activation<relu> {};
-struct ReLU6 : Activation<relu6> {};
-struct Tanh : Activation<ember::tanh> {};
-struct Sigmoid : Activation<sigmoid> {};
-struct LogSigmoid : Activation<logsigmoid> {};
-struct SiLU : Activation<silu> {};
-struct LeakyReLU : Activation<leaky_relu, LeakyReluOptions> { using Activation::Activation; };
-struct ELU : Activation<elu, EluOptions> { using Activation::Activation; };
-struct GELU : Activation<gelu, GeluOptions> { using Activation::Activation; };
-struct Softplus : Activation<softplus, SoftplusOptions> { using Activation::Activation; };
-struct Hardtanh : Activation<hardtanh, HardtanhOptions> { using Activation::Activation; };
-struct Hardsigmoid : PlainActivation<hardsigmoid> {};
-struct Hardswish : PlainActivation<hardswish> {};
-struct Mish : PlainActivation<mish> {};
-struct SELU : PlainActivation<selu> {};
-struct Softmax : ActivationAlong<softmax> { using ActivationAlong::ActivationAlong; };
-struct LogSoftmax : ActivationAlong<log_softmax> { using ActivationAlong::ActivationAlong; };
-struct GLU : ActivationAlong<glu> { using ActivationAlong::ActivationAlong; };
+struct ReLU : detail::Activation<relu> {};
+struct ReLU6 : detail::Activation<relu6> {};
+struct Tanh : detail::Activation<ember::tanh> {};
+struct Sigmoid : detail::Activation<sigmoid> {};
+struct LogSigmoid : detail::Activation<logsigmoid> {};
+struct SiLU : detail::Activation<silu> {};
+struct LeakyReLU : detail::Activation<leaky_relu, LeakyReluOptions> { using Activation::Activation; };
+struct ELU : detail::Activation<elu, EluOptions> { using Activation::Activation; };
+struct GELU : detail::Activation<gelu, GeluOptions> { using Activation::Activation; };
+struct Softplus : detail::Activation<softplus, SoftplusOptions> { using Activation::Activation; };
+struct Hardtanh : detail::Activation<hardtanh, HardtanhOptions> { using Activation::Activation; };
+struct Hardsigmoid : detail::PlainActivation<hardsigmoid> {};
+struct Hardswish : detail::PlainActivation<hardswish> {};
+struct Mish : detail::PlainActivation<mish> {};
+struct SELU : detail::PlainActivation<selu> {};
+struct Softmax : detail::ActivationAlong<softmax> { using ActivationAlong::ActivationAlong; };
+struct LogSoftmax : detail::ActivationAlong<log_softmax> { using ActivationAlong::ActivationAlong; };
+struct GLU : detail::ActivationAlong<glu> { using ActivationAlong::ActivationAlong; };
 // clang-format on
 
+/// The options of `PReLU`.
 struct PReLUOptions {
   double init = 0.25;  ///< what the slopes start as
   Device device = {};

@@ -8,6 +8,7 @@
 
 namespace ember::nn {
 
+/// The options of `MultiheadAttention`.
 struct MultiheadAttentionOptions {
   double dropout = 0;  ///< of the weights, in training
   bool bias = true;
@@ -28,6 +29,7 @@ struct AttentionMasks {
   bool is_causal = false;          ///< no query sees a later key; this needs no `attn_mask`
 };
 
+/// What `MultiheadAttention::with_weights` gives.
 struct OutputAndWeights {
   Variable output;
   Variable weights;

@@ -78,6 +78,7 @@ class Sequential : public Module {
 template <std::derived_from<Module> Item>
 class ModuleList : public Module {
  public:
+  /// Appends an item, and returns it at the place where it stays.
   Item& push_back(Item item) {
     return items_.emplace_back(child(std::to_string(size()), std::move(item)));
   }

@@ -7,6 +7,7 @@
 
 namespace ember::nn {
 
+/// The options of `Conv1d`, `Conv2d` and `Conv3d`.
 struct ConvOptions {
   Spatial stride = 1;
   ConvPadding padding = 0;
@@ -38,6 +39,7 @@ using Conv1d = Conv<1>;
 using Conv2d = Conv<2>;
 using Conv3d = Conv<3>;
 
+/// The options of `ConvTranspose1d` and its kin, as for `conv_transpose1d`.
 struct ConvTransposeOptions {
   Spatial stride = 1;
   Spatial padding = 0;

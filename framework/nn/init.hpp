@@ -39,8 +39,10 @@ void xavier_uniform_(const Variable& x, double gain = 1,
                      Generator& generator = default_generator());
 void xavier_normal_(const Variable& x, double gain = 1, Generator& generator = default_generator());
 
+/// Whether the variance is kept on the way forward, or on the way back.
 enum class Fan : bool { fan_in, fan_out };
 
+/// The options of `kaiming_uniform_` and `kaiming_normal_`.
 struct KaimingOptions {
   double a = 0;  ///< the negative slope of `leaky_relu`
   Fan mode = Fan::fan_in;

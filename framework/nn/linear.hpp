@@ -6,6 +6,7 @@
 
 namespace ember::nn {
 
+/// The options of `Linear`.
 struct LinearOptions {
   bool bias = true;
   Device device = {};

@@ -7,12 +7,12 @@
 #include "framework/nn/module.hpp"
 #include "framework/ops/loss.hpp"
 
-namespace ember::nn {
+namespace ember::detail {
 
 /// A module that calls `function(input, target, options)`. The weights among the options are its
 /// buffers, so they follow `to`.
 template <auto function, class Options>
-class Loss : public Module {
+class Loss : public nn::Module {
  public:
   Loss() = default;
   explicit Loss(Options options) : options_(std::move(options)) {
@@ -33,16 +33,20 @@ class Loss : public Module {
   Options options_;
 };
 
+}  // namespace ember::detail
+
+namespace ember::nn {
+
 // clang-format off
-struct CrossEntropyLoss : Loss<cross_entropy, CrossEntropyOptions> { using Loss::Loss; };
-struct NLLLoss : Loss<nll_loss, NllLossOptions> { using Loss::Loss; };
-struct BCEWithLogitsLoss : Loss<binary_cross_entropy_with_logits, BinaryCrossEntropyOptions> { using Loss::Loss; };
-struct BCELoss : Loss<binary_cross_entropy, WeightedLossOptions> { using Loss::Loss; };
-struct MSELoss : Loss<mse_loss, LossOptions> { using Loss::Loss; };
-struct L1Loss : Loss<l1_loss, LossOptions> { using Loss::Loss; };
-struct HuberLoss : Loss<huber_loss, HuberLossOptions> { using Loss::Loss; };
-struct SmoothL1Loss : Loss<smooth_l1_loss, SmoothL1LossOptions> { using Loss::Loss; };
-struct KLDivLoss : Loss<kl_div, KlDivOptions> { using Loss::Loss; };
+struct CrossEntropyLoss : detail::Loss<cross_entropy, CrossEntropyOptions> { using Loss::Loss; };
+struct NLLLoss : detail::Loss<nll_loss, NllLossOptions> { using Loss::Loss; };
+struct BCEWithLogitsLoss : detail::Loss<binary_cross_entropy_with_logits, BinaryCrossEntropyWithLogitsOptions> { using Loss::Loss; };
+struct BCELoss : detail::Loss<binary_cross_entropy, BinaryCrossEntropyOptions> { using Loss::Loss; };
+struct MSELoss : detail::Loss<mse_loss, LossOptions> { using Loss::Loss; };
+struct L1Loss : detail::Loss<l1_loss, LossOptions> { using Loss::Loss; };
+struct HuberLoss : detail::Loss<huber_loss, HuberLossOptions> { using Loss::Loss; };
+struct SmoothL1Loss : detail::Loss<smooth_l1_loss, SmoothL1LossOptions> { using Loss::Loss; };
+struct KLDivLoss : detail::Loss<kl_div, KlDivOptions> { using Loss::Loss; };
 // clang-format on
 
 }  // namespace ember::nn

@@ -21,6 +21,7 @@ using NamedVariables = std::vector<std::pair<std::string, Variable>>;
 
 namespace nn {
 
+/// The options of `Module::buffer`.
 struct BufferOptions {
   bool persistent = true;  ///< otherwise `state_dict` leaves it out
 };
@@ -46,6 +47,7 @@ class Module {
   /// Of this module and all below it. A Variable that is registered twice is listed once.
   [[nodiscard]] Variables parameters() const;
   [[nodiscard]] NamedVariables named_parameters() const;
+  /// The same for the buffers.
   [[nodiscard]] Variables buffers() const;
   [[nodiscard]] NamedVariables named_buffers() const;
   /// How many numbers the parameters hold. Tied ones count once.
@@ -127,6 +129,7 @@ class Module {
 
 /// A table of the modules, with the shapes and counts of their parameters.
 [[nodiscard]] std::string to_string(const Module& module);
+/// Prints `to_string`.
 std::ostream& operator<<(std::ostream& stream, const Module& module);
 
 }  // namespace nn

@@ -7,6 +7,7 @@
 
 namespace ember::nn {
 
+/// The options of `BatchNorm1d`, `BatchNorm2d` and `BatchNorm3d`.
 struct BatchNormOptions {
   double eps = 1e-5;
   /// A batch's share in the running statistics. With `std::nullopt`, all batches count equally.
@@ -41,6 +42,7 @@ using BatchNorm1d = BatchNorm<1>;
 using BatchNorm2d = BatchNorm<2>;
 using BatchNorm3d = BatchNorm<3>;
 
+/// The options of `GroupNorm`.
 struct GroupNormOptions {
   double eps = 1e-5;
   bool affine = true;  ///< have a weight and a bias
@@ -64,6 +66,7 @@ class GroupNorm : public Module {
   double eps_;
 };
 
+/// The options of `LayerNorm`.
 struct LayerNormOptions {
   double eps = 1e-5;
   bool elementwise_affine = true;  ///< have a weight, and unless `bias` is false a bias
@@ -87,6 +90,7 @@ class LayerNorm : public Module {
   double eps_;
 };
 
+/// The options of `RMSNorm`.
 struct RMSNormOptions {
   std::optional<double> eps = {};  ///< as for `rms_norm`
   bool elementwise_affine = true;  ///< have a weight

@@ -5,11 +5,11 @@
 #include "framework/nn/module.hpp"
 #include "framework/ops/pool.hpp"
 
-namespace ember::nn {
+namespace ember::detail {
 
 /// A module that calls `pool(x, kernel_size, options)`.
 template <auto pool, class Options>
-struct Pool : Module {
+struct Pool : nn::Module {
   explicit Pool(const Spatial& kernel, const Options& settings = {})
       : kernel_size(kernel), options(settings) {}
 
@@ -33,7 +33,7 @@ struct MaxPool : Pool<pool, MaxPoolOptions> {
 
 /// A module that calls `pool(x, output_size)`.
 template <auto pool>
-struct AdaptivePool : Module {
+struct AdaptivePool : nn::Module {
   explicit AdaptivePool(const Spatial& size) : output_size(size) {}
 
   [[nodiscard]] Variable operator()(const Variable& x) const { return pool(x, output_size); }
@@ -53,7 +53,7 @@ struct AdaptiveMaxPool : AdaptivePool<pool> {
 
 /// Puts maxima back at their indices. An `output_size` in the call overrides that of the options.
 template <auto unpool>
-struct MaxUnpool : Module {
+struct MaxUnpool : nn::Module {
   explicit MaxUnpool(const Spatial& kernel, const MaxUnpoolOptions& settings = {})
       : kernel_size(kernel), options(settings) {}
 
@@ -67,25 +67,29 @@ struct MaxUnpool : Module {
   MaxUnpoolOptions options;
 };
 
+}  // namespace ember::detail
+
+namespace ember::nn {
+
 // clang-format off
-struct MaxPool1d : MaxPool<max_pool1d, max_pool1d_with_indices> { using MaxPool::MaxPool; };
-struct MaxPool2d : MaxPool<max_pool2d, max_pool2d_with_indices> { using MaxPool::MaxPool; };
-struct MaxPool3d : MaxPool<max_pool3d, max_pool3d_with_indices> { using MaxPool::MaxPool; };
-struct AvgPool1d : Pool<avg_pool1d, AvgPoolOptions> { using Pool::Pool; };
-struct AvgPool2d : Pool<avg_pool2d, AvgPoolOptions> { using Pool::Pool; };
-struct AvgPool3d : Pool<avg_pool3d, AvgPoolOptions> { using Pool::Pool; };
-struct SumPool1d : Pool<sum_pool1d, SumPoolOptions> { using Pool::Pool; };
-struct SumPool2d : Pool<sum_pool2d, SumPoolOptions> { using Pool::Pool; };
-struct SumPool3d : Pool<sum_pool3d, SumPoolOptions> { using Pool::Pool; };
-struct AdaptiveMaxPool1d : AdaptiveMaxPool<adaptive_max_pool1d, adaptive_max_pool1d_with_indices> { using AdaptiveMaxPool::AdaptiveMaxPool; };
-struct AdaptiveMaxPool2d : AdaptiveMaxPool<adaptive_max_pool2d, adaptive_max_pool2d_with_indices> { using AdaptiveMaxPool::AdaptiveMaxPool; };
-struct AdaptiveMaxPool3d : AdaptiveMaxPool<adaptive_max_pool3d, adaptive_max_pool3d_with_indices> { using AdaptiveMaxPool::AdaptiveMaxPool; };
-struct AdaptiveAvgPool1d : AdaptivePool<adaptive_avg_pool1d> { using AdaptivePool::AdaptivePool; };
-struct AdaptiveAvgPool2d : AdaptivePool<adaptive_avg_pool2d> { using AdaptivePool::AdaptivePool; };
-struct AdaptiveAvgPool3d : AdaptivePool<adaptive_avg_pool3d> { using AdaptivePool::AdaptivePool; };
-struct MaxUnpool1d : MaxUnpool<max_unpool1d> { using MaxUnpool::MaxUnpool; };
-struct MaxUnpool2d : MaxUnpool<max_unpool2d> { using MaxUnpool::MaxUnpool; };
-struct MaxUnpool3d : MaxUnpool<max_unpool3d> { using MaxUnpool::MaxUnpool; };
+struct MaxPool1d : detail::MaxPool<max_pool1d, max_pool1d_with_indices> { using MaxPool::MaxPool; };
+struct MaxPool2d : detail::MaxPool<max_pool2d, max_pool2d_with_indices> { using MaxPool::MaxPool; };
+struct MaxPool3d : detail::MaxPool<max_pool3d, max_pool3d_with_indices> { using MaxPool::MaxPool; };
+struct AvgPool1d : detail::Pool<avg_pool1d, AvgPoolOptions> { using Pool::Pool; };
+struct AvgPool2d : detail::Pool<avg_pool2d, AvgPoolOptions> { using Pool::Pool; };
+struct AvgPool3d : detail::Pool<avg_pool3d, AvgPoolOptions> { using Pool::Pool; };
+struct SumPool1d : detail::Pool<sum_pool1d, SumPoolOptions> { using Pool::Pool; };
+struct SumPool2d : detail::Pool<sum_pool2d, SumPoolOptions> { using Pool::Pool; };
+struct SumPool3d : detail::Pool<sum_pool3d, SumPoolOptions> { using Pool::Pool; };
+struct AdaptiveMaxPool1d : detail::AdaptiveMaxPool<adaptive_max_pool1d, adaptive_max_pool1d_with_indices> { using AdaptiveMaxPool::AdaptiveMaxPool; };
+struct AdaptiveMaxPool2d : detail::AdaptiveMaxPool<adaptive_max_pool2d, adaptive_max_pool2d_with_indices> { using AdaptiveMaxPool::AdaptiveMaxPool; };
+struct AdaptiveMaxPool3d : detail::AdaptiveMaxPool<adaptive_max_pool3d, adaptive_max_pool3d_with_indices> { using AdaptiveMaxPool::AdaptiveMaxPool; };
+struct AdaptiveAvgPool1d : detail::AdaptivePool<adaptive_avg_pool1d> { using AdaptivePool::AdaptivePool; };
+struct AdaptiveAvgPool2d : detail::AdaptivePool<adaptive_avg_pool2d> { using AdaptivePool::AdaptivePool; };
+struct AdaptiveAvgPool3d : detail::AdaptivePool<adaptive_avg_pool3d> { using AdaptivePool::AdaptivePool; };
+struct MaxUnpool1d : detail::MaxUnpool<max_unpool1d> { using MaxUnpool::MaxUnpool; };
+struct MaxUnpool2d : detail::MaxUnpool<max_unpool2d> { using MaxUnpool::MaxUnpool; };
+struct MaxUnpool3d : detail::MaxUnpool<max_unpool3d> { using MaxUnpool::MaxUnpool; };
 // clang-format on
 
 }  // namespace ember::nn

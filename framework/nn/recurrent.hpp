@@ -7,6 +7,7 @@
 
 namespace ember::nn {
 
+/// The options of `LSTM` and `GRU`.
 struct RecurrentOptions {
   std::int64_t num_layers = 1;
   bool bias = true;

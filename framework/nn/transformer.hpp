@@ -10,8 +10,10 @@
 
 namespace ember::nn {
 
+/// What stands between the two layers of the feed-forward network.
 enum class TransformerActivation : bool { relu, gelu };
 
+/// The options of both kinds of layer.
 struct TransformerLayerOptions {
   std::int64_t dim_feedforward = 2048;
   double dropout = 0.1;

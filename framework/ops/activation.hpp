@@ -7,29 +7,35 @@
 
 namespace ember {
 
+/// The true distribution function, or its approximation by `tanh`.
 enum class GeluForm : std::uint8_t { exact, tanh };
 
+/// The options of `gelu`.
 struct GeluOptions {
   GeluForm approximate = GeluForm::exact;
   Variable out = {};
 };
 
+/// The options of `leaky_relu`.
 struct LeakyReluOptions {
   double negative_slope = 0.01;
   Variable out = {};
 };
 
+/// The options of `elu`.
 struct EluOptions {
   double alpha = 1;
   Variable out = {};
 };
 
+/// The options of `softplus`.
 struct SoftplusOptions {
   double beta = 1;
   double threshold = 20;  ///< where `beta * x` exceeds it, the result is `x`
   Variable out = {};
 };
 
+/// The options of `hardtanh`.
 struct HardtanhOptions {
   double min_val = -1;
   double max_val = 1;

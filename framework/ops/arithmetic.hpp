@@ -10,13 +10,16 @@
 
 namespace ember {
 
+/// The options of `add` and `sub`.
 struct AddOptions {
   Scalar alpha = 1;  ///< multiplies the second operand
   Variable out = {};
 };
 
+/// What becomes of a quotient: nothing, or it is rounded towards zero or down.
 enum class Rounding : std::uint8_t { none, trunc, floor };
 
+/// The options of `div`.
 struct DivOptions {
   Rounding rounding_mode = Rounding::none;
   Variable out = {};
@@ -64,12 +67,14 @@ Variable round(VariableOperand x, const Into& into = {});
 /// Rounds towards zero.
 Variable trunc(VariableOperand x, const Into& into = {});
 
+/// `add`, `sub`, `mul` and `div`.
 [[nodiscard]] Variable operator+(Operand a, Operand b);
 [[nodiscard]] Variable operator-(Operand a, Operand b);
 [[nodiscard]] Variable operator*(Operand a, Operand b);
 [[nodiscard]] Variable operator/(Operand a, Operand b);
 /// `remainder`.
 [[nodiscard]] Variable operator%(Operand a, Operand b);
+/// `neg`.
 [[nodiscard]] Variable operator-(VariableOperand x);
 
 }  // namespace ember

@@ -8,6 +8,7 @@
 
 namespace ember {
 
+/// The options of `scaled_dot_product_attention`.
 struct AttentionOptions {
   /// It broadcasts to [..., queries, keys]. Bools say which keys a query may see, and floats are
   /// added to the scores.

@@ -8,6 +8,7 @@
 
 namespace ember {
 
+/// The options of `from_blob`.
 struct BlobOptions {
   std::optional<Strides> strides = {};  ///< in elements; row-major by default
   /// Held for as long as anything refers to the memory. Without one, that is the caller's care.

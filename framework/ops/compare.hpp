@@ -23,6 +23,7 @@ Variable gt(Operand a, Operand b, const Into& into = {});
 /// `a >= b`.
 Variable ge(Operand a, Operand b, const Into& into = {});
 
+/// The same six as operators.
 [[nodiscard]] Variable operator==(Operand a, Operand b);
 [[nodiscard]] Variable operator!=(Operand a, Operand b);
 [[nodiscard]] Variable operator<(Operand a, Operand b);

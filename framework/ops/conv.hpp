@@ -27,6 +27,7 @@ struct ConvPadding {
   bool same = false;
 };
 
+/// The options of `conv1d`, `conv2d` and `conv3d`.
 struct ConvOptions {
   Spatial stride = 1;
   ConvPadding padding = 0;

@@ -12,6 +12,7 @@
 
 namespace ember {
 
+/// The options of the functions that make a Variable.
 struct TensorOptions {
   std::optional<DType> dtype = {};    ///< float32, unless the function says otherwise
   std::optional<Device> device = {};  ///< the CPU, unless the function says otherwise

@@ -7,6 +7,7 @@
 
 namespace ember {
 
+/// The options of `cumsum`.
 struct CumsumOptions {
   std::optional<DType> dtype = {};  ///< the input is first converted to this
   Variable out = {};

@@ -5,6 +5,7 @@
 
 namespace ember {
 
+/// The options of `dropout`.
 struct DropoutOptions {
   double p = 0.5;        ///< the chance that an element is dropped
   bool training = true;  ///< otherwise nothing is

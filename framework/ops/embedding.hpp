@@ -7,6 +7,7 @@
 
 namespace ember {
 
+/// The options of `embedding`.
 struct EmbeddingOptions {
   /// A row that gets no gradient; a negative one counts from the end.
   std::optional<std::int64_t> padding_idx = {};
@@ -19,6 +20,7 @@ struct EmbeddingOptions {
   bool sparse = false;
 };
 
+/// How the rows of a bag become one.
 enum class BagMode : std::uint8_t { sum, mean, max };
 
 /// The fields without a comment are as in `EmbeddingOptions`.

@@ -9,6 +9,7 @@
 
 namespace ember {
 
+/// The options of `unique` and `unique_all`.
 struct UniqueOptions {
   /// Compare whole slices along this dimension, not single elements.
   std::optional<std::int64_t> dim = {};

@@ -12,6 +12,7 @@
 
 namespace ember {
 
+/// The options of all the functions below.
 struct FunctionalOptions {
   /// Keep the results on the tape, so that they can be differentiated.
   bool create_graph = false;

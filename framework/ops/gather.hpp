@@ -9,11 +9,13 @@
 
 namespace ember {
 
+/// The options of `gather`.
 struct GatherOptions {
   /// Makes the gradient of `x` sparse, with one entry for each index.
   bool sparse_grad = false;
 };
 
+/// The options of `index_add`.
 struct IndexAddOptions {
   Scalar alpha = 1;  ///< multiplies `source`
 };

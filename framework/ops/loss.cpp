@@ -258,7 +258,7 @@ Variable nll_loss(const Variable& input, const Variable& target, const NllLossOp
 }
 
 Variable binary_cross_entropy_with_logits(const Variable& input, const Variable& target,
-                                          const BinaryCrossEntropyOptions& options) {
+                                          const BinaryCrossEntropyWithLogitsOptions& options) {
   constexpr const char* operation = "binary_cross_entropy_with_logits";
   const ProfileOperation profiled(operation);
   const DType dtype = checked_pair(operation, input, target);
@@ -276,7 +276,7 @@ Variable binary_cross_entropy_with_logits(const Variable& input, const Variable&
 }
 
 Variable binary_cross_entropy(const Variable& input, const Variable& target,
-                              const WeightedLossOptions& options) {
+                              const BinaryCrossEntropyOptions& options) {
   constexpr const char* operation = "binary_cross_entropy";
   const ProfileOperation profiled(operation);
   const DType dtype = checked_pair(operation, input, target);

@@ -52,13 +52,13 @@ struct KlDivOptions {
 };
 
 /// The options of `binary_cross_entropy`.
-struct WeightedLossOptions {
+struct BinaryCrossEntropyOptions {
   Variable weight = {};  ///< broadcasts to the input, and multiplies each loss
   Reduction reduction = Reduction::mean;
 };
 
 /// The options of `binary_cross_entropy_with_logits`. Both weights broadcast to the logits.
-struct BinaryCrossEntropyOptions {
+struct BinaryCrossEntropyWithLogitsOptions {
   Variable weight = {};  ///< multiplies each loss
   Reduction reduction = Reduction::mean;
   Variable pos_weight = {};  ///< multiplies the part of each loss that a target of 1 has
@@ -77,11 +77,12 @@ struct BinaryCrossEntropyOptions {
 /// The cross entropy of `sigmoid(input)` against probabilities of the same shape, accurate for
 /// logits of any size.
 [[nodiscard]] Variable binary_cross_entropy_with_logits(
-    const Variable& input, const Variable& target, const BinaryCrossEntropyOptions& options = {});
+    const Variable& input, const Variable& target,
+    const BinaryCrossEntropyWithLogitsOptions& options = {});
 
 /// The same for probabilities from 0 to 1. No logarithm counts as below -100.
 [[nodiscard]] Variable binary_cross_entropy(const Variable& input, const Variable& target,
-                                            const WeightedLossOptions& options = {});
+                                            const BinaryCrossEntropyOptions& options = {});
 
 /// The squared difference. As in the losses below, `input` and `target` broadcast.
 [[nodiscard]] Variable mse_loss(const Variable& input, const Variable& target,

@@ -7,6 +7,7 @@
 
 namespace ember {
 
+/// The options of `batch_norm`.
 struct BatchNormOptions {
   Variable weight = {};  ///< [channels], which scales the result
   Variable bias = {};    ///< [channels], which shifts it
@@ -16,18 +17,21 @@ struct BatchNormOptions {
   double eps = 1e-5;
 };
 
+/// The options of `group_norm`.
 struct GroupNormOptions {
   Variable weight = {};  ///< [channels]
   Variable bias = {};    ///< [channels]
   double eps = 1e-5;
 };
 
+/// The options of `layer_norm`.
 struct LayerNormOptions {
   Variable weight = {};  ///< of the normalized shape
   Variable bias = {};    ///< likewise
   double eps = 1e-5;
 };
 
+/// The options of `rms_norm`.
 struct RmsNormOptions {
   Variable weight = {};  ///< of the normalized shape
   /// By default the machine epsilon of float32, or for a float64 input that of float64.

@@ -15,6 +15,7 @@ enum class PadMode : std::uint8_t {
   circular,   ///< `2 3 1 2 3 1 2`
 };
 
+/// The options of `pad`.
 struct PadOptions {
   PadMode mode = PadMode::constant;
   Scalar value = 0;  ///< the constant

@@ -12,6 +12,7 @@
 
 namespace ember {
 
+/// The options of `max_pool1d` and its kin.
 struct MaxPoolOptions {
   Spatial stride = {};  ///< by default, the kernel's size
   Spatial padding = 0;
@@ -20,6 +21,7 @@ struct MaxPoolOptions {
   bool ceil_mode = false;
 };
 
+/// The options of `avg_pool1d` and its kin.
 struct AvgPoolOptions {
   Spatial stride = {};
   Spatial padding = 0;
@@ -30,12 +32,14 @@ struct AvgPoolOptions {
   std::optional<std::int64_t> divisor_override = {};
 };
 
+/// The options of `sum_pool1d` and its kin.
 struct SumPoolOptions {
   Spatial stride = {};
   Spatial padding = 0;
   bool ceil_mode = false;
 };
 
+/// The options of `max_unpool1d` and its kin.
 struct MaxUnpoolOptions {
   Spatial stride = {};
   Spatial padding = 0;

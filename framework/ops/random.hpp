@@ -10,6 +10,7 @@
 
 namespace ember {
 
+/// The options of the functions that make a random Variable.
 struct RandomOptions {
   Generator* generator = nullptr;  ///< null for the default generator
   std::optional<DType> dtype = {};
@@ -17,10 +18,12 @@ struct RandomOptions {
   bool requires_grad = false;
 };
 
+/// The options of a draw that has only a generator to choose.
 struct SampleOptions {
   Generator* generator = nullptr;
 };
 
+/// The options of `multinomial`.
 struct MultinomialOptions {
   bool replacement = false;  ///< a category may be drawn again
   Generator* generator = nullptr;

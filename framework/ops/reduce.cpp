@@ -294,7 +294,7 @@ Variable stddev(const Variable& input, const Dims& dim, const VarOptions& option
       wrt(input, stddev_gradient, input, saved_result, axes, options.correction));
 }
 
-Variable vector_norm(const Variable& input, const Dims& dim, const NormOptions& options) {
+Variable vector_norm(const Variable& input, const Dims& dim, const VectorNormOptions& options) {
   if (is_sparse(input)) return sparse_norm(input, dim, options.ord, options.keepdim, options.out);
   const Axes axes("vector_norm", input, dim);
   const DType dtype = floats_only("vector_norm", input);
@@ -369,7 +369,7 @@ Variable var(const Variable& input, const VarOptions& options) { return var(inpu
 Variable stddev(const Variable& input, const VarOptions& options) {
   return stddev(input, {}, options);
 }
-Variable vector_norm(const Variable& input, const NormOptions& options) {
+Variable vector_norm(const Variable& input, const VectorNormOptions& options) {
   return vector_norm(input, {}, options);
 }
 

@@ -32,7 +32,7 @@ struct VarOptions {
 };
 
 /// The options of `vector_norm`. `ord` may be infinite, and 0 counts the elements that are not 0.
-struct NormOptions {
+struct VectorNormOptions {
   detail::ByName by_name = {};
   double ord = 2;
   bool keepdim = false;
@@ -98,7 +98,7 @@ Variable stddev(const Variable& input, const Dims& dim, const VarOptions& option
 Variable stddev(const Variable& input, const VarOptions& options = {});
 
 /// The norm of floats, taken as one vector.
-Variable vector_norm(const Variable& input, const Dims& dim, const NormOptions& options = {});
-Variable vector_norm(const Variable& input, const NormOptions& options = {});
+Variable vector_norm(const Variable& input, const Dims& dim, const VectorNormOptions& options = {});
+Variable vector_norm(const Variable& input, const VectorNormOptions& options = {});
 
 }  // namespace ember

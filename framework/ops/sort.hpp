@@ -8,16 +8,19 @@
 
 namespace ember {
 
+/// The options of `sort`.
 struct SortOptions {
   bool descending = false;
   ValuesAndIndices out = {};
 };
 
+/// The options of `argsort`.
 struct ArgsortOptions {
   bool descending = false;
   Variable out = {};
 };
 
+/// The options of `topk`.
 struct TopkOptions {
   bool largest = true;  ///< if false, the least elements
   ValuesAndIndices out = {};

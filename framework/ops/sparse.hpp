@@ -9,6 +9,7 @@
 
 namespace ember {
 
+/// The options of `sparse_zeros`.
 struct SparseZerosOptions {
   int sparse_dim = 1;
   DType dtype = DType::float32;

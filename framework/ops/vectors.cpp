@@ -47,7 +47,8 @@ Variable normalize(const Variable& input, const NormalizeOptions& options) {
   return result.finish();
 }
 
-Variable cosine_similarity(const Variable& a, const Variable& b, const CosineOptions& options) {
+Variable cosine_similarity(const Variable& a, const Variable& b,
+                           const CosineSimilarityOptions& options) {
   const char* const name = "cosine_similarity";
   const ProfileOperation profiled(name);
   check_same_device(name, dense(name, a), dense(name, b));

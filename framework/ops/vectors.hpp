@@ -8,6 +8,7 @@
 
 namespace ember {
 
+/// The options of `normalize`.
 struct NormalizeOptions {
   double p = 2;  ///< the order of the norm
   std::int64_t dim = 1;
@@ -15,7 +16,8 @@ struct NormalizeOptions {
   Variable out = {};
 };
 
-struct CosineOptions {
+/// The options of `cosine_similarity`.
+struct CosineSimilarityOptions {
   std::int64_t dim = 1;
   double eps = 1e-8;
 };
@@ -28,6 +30,6 @@ Variable normalize(const Variable& input, const NormalizeOptions& options = {});
 
 /// The cosine between the vectors along `dim`, after broadcasting. No norm counts as below `eps`.
 [[nodiscard]] Variable cosine_similarity(const Variable& a, const Variable& b,
-                                         const CosineOptions& options = {});
+                                         const CosineSimilarityOptions& options = {});
 
 }  // namespace ember

@@ -32,6 +32,7 @@ struct [[nodiscard]] CloseReport {
   explicit operator bool() const { return close; }
 };
 
+/// Prints its message.
 std::ostream& operator<<(std::ostream& stream, const CloseReport& report);
 
 /// Compares two Variables of one shape, on any devices. Sparse ones count as their dense equals.

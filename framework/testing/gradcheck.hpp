@@ -30,6 +30,7 @@ struct GradcheckOptions {
 
 /// What a check found. It converts to bool and prints.
 struct [[nodiscard]] GradcheckReport {
+  /// How the check ended.
   enum class Outcome : std::uint8_t {
     passed,
     wrong,         ///< backward disagrees with the differences, or with itself
@@ -54,6 +55,7 @@ struct [[nodiscard]] GradcheckReport {
   explicit operator bool() const { return passed(); }
 };
 
+/// Prints its message.
 std::ostream& operator<<(std::ostream& stream, const GradcheckReport& report);
 
 /// Any function from `const Variables&` to a Variable or to Variables.
