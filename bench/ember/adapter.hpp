@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 namespace bench {
@@ -14,6 +15,7 @@ namespace lib = ember;
 
 using Tensor = ember::Variable;
 using Tensors = std::vector<Tensor>;
+using Inference = ember::NoGrad;
 using ember::BagMode;
 using ember::cross_entropy;
 using ember::optim::Adagrad;
@@ -49,6 +51,8 @@ inline Tensor bag(const Tensor& ids, const Tensor& table, const Tensor& offsets,
 inline Tensor add_into(const Tensor& out, const Tensor& a, const Tensor& b) {
   return add(a, b, {.out = out});
 }
+
+inline Tensor added_to(Tensor total, const Tensor& term) { return std::move(total) + term; }
 
 inline Tensor add_all(const Tensors& terms) { return add_n(terms); }
 

@@ -15,6 +15,7 @@ namespace lib = torch;
 
 using Tensor = torch::Tensor;
 using Tensors = std::vector<Tensor>;
+using Inference = c10::InferenceMode;
 using Adagrad = torch::optim::Adagrad;
 using Adam = torch::optim::Adam;
 using SGD = torch::optim::SGD;
@@ -62,6 +63,8 @@ inline Tensor bag(const Tensor& ids, const Tensor& table, const Tensor& offsets,
 inline Tensor add_into(Tensor out, const Tensor& a, const Tensor& b) {
   return torch::add_out(out, a, b);
 }
+
+inline Tensor added_to(Tensor total, const Tensor& term) { return total += term; }
 
 inline Tensor add_all(const Tensors& terms) {
   Tensor total = terms[0] + terms[1];

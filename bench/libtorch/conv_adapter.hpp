@@ -14,8 +14,19 @@ inline Tensor channels_last(const Tensor& images) {
 }
 
 inline Tensor padded_conv(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                          std::int64_t groups) {
-  return torch::conv2d(x, weight, bias, /*stride=*/1, /*padding=*/1, /*dilation=*/1, groups);
+                          std::int64_t groups, std::int64_t stride = 1) {
+  return torch::conv2d(x, weight, bias, stride, weight.size(-1) / 2, /*dilation=*/1, groups);
 }
+
+inline Tensor normalize_channels(const Tensor& x, const Tensor& mean, const Tensor& variance,
+                                 const Tensor& weight, const Tensor& bias) {
+  return torch::batch_norm(x, weight, bias, mean, variance, /*training=*/false, /*momentum=*/0.1,
+                           /*eps=*/1e-5, /*cudnn_enabled=*/true);
+}
+
+// Each of these works in place.
+
+inline Tensor rectified(Tensor x) { return torch::relu_(x); }
+inline Tensor rectified_to_6(Tensor x) { return torch::relu6_(x); }
 
 }  // namespace bench

@@ -14,6 +14,8 @@ inline Tensor normalize_rows(const Tensor& x, const Tensor& weight, const Tensor
   return torch::layer_norm(x, weight.sizes(), weight, bias);
 }
 
+inline Tensor gelu_by_tanh(const Tensor& x) { return torch::gelu(x, "tanh"); }
+
 inline Tensor causal_attention(const Tensor& query, const Tensor& key, const Tensor& value) {
   return torch::scaled_dot_product_attention(query, key, value, /*attn_mask=*/{}, /*dropout_p=*/0,
                                              /*is_causal=*/true);
