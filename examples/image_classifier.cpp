@@ -1,4 +1,5 @@
 // A small convolutional network learns to tell Fashion-MNIST's ten kinds of clothing apart.
+// `mpirun -n 2 image_classifier` shares each batch between two processes.
 
 #include <ember.hpp>
 
@@ -30,21 +31,25 @@ nn::Sequential make_model() {
       nn::Flatten(), nn::Linear(64 * 7 * 7, 128), nn::ReLU(), nn::Linear(128, 10));
 }
 
-void train(nn::Sequential& model, const mnist::Images& images, const Settings& settings) {
+void train(nn::Sequential& model, const mnist::Images& images, const Settings& settings,
+           distributed::ProcessGroup& group) {
+  const distributed::DataParallel parallel(model, group);
   optim::Adam optimizer(model.parameters(), {.lr = settings.lr});
+  const std::int64_t share = (settings.batch_size - 1) / group.size() + 1;
   data::DataLoader loader(data::TensorDataset(images.pixels, images.labels),
-                          {.batch_size = settings.batch_size, .shuffle = true});
+                          group.shard({.batch_size = share, .shuffle = true}));
   for (int epoch = 1; epoch <= settings.epochs; ++epoch) {
-    data::Progress bar("epoch " + std::to_string(epoch), loader.size());
+    data::Progress bar("epoch " + std::to_string(epoch), loader.size(),
+                       {.disable = group.rank() != 0});
     data::Metrics metrics;
     for (const auto& [pixels, labels] : loader) {
       optimizer.zero_grad();
       const Variable loss = cross_entropy(model(pixels), labels);
-      loss.backward();
+      (loss * loader.loss_weight()).backward();
       optimizer.step();
 
-      metrics.add("loss", loss.item<double>(), labels.numel());
-      bar.set(metrics.means());
+      metrics.add("loss", loss.item<double>(), loader.batch_samples());
+      bar.set(group.all_reduce(metrics).means());
       bar.advance();
     }
   }
@@ -64,14 +69,16 @@ mnist::Images read(const Settings& settings, const std::string& part) {
   return {images.pixels.to(settings.device), images.labels.to(settings.device)};
 }
 
-void run(const Settings& settings) {
+void run(Settings settings) {
+  distributed::ProcessGroup group;
+  if (settings.device.is_cuda() && group.size() > 1) settings.device = group.gpu();
   const mnist::Images training = read(settings, "train");
   const mnist::Images held_out = read(settings, "t10k");
   manual_seed(settings.seed);
   nn::Sequential model = make_model();
   model.to(settings.device);
-  train(model, training, settings);
-  std::printf("test accuracy: %.4f\n", accuracy(model, held_out));
+  train(model, training, settings, group);
+  if (group.rank() == 0) std::printf("test accuracy: %.4f\n", accuracy(model, held_out));
 }
 
 }  // namespace
@@ -81,7 +88,8 @@ int main(int argc, char** argv) {
   example::CommandLine cli(
       "Trains a small convolutional network on Fashion-MNIST or MNIST, and tests it.");
   cli.option("--data", settings.data, "The folder with the four IDX files, gzipped or not");
-  cli.positive("--batch-size", settings.batch_size, "The images in a training step");
+  cli.positive("--batch-size", settings.batch_size,
+               "The images in a training step, of all ranks together");
   cli.positive("--epochs", settings.epochs, "The passes over the training data");
   cli.positive("--lr", settings.lr, "Adam's learning rate");
   cli.option("--seed", settings.seed, "Seeds the initial weights and the shuffling");

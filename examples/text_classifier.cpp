@@ -3,7 +3,7 @@
 // pair of words, and a linear layer scores the labels.
 //
 // For WordNet its table has 67 million numbers, but a batch touches only a few thousand rows. With
-// a sparse gradient, a training step costs only those.
+// a sparse gradient, a training step costs only those, and under `mpirun` only those travel.
 
 #include <ember.hpp>
 
@@ -93,35 +93,40 @@ struct Classifier : nn::Module {
 // Training
 
 void train(Classifier& model, const Documents& documents, const Settings& settings,
-           const example::Interruption& ctrl_c) {
+           const example::Interruption& ctrl_c, distributed::ProcessGroup& group) {
+  const distributed::DataParallel parallel(model, group);
+  const std::int64_t share = (settings.batch_size - 1) / group.size() + 1;
   data::DataLoader loader(samples_of(documents, settings),
-                          {.batch_size = settings.batch_size, .shuffle = true}, batch_of);
+                          group.shard({.batch_size = share, .shuffle = true}), batch_of);
   optim::Adagrad optimizer(model.parameters(), {.lr = settings.lr});
   data::Metrics metrics;
 
   // With these, a resumed run ends with the same bits as an unbroken one.
   io::Parts run = {
       {"model", model}, {"optimizer", optimizer}, {"loader", loader}, {"metrics", metrics}};
-  if (settings.resume) io::load_checkpoint(run, settings.checkpoint, {.partial = true});
+  if (settings.resume)
+    distributed::load_checkpoint(run, settings.checkpoint, group, {.partial = true});
   run.emplace_back("settings", settings);
 
   while (loader.epoch() < settings.epochs) {
     data::Progress bar("epoch " + std::to_string(loader.epoch() + 1), loader.size(),
-                       {.initial = loader.resumes_at()});
+                       {.initial = loader.resumes_at(), .disable = group.rank() != 0});
     for (const auto& [texts, labels] : loader) {
       optimizer.zero_grad();
       const Variable loss = cross_entropy(model(texts), labels.to(settings.device));
-      loss.backward();
+      (loss * loader.loss_weight()).backward();
       optimizer.step();
 
       if (!isfinite(loss).item<bool>()) throw Error("the loss has diverged; try a lower --lr");
-      metrics.add("loss", loss.item<double>(), labels.numel());
+      metrics.add("loss", loss.item<double>(), loader.batch_samples());
+      metrics = group.all_reduce(metrics);
       bar.set(metrics.means());
       bar.advance();
-      if (ctrl_c.came()) {
+      if (group.any(ctrl_c.came())) {
         bar.finish();
-        io::save_checkpoint(run, settings.checkpoint);
-        std::fprintf(stderr, "saved %s; --resume goes on from it\n", settings.checkpoint.c_str());
+        distributed::save_checkpoint(run, settings.checkpoint, group);
+        if (group.rank() == 0)
+          std::fprintf(stderr, "saved %s; --resume goes on from it\n", settings.checkpoint.c_str());
         ctrl_c.exit();
       }
     }
@@ -189,7 +194,11 @@ std::uint64_t fingerprint(const nn::Module& model) {
   return hash;
 }
 
-void run(const example::TextTask& task) {
+void run(example::TextTask task) {
+  distributed::ProcessGroup group;
+  const bool leads = group.rank() == 0;  // the other ranks only help to train
+  if (!leads && !task.settings.load.empty()) return;
+  if (task.settings.device.is_cuda() && group.size() > 1) task.settings.device = group.gpu();
   const auto& [settings, training, testing, unlabelled] = task;
   std::FILE* report = unlabelled.empty() ? stdout : stderr;  // predictions get stdout to themselves
 
@@ -204,11 +213,13 @@ void run(const example::TextTask& task) {
     io::load_checkpoint({{"model", model}}, settings.load, {.partial = true});
     save();
   } else {
-    std::fprintf(report, "training on %zu texts with %zu labels, testing on %zu\n", training.size(),
-                 settings.labels.size(), testing.size());
+    if (leads)
+      std::fprintf(report, "training on %zu texts with %zu labels, testing on %zu\n",
+                   training.size(), settings.labels.size(), testing.size());
     std::fflush(report);
     const example::Interruption ctrl_c;
-    train(model, training, settings, ctrl_c);
+    train(model, training, settings, ctrl_c, group);
+    if (!leads) return;
     save();
     if (ctrl_c.came()) ctrl_c.exit();
     std::fprintf(report, "fingerprint of the weights: %016" PRIx64 "\n", fingerprint(model));

@@ -39,7 +39,7 @@ function(add_device_test name program)
 endfunction()
 
 # One program per layer: build/tests/test_core runs the *_test.cpp files of tests/core, and so on.
-foreach(layer core backend sparse autograd ops io nn optim data distributed testing)
+foreach(layer core backend sparse autograd ops io nn optim data testing)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*_test.cpp)
   if(EMBER_SANITIZER STREQUAL "thread")
     keep_threaded(sources)
@@ -55,6 +55,8 @@ endforeach()
 if(EMBER_CUDA AND NOT EMBER_SANITIZER STREQUAL "thread")
   add_subdirectory(cuda)
 endif()
+
+add_subdirectory(distributed)
 
 set_source_files_properties(io/kept_files_test.cpp PROPERTIES
   COMPILE_DEFINITIONS EMBER_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
@@ -97,10 +99,21 @@ if(NOT EMBER_SANITIZER STREQUAL "thread")
   endif()
 
   if(TARGET text_classifier)
-    foreach(check formats scripts saving refusals resume)
+    get_target_property(has_mpi ember_distributed EMBER_HAS_MPI)
+    set(checks formats scripts saving refusals resume)
+    if(has_mpi)
+      list(APPEND checks ranks)
+    endif()
+    foreach(check ${checks})
       add_test(NAME text_classifier_${check}
                COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/text_classifier
                        $<TARGET_FILE:text_classifier> ${check})
+    endforeach()
+  endif()
+
+  if(TARGET gpt)
+    foreach(check writing resume refusals)
+      add_test(NAME gpt_${check} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/gpt $<TARGET_FILE:gpt> ${check})
     endforeach()
   endif()
 

@@ -79,6 +79,24 @@ void CommandLine::flag(const std::string& name, bool& value, const std::string& 
   parser_->add_flag(name, value, help);
 }
 
+void CommandLine::arguments(const std::string& name, std::vector<std::string>& values,
+                            const std::string& help) {
+  parser_->add_option(name, values, help)->type_name("FILE");
+}
+
+void CommandLine::dtype(ember::DType& value) {
+  const auto store = [&value](const CLI::results_t& words) {
+    using enum ember::DType;
+    for (const ember::DType dtype : {float32, float16, bfloat16}) {
+      if (words.front() == to_string(dtype)) return value = dtype, true;
+    }
+    throw CLI::ValidationError("--dtype", "expected float32, float16 or bfloat16");
+  };
+  parser_->add_option("--dtype", store, "Of the weights: float32, float16 or bfloat16")
+      ->type_name("NAME")
+      ->default_str(to_string(value));
+}
+
 void CommandLine::device(ember::Device& value) {
   const auto store = [&value](const CLI::results_t& words) {
     try {

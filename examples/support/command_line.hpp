@@ -6,8 +6,10 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "framework/core/device.hpp"
+#include "framework/core/dtype.hpp"
 #include "framework/core/function_ref.hpp"
 
 namespace example {
@@ -29,6 +31,11 @@ class CommandLine {
   void positive(const std::string& name, T& value, const std::string& help);
   /// An option without a value, which sets `value` to true.
   void flag(const std::string& name, bool& value, const std::string& help);
+  /// The words that are no options.
+  void arguments(const std::string& name, std::vector<std::string>& values,
+                 const std::string& help);
+  /// `--dtype`, which takes a float type.
+  void dtype(ember::DType& value);
   /// `--device`, which refuses a device that this machine does not have.
   void device(ember::Device& value);
 

@@ -29,9 +29,10 @@ bool Interruption::came() const { return received != 0; }
 
 void Interruption::exit() const {
   std::fflush(nullptr);
-  std::signal(received, SIG_DFL);
-  std::raise(received);
-  std::_Exit(128 + received);
+  const int signal = came() ? received.load() : SIGTERM;  // it may have come to another rank
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+  std::_Exit(128 + signal);
 }
 
 }  // namespace example

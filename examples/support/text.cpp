@@ -21,15 +21,6 @@ const utf8proc_uint8_t* bytes_of(std::string_view text) {
   return reinterpret_cast<const utf8proc_uint8_t*>(text.data());
 }
 
-/// Takes the first character off the text. A stray byte counts as the replacement character.
-std::pair<std::string_view, Code> take_character(std::string_view& text) {
-  Code code = 0;
-  const auto size = utf8proc_iterate(bytes_of(text), std::ssize(text), &code);
-  const std::string_view character = text.substr(0, size > 0 ? size : 1);
-  text.remove_prefix(character.size());
-  return {character, size > 0 ? code : 0xFFFD};
-}
-
 bool stands_alone(Code code) {
   static constexpr std::array<std::pair<Code, Code>, 8> scripts{{
       {0x0E00, 0x0EFF},    // Thai and Lao
@@ -76,6 +67,32 @@ char plain_punctuation(Code code) {
 }
 
 }  // namespace
+
+std::pair<std::string_view, Code> take_character(std::string_view& text) {
+  Code code = 0;
+  const auto size = utf8proc_iterate(bytes_of(text), std::ssize(text), &code);
+  const std::string_view character = text.substr(0, size > 0 ? size : 1);
+  text.remove_prefix(character.size());
+  return {character, size > 0 ? code : 0xFFFD};
+}
+
+std::string take_whole_characters(std::string& text) {
+  const auto continues = [](char byte) { return (byte & 0xC0) == 0x80; };
+  std::string whole;
+  std::string_view rest = text;
+  while (!rest.empty()) {
+    const auto needed = static_cast<std::size_t>(utf8proc_utf8class[*bytes_of(rest)]);
+    if (rest.size() < needed && std::ranges::all_of(rest.substr(1), continues)) break;
+    whole += utf8_of(take_character(rest).second);
+  }
+  text = std::string(rest);
+  return whole;
+}
+
+std::string utf8_of(Code code_point) {
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  return {bytes.begin(), bytes.begin() + utf8proc_encode_char(code_point, bytes.data())};
+}
 
 std::vector<std::string_view> pieces_of(std::string_view text, std::string_view separators) {
   std::vector<std::string_view> pieces;

@@ -4,11 +4,21 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 // All text here is UTF-8.
 
 namespace example {
+
+/// Takes the first character off the text, and gives its bytes and its code point. A stray byte
+/// counts as the replacement character.
+std::pair<std::string_view, std::int32_t> take_character(std::string_view& text);
+
+/// Takes all but an unfinished last character off the text, with stray bytes replaced.
+[[nodiscard]] std::string take_whole_characters(std::string& text);
+
+[[nodiscard]] std::string utf8_of(std::int32_t code_point);
 
 /// The parts of `text` between the separators, without empty ones.
 [[nodiscard]] std::vector<std::string_view> pieces_of(std::string_view text,

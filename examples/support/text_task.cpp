@@ -1,13 +1,12 @@
 #include "text_task.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <bit>
 #include <filesystem>
 #include <utility>
 
 #include "command_line.hpp"
+#include "files.hpp"
 #include "framework/core/error.hpp"
 #include "framework/io/checkpoint.hpp"
 #include "text.hpp"
@@ -101,14 +100,10 @@ TextSettings settings_of(int argc, const char* const* argv) {
 }
 
 void check_output(const std::string& path, const std::string& option, const TextSettings& s) {
-  namespace fs = std::filesystem;
-  const fs::path folder = fs::absolute(path).parent_path();
-  if (fs::is_directory(path)) throw Error(option + ": " + path + " is a folder, not a file");
-  if (!fs::is_directory(folder) || access(folder.c_str(), W_OK) != 0)
-    throw Error(option + ": " + folder.string() + " is no folder that you can write to");
+  check_can_save(path);
   const auto is_output = [&](const std::string& input) {
     std::error_code missing;
-    return fs::equivalent(path, input, missing);
+    return std::filesystem::equivalent(path, input, missing);
   };
   if (is_output(s.train) || is_output(s.test) || is_output(s.predict))
     throw Error(option + " would overwrite the texts in " + path);

@@ -7,7 +7,8 @@ import unittest
 from pathlib import Path
 from typing import Any
 
-LIBRARY = ctypes.PyDLL(os.environ["EMBER_BRIDGE"])
+BUILD = Path(os.environ["EMBER_BUILD"])
+LIBRARY = ctypes.PyDLL(BUILD / "tests/interop/libinterop_bridge.so")
 
 
 class EmberError(Exception):

@@ -1,0 +1,83 @@
+#pragma once
+
+// GPT-2's architecture, with the names that its published weights have.
+
+#include <ember.hpp>
+
+#include <cstdint>
+#include <vector>
+
+namespace example {
+
+struct GptConfig {
+  std::int64_t vocabulary = 0;
+  std::int64_t context = 0;  ///< the most tokens that it sees at once
+  std::int64_t width = 0;
+  std::int64_t layers = 0;
+  std::int64_t heads = 0;
+  double dropout = 0;
+  double eps = 1e-5;
+};
+
+/// The keys and values of the tokens that one layer has seen, so that it need not see them again.
+struct KeyValueCache {
+  ember::Variable keys;  ///< [batch, heads, context, width / heads]
+  ember::Variable values;
+  std::int64_t length = 0;
+};
+
+/// Each token gathers from those up to itself.
+class SelfAttention : public ember::nn::Module {
+ public:
+  explicit SelfAttention(const GptConfig& config);
+  [[nodiscard]] ember::Variable operator()(const ember::Variable& x, KeyValueCache* cache) const;
+
+ private:
+  GptConfig config_;
+  ember::nn::Linear& project_;
+  ember::nn::Linear& mix_;
+};
+
+/// Attention, and then a small network for each token. Both add to what they are given.
+class GptBlock : public ember::nn::Module {
+ public:
+  explicit GptBlock(const GptConfig& config);
+  [[nodiscard]] ember::Variable operator()(const ember::Variable& input,
+                                           KeyValueCache* cache) const;
+
+ private:
+  ember::nn::LayerNorm& first_norm_;
+  SelfAttention& attention_;
+  ember::nn::LayerNorm& second_norm_;
+  ember::nn::Sequential& network_;
+  ember::nn::Dropout& dropout_;
+};
+
+class Gpt : public ember::nn::Module {
+ public:
+  /// One for each layer. It starts empty.
+  using Cache = std::vector<KeyValueCache>;
+
+  explicit Gpt(const GptConfig& config);
+
+  /// For `ids` [batch, length], the scores [batch, length, vocabulary] of the token after each.
+  [[nodiscard]] ember::Variable operator()(const ember::Variable& ids) const;
+  /// The scores [batch, vocabulary] of the token after `ids`, which follow those in the cache, and
+  /// are added to it.
+  [[nodiscard]] ember::Variable next(const ember::Variable& ids, Cache& cache) const;
+
+  [[nodiscard]] const GptConfig& config() const { return config_; }
+  [[nodiscard]] ember::Device device() const { return tokens_.weight.device(); }
+
+ private:
+  [[nodiscard]] ember::Variable features(const ember::Variable& ids, Cache* cache) const;
+
+  GptConfig config_;
+  ember::nn::Embedding& tokens_;
+  ember::nn::Embedding& positions_;
+  ember::nn::Dropout& dropout_;
+  ember::nn::ModuleList<GptBlock>& blocks_;
+  ember::nn::LayerNorm& norm_;
+};
+
+}  // namespace example

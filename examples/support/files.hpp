@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace example {
+
+/// A file's bytes, as they are.
+[[nodiscard]] std::string read_file(const std::string& path);
+
+/// Replaces a file all at once.
+void write_file(const std::string& path, std::string_view bytes);
+
+/// Makes a folder if it is not there, and refuses one that cannot be written to.
+void make_folder(const std::string& path);
+
+/// Refuses a path where no file could be saved, so that this is known before the work is done.
+void check_can_save(const std::string& path);
+
+}  // namespace example

@@ -1,0 +1,93 @@
+// Runs the examples' models for test_models.py, in a process of its own so that EMBER_SIMD counts.
+// usage: run_model tokenize|gpt|picture|vision FOLDER INPUT OUTPUT
+
+#include <ember.hpp>
+
+#include <map>
+#include <string>
+
+#include "examples/models/image_model.hpp"
+#include "examples/models/language_model.hpp"
+#include "examples/models/picture.hpp"
+#include "examples/support/command_line.hpp"
+
+using namespace ember;
+using example::ImageModel;
+using example::LanguageModel;
+
+namespace {
+
+std::string text_of(const Variable& bytes) {
+  const auto letters = bytes.to_vector<std::uint8_t>();
+  return {letters.begin(), letters.end()};
+}
+
+StateDict gradients_of(const nn::Module& network) {
+  StateDict gradients;
+  for (const auto& [name, parameter] : network.named_parameters())
+    gradients[name] = parameter.grad();
+  return gradients;
+}
+
+StateDict tokenize(const std::string& folder, StateDict texts) {
+  const example::Tokenizer tokenizer = LanguageModel::load(folder).tokenizer;
+  for (auto& [name, text] : texts) {
+    const example::Ids ids = tokenizer.encode(text_of(text));
+    std::string decoded;
+    for (const std::int64_t id : ids) decoded += tokenizer.decode(id);
+    if (decoded != text_of(text)) throw Error("the tokens of text " + name + " spell another");
+    text = from_values(ids);
+  }
+  return texts;
+}
+
+StateDict gpt(const std::string& folder, StateDict input) {
+  const LanguageModel model = LanguageModel::load(folder);
+  const Variable& ids = input.at("ids");
+  const Variable logits = model.network(ids);
+  cross_entropy(logits.slice(1, 0, -1).flatten(0, 1), ids.slice(1, 1).flatten()).backward();
+  example::Ids continuation;
+  model.generate(ids[0].to_vector<std::int64_t>(), {.tokens = 50},
+                 [&](std::int64_t id) { continuation.push_back(id); });
+
+  StateDict output = example::with_matrices_transposed(gradients_of(model.network));
+  output["logits"] = logits.detach();
+  output["continuation"] = from_values(continuation);
+  return output;
+}
+
+StateDict picture(const std::string& folder, StateDict paths) {
+  const example::Preprocessing form = ImageModel::load(folder).preprocessing;
+  for (auto& [name, path] : paths) path = form.centred(example::read_picture(text_of(path)));
+  return paths;
+}
+
+/// The images' dtype is also that of the weights. With labels, there are gradients.
+StateDict vision(const std::string& folder, StateDict input) {
+  ImageModel model = ImageModel::load(folder);
+  const Variable& images = input.at("images");
+  model.network.to(images.dtype());
+  model.network.train(input.contains("training"));
+  const EnableGrad recording(input.contains("labels"));
+  reset_peak_memory();
+  const Variable logits = model.network(images);
+  StateDict output;
+  if (input.contains("labels")) {
+    cross_entropy(logits, input.at("labels")).backward();
+    output = gradients_of(model.network);
+  }
+  output["logits"] = logits.detach();
+  output["peak"] = full({}, memory_stats().peak_bytes_in_use);
+  return output;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::map<std::string, StateDict (*)(const std::string&, StateDict)> commands{
+      {"tokenize", tokenize}, {"gpt", gpt}, {"picture", picture}, {"vision", vision}};
+  return example::run([&] {
+    if (argc != 5) throw Error("expected a command, a folder, an input and an output");
+    io::save_safetensors(commands.at(argv[1])(argv[2], io::load_safetensors(argv[3])), argv[4]);
+  });
+}
