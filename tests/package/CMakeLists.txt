@@ -7,11 +7,17 @@ if(EMBER_URL)
   FetchContent_Declare(ember GIT_REPOSITORY ${EMBER_URL} GIT_TAG ${EMBER_COMMIT})
   FetchContent_MakeAvailable(ember)
 else()
-  find_package(ember 0.1 REQUIRED)
+  find_package(ember 0.1 REQUIRED COMPONENTS distributed)
 endif()
 
 add_executable(train train.cpp)
 target_link_libraries(train PRIVATE ember::ember)
+
+add_executable(tour tour.cpp)
+target_link_libraries(tour PRIVATE ember::ember)
+
+add_executable(ranks ranks.cpp)
+target_link_libraries(ranks PRIVATE ember::distributed)
 
 # Ember can be linked into a shared library as well.
 add_library(plugin SHARED train.cpp)
