@@ -16,7 +16,8 @@ from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-TIDY = "clang-tidy-19"
+TIDY = "clang-tidy-22"
+FLAGS = ["--extra-arg=-Wno-error", "--extra-arg=-Wno-c2y-extensions"]  # doctest has __COUNTER__
 
 Entry = dict[str, str]  # one of compile_commands.json, and the folder of that as "build"
 
@@ -48,7 +49,7 @@ def fingerprint(entry: Entry) -> str:
 def passes(entry: Entry, passed: Path) -> bool:
     stamp = passed / fingerprint(entry)
     if not stamp.exists():
-        command = [TIDY, "--quiet", "--extra-arg=-Wno-error", "-p", entry["build"], entry["file"]]
+        command = [TIDY, "--quiet", *FLAGS, "-p", entry["build"], entry["file"]]
         result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode != 0:
             print(result.stdout or result.stderr, flush=True)
