@@ -8,3 +8,8 @@ target_link_libraries(bench_ember PRIVATE ember::ember)
 
 add_executable(footprint_ember ember/footprint.cpp)
 target_link_libraries(footprint_ember PRIVATE ember::ember)
+
+# It measures the machine, so unlike Ember it is compiled for this one.
+add_executable(peaks_ember EXCLUDE_FROM_ALL peaks.cpp)
+target_link_libraries(peaks_ember PRIVATE ember::ember)
+target_compile_options(peaks_ember PRIVATE -march=native -ffp-contract=fast)

@@ -19,6 +19,7 @@
 #include "models/picture_folder.hpp"
 #include "support/command_line.hpp"
 #include "support/files.hpp"
+#include "support/fingerprint.hpp"
 
 using namespace ember;
 using example::ImageModel;
@@ -114,6 +115,7 @@ ImageModel fine_tuned(const ImageModel& published, const Settings& settings) {
   ImageModel model = published.with_classes(folder.classes);
   model.network.to(settings.device);
   train(model, folder.training, settings);
+  example::print_fingerprint(model.network);
   if (!settings.save.empty()) model.save(settings.save);
   if (!folder.held_out.empty())
     std::printf("test accuracy: %.4f\n", accuracy(model, folder.held_out, settings));

@@ -16,6 +16,7 @@
 
 #include "models/gpt_task.hpp"
 #include "support/command_line.hpp"
+#include "support/fingerprint.hpp"
 #include "support/interruption.hpp"
 #include "support/text.hpp"
 
@@ -135,6 +136,7 @@ void learn(LanguageModel& model, const GptTask& task) {
                model.network.num_parameters(), cut);
   if (!task.resume) report("before");
   train(model.network, Passages(ids.slice(0, 0, cut), context), task);
+  example::print_fingerprint(model.network);
   report("after");
   if (!task.save.empty()) model.save(task.save);
 }

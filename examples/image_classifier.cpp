@@ -8,6 +8,7 @@
 #include <string>
 
 #include "support/command_line.hpp"
+#include "support/fingerprint.hpp"
 #include "support/mnist.hpp"
 
 using namespace ember;
@@ -18,6 +19,7 @@ namespace {
 struct Settings {
   std::string data = mnist::default_folder;
   std::int64_t batch_size = 128;
+  std::int64_t limit = 60000;
   int epochs = 3;
   double lr = 1e-3;
   std::int64_t seed = 0;
@@ -66,7 +68,10 @@ double accuracy(nn::Sequential& model, const mnist::Images& images) {
 
 mnist::Images read(const Settings& settings, const std::string& part) {
   const mnist::Images images = mnist::read(settings.data, part);
-  return {images.pixels.to(settings.device), images.labels.to(settings.device)};
+  const auto some = [&](const Variable& all) {
+    return all.slice(0, 0, settings.limit).to(settings.device);
+  };
+  return {some(images.pixels), some(images.labels)};
 }
 
 void run(Settings settings) {
@@ -78,7 +83,9 @@ void run(Settings settings) {
   nn::Sequential model = make_model();
   model.to(settings.device);
   train(model, training, settings, group);
-  if (group.rank() == 0) std::printf("test accuracy: %.4f\n", accuracy(model, held_out));
+  if (group.rank() != 0) return;
+  example::print_fingerprint(model);
+  std::printf("test accuracy: %.4f\n", accuracy(model, held_out));
 }
 
 }  // namespace
@@ -90,6 +97,7 @@ int main(int argc, char** argv) {
   cli.option("--data", settings.data, "The folder with the four IDX files, gzipped or not");
   cli.positive("--batch-size", settings.batch_size,
                "The images in a training step, of all ranks together");
+  cli.positive("--limit", settings.limit, "The most images to train on, and to test on");
   cli.positive("--epochs", settings.epochs, "The passes over the training data");
   cli.positive("--lr", settings.lr, "Adam's learning rate");
   cli.option("--seed", settings.seed, "Seeds the initial weights and the shuffling");

@@ -13,6 +13,7 @@
 #include <numbers>
 
 #include "support/command_line.hpp"
+#include "support/fingerprint.hpp"
 
 using namespace ember;
 
@@ -98,6 +99,7 @@ void run(const Settings& settings) {
   Spring model(settings.width);
   model.to(settings.device);
   train(model, settings);
+  example::print_fingerprint(model);
   const double error = test(model, settings.device);
   std::printf("\nlargest error: %.2e\n", error);
   if (!(error <= settings.tolerance)) throw Error("the error is above the tolerance");

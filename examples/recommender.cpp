@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "support/command_line.hpp"
+#include "support/fingerprint.hpp"
 
 using namespace ember;
 
@@ -174,6 +175,7 @@ void run(const Settings& settings) {
   Recommender model(settings);
   model.to(settings.device);
   train(model, world, settings);
+  example::print_fingerprint(model);
 
   const NoGrad no_grad;
   const double reached = auc(model(held_out), held_out.clicks);

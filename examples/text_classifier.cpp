@@ -8,13 +8,13 @@
 #include <ember.hpp>
 
 #include <algorithm>
-#include <cinttypes>
 #include <cstdint>
 #include <cstdio>
 #include <string>
 #include <vector>
 
 #include "support/command_line.hpp"
+#include "support/fingerprint.hpp"
 #include "support/interruption.hpp"
 #include "support/text.hpp"
 #include "support/text_task.hpp"
@@ -183,17 +183,6 @@ void test(const Classifier& model, const Documents& documents, const Settings& s
   std::fprintf(report, "\ntest accuracy: %.4f\n", right / static_cast<double>(documents.size()));
 }
 
-/// One seed gives the same fingerprint with any number of threads.
-std::uint64_t fingerprint(const nn::Module& model) {
-  std::uint64_t hash = 0;
-  for (const auto& [name, weights] : model.state_dict()) {
-    const auto numbers = weights.to(Device::cpu()).span<const float>();
-    hash ^= example::hash_of(
-        {reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(float)});
-  }
-  return hash;
-}
-
 void run(example::TextTask task) {
   distributed::ProcessGroup group;
   const bool leads = group.rank() == 0;  // the other ranks only help to train
@@ -222,7 +211,7 @@ void run(example::TextTask task) {
     if (!leads) return;
     save();
     if (ctrl_c.came()) ctrl_c.exit();
-    std::fprintf(report, "fingerprint of the weights: %016" PRIx64 "\n", fingerprint(model));
+    example::print_fingerprint(model, report);
   }
 
   if (!testing.empty()) test(model, testing, settings, report);

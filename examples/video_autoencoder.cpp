@@ -11,6 +11,7 @@
 #include <string>
 
 #include "support/command_line.hpp"
+#include "support/fingerprint.hpp"
 #include "support/mnist.hpp"
 
 using namespace ember;
@@ -98,6 +99,7 @@ void run(const Settings& settings) {
   Autoencoder model;
   model.to(settings.device);
   train(model, training, settings);
+  example::print_fingerprint(model);
 
   const NoGrad no_grad;
   model.eval();

@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "support/command_line.hpp"
+#include "support/fingerprint.hpp"
 #include "support/text.hpp"
 #include "support/wordnet.hpp"
 
@@ -229,6 +230,7 @@ void run(const Settings& settings) {
   SkipGram model(std::ssize(corpus.words), settings.width);
   model.to(settings.device);
   train(model, corpus, settings);
+  example::print_fingerprint(model);
   print_neighbours(model, corpus, settings.words);
 }
 

@@ -58,6 +58,12 @@ endif()
 
 add_subdirectory(distributed)
 
+if(NOT EMBER_SANITIZER AND NOT CMAKE_CROSSCOMPILING) # either would map memory of its own
+  add_executable(test_strain strain/memory_test.cpp)
+  target_link_libraries(test_strain PRIVATE test_main)
+  add_test(NAME strain COMMAND test_strain)
+endif()
+
 set_source_files_properties(io/kept_files_test.cpp PROPERTIES
   COMPILE_DEFINITIONS EMBER_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 
@@ -110,6 +116,22 @@ if(NOT EMBER_SANITIZER STREQUAL "thread")
                        $<TARGET_FILE:text_classifier> ${check})
     endforeach()
   endif()
+
+  # add_threads_test(EXAMPLE ARGUMENT...)
+  function(add_threads_test example)
+    if(TARGET ${example})
+      add_test(NAME ${example}_threads
+               COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/threads $<TARGET_FILE:${example}> ${ARGN})
+    endif()
+  endfunction()
+  set(prose ${PROJECT_SOURCE_DIR}/docs/operations.md)
+  add_threads_test(gpt --text ${prose} --steps 4 --tokens 0)
+  add_threads_test(image_classifier --limit 1000 --epochs 1)
+  add_threads_test(pinn --steps 50 --tolerance 100)
+  add_threads_test(recommender --steps 20)
+  add_threads_test(text_classifier --epochs 1 --buckets 65536 --batch-size 2048)
+  add_threads_test(video_autoencoder --steps 3)
+  add_threads_test(word2vec --text ${prose} --words the)
 
   if(TARGET gpt)
     foreach(check writing resume refusals)

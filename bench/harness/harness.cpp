@@ -7,6 +7,7 @@
 #include <fstream>
 #include <iostream>
 #include <map>
+#include <numeric>
 #include <span>
 #include <sstream>
 #include <stdexcept>
@@ -115,9 +116,11 @@ std::vector<double> sample(const Workload& workload, double seconds, std::size_t
   return samples;
 }
 
-double median_microseconds(const Workload& workload, double seconds) {
+double microseconds(const Workload& workload, double seconds, bool mean) {
   sample(workload, seconds / 2, 2);  // warms up threads, caches and allocators
   std::vector<double> samples = sample(workload, seconds, 5);
+  if (mean)
+    return std::reduce(samples.begin(), samples.end()) * 1e6 / static_cast<double>(samples.size());
   std::ranges::sort(samples);
   return samples[samples.size() / 2] * 1e6;
 }
@@ -128,8 +131,9 @@ bool perform(const std::string& command, const std::string& name, const std::str
     const Workload workload = prepare(name);
     if (command == "save") save(workload.results(), argument);
     if (command == "check") check(workload.results(), load(argument), workload.tolerance);
-    if (command == "time")
-      std::cout << median_microseconds(workload, std::stod(argument)) << '\n' << std::flush;
+    if (command == "time" || command == "mean")
+      std::cout << microseconds(workload, std::stod(argument), command == "mean") << '\n'
+                << std::flush;
     return true;
   } catch (const std::exception& error) {
     std::cerr << name << ": " << error.what() << '\n';
@@ -155,7 +159,7 @@ int run(std::span<const std::string> words) {
     if (!take("list", 0).empty()) {
       for (const auto& row : registry()) std::cout << row.first << '\n';
     }
-    for (const char* name : {"save", "check", "time"}) {
+    for (const char* name : {"save", "check", "time", "mean"}) {
       if (const auto command = take(name, 2); !command.empty())
         succeeded = perform(command[0], command[1], command[2]) && succeeded;
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <new>
 
 #include "framework/core/fail.hpp"
 #include "framework/core/gpu_driver.hpp"
@@ -71,13 +72,19 @@ void Allocator::release(void* block, std::size_t bytes) noexcept {
   const std::size_t size_class = class_of(bytes);
   const std::size_t rounded = bytes_of(size_class);
   const std::lock_guard lock(mutex_);
-  if (static_cast<std::int64_t>(rounded) > limit_) {
+  const auto keep = [&] {
+    try {
+      return idle_[size_class].push_back({block, ++clock_}), true;
+    } catch (const std::bad_alloc&) {
+      return false;
+    }
+  };
+  if (static_cast<std::int64_t>(rounded) > limit_ || !keep()) {
     fence(block, rounded, rounded);
     source_.release(block, rounded);
     return;
   }
   fence(block, 0, rounded);
-  idle_[size_class].push_back({block, ++clock_});
   cached_ += static_cast<std::int64_t>(rounded);
   shrink_to(limit_);
 }

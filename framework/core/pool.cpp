@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "framework/core/fail.hpp"
+#include "framework/core/memory.hpp"
 #include "framework/core/sanitizers.hpp"
 
 namespace ember::detail {
@@ -56,6 +57,10 @@ void* pool_allocate(std::size_t bytes) {
     }
   }
   void* block = ::operator new(bytes, alignment, std::nothrow);
+  if (block == nullptr) {
+    empty_cache();
+    block = ::operator new(bytes, alignment, std::nothrow);
+  }
   if (block == nullptr) fail("out of memory: cannot allocate {} bytes", bytes);
   return block;
 }

@@ -208,6 +208,16 @@ TEST_SUITE_BEGIN("threads");
 
 TEST_CASE("convolution by products agrees with a plain loop") {
   check_route(18, [](Dice& dice) { return any_plan(dice, 3, 24, 24); }, is_by_products);
+  // A pointwise one is read in place, where a tile lies within one image.
+  check_route(
+      6,
+      [](Dice& dice) {
+        Convolution plan{from_to(dice, 1, 3), from_to(dice, 1, 2), from_to(dice, 5, 300),
+                         from_to(dice, 5, 40), 1};
+        plan.axes[2] = slide("test", 0, {.input = from_to(dice, 20, 500)});
+        return plan;
+      },
+      is_by_products);
   // Tiles are cut along the channels and along the filters.
   check_route(
       6, [](Dice& dice) { return any_plan(dice, 1, 300, 400); },

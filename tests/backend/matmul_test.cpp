@@ -130,14 +130,16 @@ TEST_CASE("matmul takes any strides") {
 }
 
 TEST_CASE("matmul is right across tiles and blocks") {
-  constexpr std::array<Extents, 8> sizes{{{101, 139, 150},
-                                          {301, 70, 400},
-                                          {14, 270, 520},
-                                          {256, 45, 64},
-                                          {1, 2100, 130},
-                                          {700, 1, 300},
-                                          {5, 9, 20000},
-                                          {1, 1, 200000}}};
+  constexpr std::array<Extents, 10> sizes{{{101, 139, 150},
+                                           {30, 49, 300},
+                                           {20, 196, 520},
+                                           {301, 70, 400},
+                                           {14, 270, 520},
+                                           {256, 45, 64},
+                                           {1, 2100, 130},
+                                           {700, 1, 300},
+                                           {5, 9, 20000},
+                                           {1, 1, 200000}}};
   for (const Extents size : sizes) {
     check_product(size, DType::float32, Order::rows, Order::columns, Order::rows, true);
     check_product(size, DType::float32, Order::columns, Order::rows, Order::gaps, true);
