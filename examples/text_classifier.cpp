@@ -131,6 +131,9 @@ void train(Classifier& model, const Documents& documents, const Settings& settin
       }
     }
     metrics.reset();
+    // mpirun leaves a rank only a second after Ctrl-C, and none after another's death.
+    if (group.size() > 1 && loader.epoch() < settings.epochs)
+      distributed::save_checkpoint(run, settings.checkpoint, group);
   }
 }
 

@@ -128,6 +128,9 @@ class Pass {
   void accumulate_into_leaves() {
     for (Index index = 0; index < graph_.size(); ++index) {
       tasks_[index].wanted = true;
+      if (const Hooks* hooks = graph_.node(index).hooks()) {
+        for (const Hooks::Function& hook : hooks->functions(Hooks::before_backward)) hook({});
+      }
       for (const Index source : graph_.sources(index)) {
         if (source != Graph::none) ++tasks_[source].uses_left;
       }

@@ -16,6 +16,8 @@ class Hooks : public RefCounted {
   using Function = std::function<Variable(const Variable&)>;
   /// In place of an output's number: after a leaf has accumulated.
   static constexpr int after_accumulation = -1;
+  /// Likewise: when a backward starts that leads to this leaf. It is given nothing.
+  static constexpr int before_backward = -2;
 
   static void destroy(Hooks* hooks) { delete hooks; }
 

@@ -18,6 +18,15 @@ namespace {
 /// is like any other checkpoint.
 constexpr const char* generators_part = "rank_generators";
 
+std::vector<std::string> states_of_generators(ProcessGroup& group, const char* operation) {
+  const auto [seed, draws] = default_generator().state();
+  return group.channel().meet(operation, note_of<std::uint64_t>(std::array{seed, draws}));
+}
+
+bool all_agree(const std::vector<std::string>& notes) {
+  return std::ranges::count(notes, notes[0]) == std::ssize(notes);
+}
+
 /// If `work` throws on any rank, all throw.
 void together(Channel& channel, const std::string& operation, FunctionRef<void()> work) {
   std::string failure;
@@ -56,11 +65,9 @@ RandomState generator_of(std::size_t rank, const std::vector<std::uint64_t>& sav
 }  // namespace
 
 void save_checkpoint(const io::Parts& parts, const std::string& path, ProcessGroup& group) {
-  const auto [seed, draws] = default_generator().state();
-  const std::vector<std::string> notes =
-      group.channel().meet("save_checkpoint", note_of<std::uint64_t>(std::array{seed, draws}));
+  const std::vector<std::string> notes = states_of_generators(group, "save_checkpoint");
   io::Parts all = parts;
-  if (std::ranges::count(notes, notes[0]) != group.size()) {
+  if (!all_agree(notes)) {
     std::string joined;
     for (const std::string& note : notes) joined += note;
     all.emplace_back(generators_part, values_in<std::uint64_t>(joined));
@@ -72,6 +79,7 @@ void save_checkpoint(const io::Parts& parts, const std::string& path, ProcessGro
 
 void load_checkpoint(const io::Parts& parts, const std::string& path, ProcessGroup& group,
                      const io::CheckpointOptions& options) {
+  const std::vector<std::string> before = states_of_generators(group, "load_checkpoint");
   std::vector<std::uint64_t> generators;
   io::Parts all = parts;
   all.emplace_back(generators_part, generators);
@@ -84,15 +92,14 @@ void load_checkpoint(const io::Parts& parts, const std::string& path, ProcessGro
   });
 
   StateDict received = from_first_rank(group, loaded);
-  const std::array first{default_generator().state()};
-  const std::string first_note =
-      group.channel().meet("load_checkpoint", note_of<RandomState>(first))[0];
+  const auto first = values_in<std::uint64_t>(states_of_generators(group, "load_checkpoint")[0]);
   together(group.channel(), "load_checkpoint", [&] {
     if (group.rank() == 0) return;
     io::unpack(all, std::move(received));
     if (options.partial) return;
-    default_generator().set_state(generators.empty() ? values_in<RandomState>(first_note).at(0)
-                                                     : generator_of(group.rank(), generators));
+    // Ranks that drew the same numbers before, and in the saved run, go on doing so.
+    const int own = generators.empty() && all_agree(before) ? 0 : group.rank();
+    default_generator().set_state(generator_of(own, generators.empty() ? first : generators));
   });
 }
 

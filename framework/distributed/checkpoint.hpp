@@ -12,7 +12,8 @@ namespace ember::distributed {
 void save_checkpoint(const io::Parts& parts, const std::string& path, ProcessGroup& group);
 
 /// Rank 0 reads the file and sends the parts to the others, so it alone needs to see it. Any number
-/// of ranks may have saved it; one that is new gets random numbers of its own.
+/// of ranks may have saved it; if their generators differed, or differ now, each gets one of its
+/// own.
 void load_checkpoint(const io::Parts& parts, const std::string& path, ProcessGroup& group,
                      const io::CheckpointOptions& options = {});
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "framework/autograd/hooks.hpp"
+#include "framework/autograd/leaf.hpp"
 #include "framework/autograd/pass_scope.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/distributed/averaging.hpp"
@@ -14,6 +16,28 @@ namespace ember::distributed {
 using namespace detail;
 
 namespace {
+
+/// A Variable, and the count of writes that it had.
+class Snapshot {
+ public:
+  explicit Snapshot(const Variable& x) : variable_(x), version_(version_of(x)) {}
+
+  [[nodiscard]] bool matches(const Variable& x) const {
+    return x.is_same(variable_) && version_of(x) == version_;
+  }
+
+ private:
+  static std::uint64_t version_of(const Variable& x) {
+    return x.defined() ? value_of(x).tensor.storage().version() : 0;
+  }
+
+  Variable variable_;
+  std::uint64_t version_;
+};
+
+std::vector<Snapshot> snapshots_of(const Variables& all) {
+  return std::vector<Snapshot>(all.begin(), all.end());
+}
 
 /// Parameters whose gradients travel together.
 class Bucket {
@@ -27,7 +51,8 @@ class Bucket {
     taken_.clear();
     means_.clear();
     for (const Variable& parameter : parameters) {
-      const Variable& gradient = taken_.emplace_back(parameter.grad());
+      const Variable gradient = parameter.grad();
+      taken_.emplace_back(gradient);
       if (gradient.defined() && gradient.requires_grad())
         fail("DataParallel: no graph passes between ranks, so backward cannot have create_graph");
       means_.push_back(
@@ -41,7 +66,7 @@ class Bucket {
 
   /// A parameter can get several gradients in one backward, as under `checkpoint`.
   [[nodiscard]] bool is_outdated() const {
-    return !std::ranges::equal(parameters, taken_, &Variable::is_same, &Variable::grad);
+    return !std::ranges::equal(taken_, parameters, &Snapshot::matches, {}, &Variable::grad);
   }
 
   void deliver() {
@@ -53,7 +78,7 @@ class Bucket {
   }
 
  private:
-  Variables taken_;
+  std::vector<Snapshot> taken_;
   std::vector<Gradient> means_;
 };
 
@@ -74,12 +99,12 @@ std::vector<Bucket> buckets_of(const nn::Module& model, double cap_mb) {
   return buckets;
 }
 
-/// Even on a frozen parameter, which may thaw later.
-HookHandle watch(const Variable& parameter, const std::function<void(const Variable&)>& hook) {
-  const bool was_trained = parameter.requires_grad();
-  const HookHandle handle = parameter.requires_grad_().register_post_accumulate_grad_hook(hook);
-  parameter.requires_grad_(was_trained);
-  return handle;
+/// It works on a frozen parameter too, which may thaw later.
+HookHandle watch(const Variable& parameter, int event, std::function<void()> action) {
+  Hooks& hooks = leaf_of(parameter.state()).ensure_hooks();
+  return {hooks, hooks.add(event, [action = std::move(action)](const Variable& /*leaf*/) {
+            return action(), Variable();
+          })};
 }
 
 }  // namespace
@@ -90,13 +115,19 @@ class DataParallel::Exchange {
  public:
   Exchange(const nn::Module& model, double timeout, const DataParallelOptions& options,
            const bool& enabled)
-      : channel_(timeout), buckets_(buckets_of(model, options.bucket_cap_mb)) {
-    for (const Variable& buffer : options.broadcast_buffers ? model.buffers() : Variables())
-      buffers_.push_back({buffer, version_of(buffer)});
+      : model_(model),
+        broadcasts_buffers_(options.broadcast_buffers),
+        channel_(timeout),
+        buckets_(buckets_of(model, options.bucket_cap_mb)),
+        parameters_(model.parameters()),
+        buffers_(snapshots_of(model.buffers())) {
     for (Bucket& bucket : buckets_) {
       for (const Variable& parameter : bucket.parameters) {
-        hooks_.push_back(watch(parameter, [this, &bucket, &enabled](const Variable& /*leaf*/) {
-          if (enabled) note_gradient_in(bucket);
+        hooks_.push_back(watch(parameter, Hooks::before_backward, [this, &enabled] {
+          if (enabled && !in_backward_) begin();
+        }));
+        hooks_.push_back(watch(parameter, Hooks::after_accumulation, [this, &bucket] {
+          if (in_backward_) note_gradient_in(bucket);
         }));
       }
     }
@@ -109,47 +140,63 @@ class DataParallel::Exchange {
 
   /// Sends what has not left yet, and puts the means in place. If it throws, no gradient changes.
   void finish() {
-    const std::size_t first_unsent = end_background();
-    for (Bucket& bucket : std::span(buckets_).subspan(first_unsent)) {
+    try {
+      check_parameters();
+    } catch (const Error&) {
+      abandon();
+      throw;
+    }
+    for (Bucket& bucket : std::span(buckets_).subspan(end_background())) {
       bucket.take();
       bucket.exchange(channel_);
     }
 
-    std::string own;
-    for (const Bucket& bucket : buckets_) own += bucket.is_outdated() ? 'y' : 'n';
-    for (const auto& [buffer, version] : buffers_) own += version_of(buffer) != version ? 'y' : 'n';
-    const std::vector<std::string> notes = channel_.meet("the end of backward", own);
-    auto changed = [&, next = std::size_t{0}]() mutable {
-      const std::size_t i = next++;
-      return std::ranges::any_of(notes, [i](const std::string& note) { return note.at(i) == 'y'; });
-    };
-    for (Bucket& bucket : buckets_) {
-      if (!changed()) continue;
-      bucket.take();
-      bucket.exchange(channel_);
-    }
-    std::vector<Tensor> changed_buffers;
-    for (const Watched& watched : buffers_) {
-      if (changed()) changed_buffers.push_back(value_of(watched.buffer).tensor);
-    }
-    overwrite_from_first(channel_, changed_buffers);
+    const Variables buffers = broadcasts_buffers_ ? model_.buffers() : Variables();
+    std::string changed;
+    for (const Bucket& bucket : buckets_) changed += static_cast<char>(bucket.is_outdated());
+    for (std::size_t i = 0; i < buffers.size(); ++i)
+      changed += static_cast<char>(i >= buffers_.size() || !buffers_[i].matches(buffers[i]));
+    const std::string ending = fmt::format("the end of backward, with {} buffers", buffers.size());
+    for (const std::string& theirs : channel_.meet(ending, changed))
+      std::ranges::transform(changed, theirs, changed.begin(), std::bit_or());
 
-    for (auto& [buffer, version] : buffers_) version = version_of(buffer);
+    for (std::size_t i = 0; i < buckets_.size(); ++i) {
+      if (changed[i] == 0) continue;
+      buckets_[i].take();
+      buckets_[i].exchange(channel_);
+    }
+    copy_buffers(buffers, std::string_view(changed).substr(buckets_.size()));
     for (Bucket& bucket : buckets_) bucket.deliver();
   }
 
  private:
-  struct Watched {
-    Variable buffer;
-    std::uint64_t version;
-  };
+  /// Either mistake would let the ranks drift apart unnoticed.
+  void check_parameters() const {
+    if (!std::ranges::equal(model_.parameters(), parameters_, &Variable::is_same)) {
+      fail(
+          "DataParallel: the model was moved, or a parameter was replaced; write to it with copy_");
+    }
+    if (in_backward_ && !std::ranges::equal(at_start_, parameters_, &Snapshot::matches)) {
+      fail("DataParallel: a parameter changed during backward, before its gradient was averaged");
+    }
+  }
 
-  static std::uint64_t version_of(const Variable& x) {
-    return value_of(x).tensor.storage().version();
+  void copy_buffers(const Variables& buffers, std::string_view changed) {
+    std::vector<Tensor> tensors;
+    std::string sizes;
+    for (std::size_t i = 0; i < buffers.size(); ++i) {
+      if (changed[i] == 0) continue;
+      const Tensor& tensor = tensors.emplace_back(dense("DataParallel", buffers[i]));
+      sizes += fmt::format(" {}", tensor.numel() * size_of(tensor.dtype()));
+    }
+    if (!tensors.empty()) {
+      channel_.meet("the copying of buffers whose bytes are" + sizes);
+      overwrite_from_first(channel_, tensors);
+    }
+    buffers_ = snapshots_of(buffers);
   }
 
   void note_gradient_in(Bucket& bucket) {
-    if (!in_backward_) begin();
     --bucket.awaited;
     // Nothing is left to overlap with the last bucket, so it needs no other thread.
     while (sent_ + 1 < buckets_.size() && buckets_[sent_].awaited <= 0) {
@@ -162,6 +209,7 @@ class DataParallel::Exchange {
 
   void begin() {
     in_backward_ = true;
+    at_start_ = snapshots_of(parameters_);
     channel_.set_in_background(true);
     for (Bucket& bucket : buckets_)
       bucket.awaited = std::ranges::count_if(bucket.parameters, &Variable::requires_grad);
@@ -187,9 +235,13 @@ class DataParallel::Exchange {
     }
   }
 
+  const nn::Module& model_;
+  bool broadcasts_buffers_;
   Channel channel_;
   std::vector<Bucket> buckets_;
-  std::vector<Watched> buffers_;
+  Variables parameters_;
+  std::vector<Snapshot> at_start_;  ///< of the parameters, in this backward
+  std::vector<Snapshot> buffers_;   ///< after the last exchange
   std::vector<HookHandle> hooks_;
   bool in_backward_ = false;
   std::size_t sent_ = 0;

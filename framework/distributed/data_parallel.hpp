@@ -26,14 +26,20 @@ struct DataParallelOptions {
 class DataParallel {
  public:
   /// Gives every rank rank 0's parameters and buffers. Throws on all if their models differ.
-  DataParallel(nn::Module& model, ProcessGroup& group, const DataParallelOptions& options = {});
+  /// It refers to the model, which must stay where it is.
+  [[nodiscard]] DataParallel(nn::Module& model, ProcessGroup& group,
+                             const DataParallelOptions& options = {});
   DataParallel(const DataParallel&) = delete;
   DataParallel& operator=(const DataParallel&) = delete;
   ~DataParallel();
 
   /// Until the end of the scope, gradients only add up on each rank. The next exchange averages all
-  /// that has gathered: `const auto local = parallel.no_sync();`
-  [[nodiscard]] detail::ModeGuard no_sync() { return {exchanges_, false}; }
+  /// that has gathered: `const auto local = parallel.no_sync(step % 4 != 3);`
+  struct [[nodiscard]] NoSync : private detail::ModeGuard {
+    using ModeGuard::ModeGuard;
+  };
+  /// Opens such a scope. With `false` it changes nothing.
+  NoSync no_sync(bool skip = true) { return {exchanges_, exchanges_ && !skip}; }
 
   /// Averages the gradients as they are now. A rank that runs no backward through the model, while
   /// others do, calls this in its place.

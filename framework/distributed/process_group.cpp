@@ -139,7 +139,7 @@ data::Metrics ProcessGroup::all_reduce(const data::Metrics& metrics) {
     }
   }
   StateDict state;
-  for (const auto& [name, total] : totals) state[name] = from_values<double>(std::span(total));
+  for (const auto& [name, total] : totals) state[name] = from_values(total);
   data::Metrics reduced;
   reduced.load_state_dict(state);
   return reduced;

@@ -135,11 +135,12 @@ TEST_CASE("no_sync sends nothing, and the next exchange averages all that gather
   DataParallel parallel(model, group);
   const std::int64_t before = group.bytes_sent();
   for (int i = 0; i < 2; ++i) {
-    const auto local = parallel.no_sync();
+    const DataParallel::NoSync local = parallel.no_sync();
     (model.a.sum() * group.rank()).backward();
   }
   CHECK(group.bytes_sent() == before);
   CHECK(model.a.grad().mean().item<double>() == 2 * group.rank());
+  const auto not_local = parallel.no_sync(false);
   model.b.sum().backward();
   CHECK(model.a.grad().mean().item<double>() == doctest::Approx(2 * mean_rank(group)));
 }
@@ -204,6 +205,11 @@ TEST_CASE("when backward throws on one rank it throws on all, and the next one w
   const bool is_faulty = group.rank() == 1;
   CHECK_REFUSED(loss(is_faulty).backward(),
                 is_faulty ? "a faulty hook" : "rank 1 is at an exception in backward");
+  const Variable early = loss(false);  // it fails before any parameter has a gradient
+  early.register_hook([&](const Variable& /*gradient*/) {
+    if (is_faulty) throw Error("an early fault");
+  });
+  CHECK_REFUSED(early.backward(), is_faulty ? "an early fault" : "an exception in backward");
   CHECK_REFUSED(model.a.square().sum().backward({.create_graph = true}), "create_graph");
   model.zero_grad();
   loss(false).backward();
@@ -221,4 +227,35 @@ TEST_CASE("two models exchange their gradients in one backward, in either order"
   (earlier + loss_of(group.rank() == 0 ? second : first)).backward();
   for (const Weights* model : {&first, &second})
     CHECK(model->c.grad().mean().item<double>() == doctest::Approx(mean_rank(group)));
+}
+
+TEST_CASE("a replaced buffer is followed, and a replaced parameter is refused") {
+  ProcessGroup group;
+  if (group.size() == 1) return;
+  nn::BatchNorm1d norm(2, {.device = device_for(group)});
+  const DataParallel parallel(norm, group);
+  norm.running_mean = norm.running_mean + (group.rank() + 1);
+  norm.weight.sum().backward();
+  CHECK(numbers(norm.running_mean) == Numbers{1, 1});
+  norm.bias = zeros_like(norm.bias).requires_grad_();
+  CHECK_REFUSED((norm.weight + norm.bias).sum().backward(), "a parameter was replaced");
+}
+
+TEST_CASE("a hook's change to a gradient is averaged, and one to a parameter is refused") {
+  ProcessGroup group;
+  if (group.size() == 1) return;
+  Weights model(device_for(group));
+  const DataParallel parallel(model, group, tiny_buckets);
+  const std::int64_t before = group.bytes_sent();
+  const Variable late = model.a * 1;
+  late.register_hook([&](const Variable& /*gradient*/) {
+    // Once the opening and the elements have left, the other thread no longer reads the gradient.
+    while (group.bytes_sent() < before + (192 + 20) * (group.size() - 1)) std::this_thread::yield();
+    model.c.grad() *= group.rank();
+  });
+  (late.sum() + model.c.sum()).backward();
+  CHECK(model.c.grad().mean().item() == doctest::Approx(mean_rank(group)));
+
+  model.b.register_post_accumulate_grad_hook([](const Variable& b) { b.detach() -= b.grad(); });
+  CHECK_REFUSED(model.b.sum().backward(), "changed during backward");
 }

@@ -37,6 +37,11 @@ TEST_CASE("only rank 0 needs to see a checkpoint, and each rank gets its own gen
     CHECK(text == "first");
     CHECK(numbers(rand({3})) == next);
   }
+  manual_seed(0);
+  distributed::save_checkpoint({}, own / "run", group);
+  manual_seed(group.rank());
+  distributed::load_checkpoint({}, own / "run", group);
+  CHECK(unique(cat(group.all_gather(rand({1})))).numel() == group.size());
 }
 
 TEST_CASE("when rank 0 cannot save or load, every rank throws") {
