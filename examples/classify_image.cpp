@@ -32,6 +32,7 @@ struct Settings {
   std::string model;
   std::string fine_tune;
   std::string save;
+  bool force = false;
   int epochs = 5;
   std::int64_t batch_size = 16;
   double lr = 1e-4;
@@ -54,6 +55,14 @@ struct Pictures {
   }
 };
 
+/// The scores of a batch, on the CPU.
+Variable scores_of(const Variable& pixels, const ImageModel& model, const Settings& settings) {
+  const Variable scores = model.network(pixels.to(settings.device).to(settings.dtype));
+  if (!all(isfinite(scores)).item<bool>())
+    throw Error("the scores are not finite; in training, try a lower --lr");
+  return scores.to(Device::cpu()).to(DType::float32);
+}
+
 /// The network stays in `eval()` mode: its batch norms know ImageNet's statistics, which those of a
 /// few pictures would only blur.
 void train(ImageModel& model, const std::vector<LabelledPicture>& files, const Settings& settings) {
@@ -71,9 +80,7 @@ void train(ImageModel& model, const std::vector<LabelledPicture>& files, const S
     data::Metrics metrics;
     for (const auto& [pixels, labels] : loader) {
       optimizer.zero_grad();
-      const Variable loss =
-          cross_entropy(model.network(pixels.to(settings.device)), labels.to(settings.device));
-      if (!isfinite(loss).item<bool>()) throw Error("the loss has diverged; try a lower --lr");
+      const Variable loss = cross_entropy(scores_of(pixels, model, settings), labels);
       loss.backward();
       optimizer.step();
       schedule.step();
@@ -91,10 +98,8 @@ double accuracy(const ImageModel& model, const std::vector<LabelledPicture>& fil
   data::DataLoader loader(Pictures{files, model.preprocessing},
                           {.batch_size = settings.batch_size});
   double right = 0;
-  for (const auto& [pixels, labels] : loader) {
-    const Variable predicted = model.network(pixels.to(settings.device)).argmax(1);
-    right += (predicted.to(Device::cpu()) == labels).sum().item<double>();
-  }
+  for (const auto& [pixels, labels] : loader)
+    right += (scores_of(pixels, model, settings).argmax(1) == labels).sum().item();
   return right / static_cast<double>(files.size());
 }
 
@@ -107,15 +112,18 @@ ImageModel fine_tuned(const ImageModel& published, const Settings& settings) {
   if (settings.save.empty()) {
     std::fprintf(stderr, "without --save, what it learns is not kept\n");
   } else {
-    example::make_folder(settings.save);
+    example::make_model_folder(settings.save, settings.force);
   }
   std::fprintf(stderr, "training on %zu pictures of %zu classes, testing on %zu\n",
                folder.training.size(), folder.classes.size(), folder.held_out.size());
+  for (const std::string& name : folder.classes) std::fprintf(stderr, "  %s\n", name.c_str());
 
   ImageModel model = published.with_classes(folder.classes);
   model.network.to(settings.device);
   train(model, folder.training, settings);
   example::print_fingerprint(model.network);
+  static_cast<void>(
+      accuracy(model, {folder.training.front()}, settings));  // the last step may diverge
   if (!settings.save.empty()) model.save(settings.save);
   if (!folder.held_out.empty())
     std::printf("test accuracy: %.4f\n", accuracy(model, folder.held_out, settings));
@@ -125,8 +133,7 @@ ImageModel fine_tuned(const ImageModel& published, const Settings& settings) {
 void print_top_five(const ImageModel& model, const std::string& path, const Settings& settings) {
   const NoGrad no_grad;
   const Variable pixels = model.preprocessing.centred(example::read_picture(path));
-  const Variable scores = model.network(pixels.unsqueeze(0).to(settings.device).to(settings.dtype));
-  const Variable chances = softmax(scores[0].to(Device::cpu()).to(DType::float32), 0);
+  const Variable chances = softmax(scores_of(pixels.unsqueeze(0), model, settings)[0], 0);
   const auto [best, classes] = topk(chances, std::min<std::int64_t>(5, chances.numel()));
   std::printf("%s\n", path.c_str());
   for (std::int64_t i = 0; i < best.numel(); ++i) {
@@ -139,7 +146,6 @@ void run(const Settings& settings) {
   if (settings.model.empty()) throw Error("give --model FOLDER; scripts/fetch-model downloads one");
   const bool trains = !settings.fine_tune.empty();
   if (!trains && settings.pictures.empty()) throw Error("give pictures, or --fine-tune FOLDER");
-  if (!trains && !settings.save.empty()) throw Error("--save goes with --fine-tune");
 
   manual_seed(settings.seed);
   ImageModel loaded = ImageModel::load(settings.model);
@@ -148,7 +154,8 @@ void run(const Settings& settings) {
   int failures = 0;  // one bad file does not keep the others from being classified
   for (const std::string& path : settings.pictures)
     failures += example::run([&] { print_top_five(model, path, settings); });
-  if (failures > 0) throw Error(std::to_string(failures) + " of the pictures could not be read");
+  if (failures > 0)
+    throw Error(std::to_string(failures) + " of the pictures could not be classified");
 }
 
 }  // namespace
@@ -160,6 +167,7 @@ int main(int argc, char** argv) {
   cli.option("--model", settings.model, "A folder from scripts/fetch-model, or from --save");
   cli.option("--fine-tune", settings.fine_tune, "A folder with a subfolder of pictures per class");
   cli.option("--save", settings.save, "A folder for the fine-tuned model");
+  cli.flag("--force", settings.force, "Replace a model that is in that folder");
   cli.positive("--epochs", settings.epochs, "The passes over the pictures");
   cli.positive("--batch-size", settings.batch_size, "The pictures in a training step");
   cli.positive("--lr", settings.lr, "AdamW's first learning rate; the new head's is 30 times it");
@@ -168,5 +176,11 @@ int main(int argc, char** argv) {
   cli.device(settings.device);
   cli.dtype(settings.dtype);
   cli.parse(argc, argv);
-  return example::run([&] { run(settings); });
+  return example::run([&] {
+    if (settings.fine_tune.empty()) {
+      cli.refuse({"--save", "--force", "--epochs", "--batch-size", "--lr", "--test-every"},
+                 "goes with --fine-tune");
+    }
+    run(settings);
+  });
 }

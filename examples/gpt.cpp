@@ -27,6 +27,8 @@ using example::LanguageModel;
 
 namespace {
 
+constexpr const char* diverged = "the loss has diverged; start again with --force and a lower --lr";
+
 LanguageModel new_model(const GptTask& task) {
   example::Tokenizer tokenizer = example::Tokenizer::of_characters(task.text);
   example::GptConfig config = task.recipe.sizes;
@@ -103,7 +105,7 @@ void train(Gpt& network, const Passages& passages, const GptTask& task) {
     const Variable loss = loss_on(passages.draw(recipe.batch_size, default_generator()), network);
     loss.backward();
     if (!isfinite(optim::clip_grad_norm(network.parameters(), 1)).item<bool>())
-      throw Error("the loss has diverged; try a lower --lr");
+      throw Error(diverged);
     optimizer.step();
     schedule.step();
     ++step;
@@ -128,8 +130,9 @@ void learn(LanguageModel& model, const GptTask& task) {
   const std::int64_t cut = ids.numel() - ids.numel() / 20;
   const Passages held_out(ids.slice(0, cut), context);
   const auto report = [&](const char* when) {
-    std::fprintf(stderr, "held-out loss %s training: %.4f\n", when,
-                 held_out_loss(held_out, model.network, task.recipe.batch_size));
+    const double loss = held_out_loss(held_out, model.network, task.recipe.batch_size);
+    if (!std::isfinite(loss)) throw Error(diverged);
+    std::fprintf(stderr, "held-out loss %s training: %.4f\n", when, loss);
   };
 
   std::fprintf(stderr, "%" PRId64 " weights learn from %" PRId64 " tokens\n",

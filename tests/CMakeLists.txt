@@ -117,6 +117,11 @@ if(NOT EMBER_SANITIZER STREQUAL "thread")
     endforeach()
   endif()
 
+  find_package(Python3 3.11 QUIET)
+  if(Python3_FOUND)
+    add_test(NAME fetch_model COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/examples/fetch_model.py)
+  endif()
+
   # add_threads_test(EXAMPLE ARGUMENT...)
   function(add_threads_test example)
     if(TARGET ${example})

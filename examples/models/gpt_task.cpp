@@ -48,7 +48,7 @@ GptTask parsed(int argc, const char* const* argv, GptTask task) {
 
   cli.option("--steps", r.steps, "Of training; 0 is 2000, or 50 with --model");
   cli.option("--batch-size", r.batch_size, "The passages in a step; 0 is 16, or 2 with --model");
-  cli.positive("--context", r.sizes.context, "The tokens in a passage");
+  cli.positive("--context", r.sizes.context, "The tokens in a passage, up to a --model's own");
   cli.option("--lr", r.lr, "AdamW's highest learning rate; 0 is 0.004, or 0.0001 with --model");
   cli.positive("--width", r.sizes.width, "The length of a new model's vectors");
   cli.positive("--layers", r.sizes.layers, "A new model's blocks");
@@ -59,35 +59,55 @@ GptTask parsed(int argc, const char* const* argv, GptTask task) {
   cli.option("--checkpoint", task.checkpoint, "Where the run is saved, also on Ctrl-C");
   cli.positive("--checkpoint-every", task.checkpoint_every, "The steps between those saves");
   cli.flag("--resume", task.resume, "Go on from the checkpoint, with the options that it had");
+  cli.flag("--force", task.force, "Replace a saved model, or the checkpoint of another run");
   cli.device(task.device);
   cli.dtype(task.dtype);
   cli.parse(argc, argv);
+  if (!r.model.empty()) {
+    cli.refuse({"--width", "--layers", "--heads", "--dropout", "--data"},
+               "is for a new model; those of --model are in its config.json");
+  }
+  if (!r.model.empty() && r.text.empty() && !task.resume) {
+    cli.refuse({"--steps", "--batch-size", "--context", "--lr", "--encoding", "--save",
+                "--checkpoint", "--checkpoint-every", "--force"},
+               "is for training, and --model is trained only on a --text");
+  }
   return task;
+}
+
+/// Takes the recipe and the folder to save to from a checkpoint, and returns its step.
+std::int64_t load_run(const std::string& checkpoint, GptTask& task) {
+  std::int64_t step = 0;
+  io::load_checkpoint({{"recipe", task.recipe}, {"save", task.save}, {"step", step}}, checkpoint,
+                      {.partial = true});
+  return step;
 }
 
 GptTask resumed(int argc, const char* const* argv, const std::string& checkpoint) {
   GptTask stored;
-  io::load_checkpoint({{"recipe", stored.recipe}, {"save", stored.save}}, checkpoint,
-                      {.partial = true});
+  if (load_run(checkpoint, stored) == stored.recipe.steps)
+    stored.save.clear();  // it was saved then
   GptTask task = parsed(argc, argv, stored);
   const StateDict before = stored.recipe.state_dict();
   for (const auto& [name, value] : task.recipe.state_dict()) {
-    const bool may_move = name == "model" || name == "text" || name == "data";
+    const bool may_move =
+        name == "text" || name == "data" ||
+        (name == "model" && task.recipe.model.empty() == stored.recipe.model.empty());
     if (!may_move && value.to_vector<double>() != before.at(name).to_vector<double>())
       throw Error("--resume: the saved run had another " + name);
   }
   return task;
 }
 
-/// A new run may replace the checkpoint of a finished one, and nothing else.
-void check_can_replace(const std::string& checkpoint) {
+/// A new run never replaces what is no checkpoint, nor unasked the only copy of a model.
+void check_can_replace(const std::string& checkpoint, bool force) {
   if (!std::filesystem::exists(checkpoint)) return;
-  Recipe recipe;
-  std::int64_t step = 0;
-  io::load_checkpoint({{"recipe", recipe}, {"step", step}}, checkpoint, {.partial = true});
-  if (step < recipe.steps) {
-    throw Error(checkpoint + " holds a run that stopped at step " + std::to_string(step) +
-                ". Go on with --resume, delete it, or name another --checkpoint.");
+  GptTask old;
+  const std::int64_t step = load_run(checkpoint, old);
+  if (!force && (step < old.recipe.steps || old.save.empty())) {
+    throw Error(checkpoint + " holds a run at step " + std::to_string(step) + " of " +
+                std::to_string(old.recipe.steps) +
+                ". --resume goes on with it, and takes --prompt and --save; --force replaces it.");
   }
 }
 
@@ -120,8 +140,8 @@ void prepare_training(GptTask& task) {
   r.text_hash = hash_of(task.text);
 
   check_can_save(task.checkpoint);
-  if (!task.resume) check_can_replace(task.checkpoint);
-  if (!task.save.empty()) make_folder(task.save);
+  if (!task.resume) check_can_replace(task.checkpoint, task.force);
+  if (!task.save.empty()) make_model_folder(task.save, task.force);
 }
 
 }  // namespace
@@ -134,11 +154,7 @@ GptTask read_gpt_task(int argc, const char* const* argv) {
   GptTask task = parsed(argc, argv, {});
   if (task.resume) task = resumed(argc, argv, task.checkpoint);
   if (task.sampling.temperature < 0) throw Error("--temperature cannot be negative");
-  if (task.recipe.model.empty() || !task.recipe.text.empty()) {
-    prepare_training(task);
-  } else if (task.recipe.steps != 0 || !task.save.empty()) {
-    throw Error("--model is trained only on a --text");
-  }
+  if (task.recipe.model.empty() || !task.recipe.text.empty()) prepare_training(task);
   return task;
 }
 

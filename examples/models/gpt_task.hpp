@@ -37,6 +37,7 @@ struct GptTask {
   std::string checkpoint = "gpt.checkpoint";
   std::int64_t checkpoint_every = 250;
   bool resume = false;
+  bool force = false;
 
   std::string prompt;
   Sampling sampling = {.tokens = -1, .temperature = 0.8};

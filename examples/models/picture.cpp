@@ -57,6 +57,12 @@ Variable upright(Variable picture, std::size_t orientation) {
   return flip(picture, mirrored[(orientation - 1) % 4]);
 }
 
+/// What is transparent is often black underneath, like the drawing on it.
+Variable on_white(const Variable& planes) {
+  const Variable darkness = (255 - planes.narrow(0, 0, 3)) * (planes[3] / 255);
+  return round(255 - darkness).to(DType::uint8);
+}
+
 }  // namespace
 
 Variable read_picture(const std::string& path) {
@@ -65,16 +71,18 @@ Variable read_picture(const std::string& path) {
   if (!is_jpeg && !file.starts_with("\x89PNG")) throw Error(path + ": it is no JPEG or PNG file");
   int width = 0;
   int height = 0;
-  stbi_uc* pixels = stbi_load_from_memory(
-      reinterpret_cast<const stbi_uc*>(file.data()),
-      static_cast<int>(std::min<std::size_t>(file.size(), INT_MAX)), &width, &height, nullptr, 3);
+  stbi_uc* pixels =
+      stbi_load_from_memory(reinterpret_cast<const stbi_uc*>(file.data()),
+                            static_cast<int>(std::min<std::size_t>(file.size(), INT_MAX)), &width,
+                            &height, nullptr, is_jpeg ? 3 : 4);
   if (pixels == nullptr) {
     const std::string reason = stbi_failure_reason() != nullptr ? stbi_failure_reason() : "";
     throw Error(path + ": cannot decode it" + (reason.empty() ? "" : ": " + reason));
   }
-  const Variable rows = from_blob(pixels, {height, width, 3},
+  const Variable rows = from_blob(pixels, {height, width, is_jpeg ? 3 : 4},
                                   {.owner = std::shared_ptr<void>(pixels, stbi_image_free)});
-  return upright(rows.permute({2, 0, 1}), is_jpeg ? orientation_in(exif_of(file)) : 1);
+  const Variable planes = rows.permute({2, 0, 1});
+  return is_jpeg ? upright(planes, orientation_in(exif_of(file))) : on_white(planes);
 }
 
 Variable resized(Variable picture, std::int64_t shorter_side) {

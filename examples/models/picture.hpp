@@ -8,7 +8,7 @@
 namespace example {
 
 /// The red, green and blue bytes [3, height, width] of a JPEG or PNG file, upright as the camera
-/// noted it. Transparency is dropped.
+/// noted it. What is transparent becomes white.
 [[nodiscard]] ember::Variable read_picture(const std::string& path);
 
 /// Floats from 0 to 1, scaled so that the shorter side has this length. Of a picture that is over

@@ -85,12 +85,21 @@ Tokenizer::Tokenizer(std::map<std::string, std::int64_t> vocabulary, std::string
   }
   for (int byte = 0; byte < 256; ++byte) byte_ids_[byte] = id_of(spellings[byte]);
   for (const std::string_view line : pieces_of(merges_, "\n")) {
-    if (line.starts_with("#version")) continue;
     const std::vector<std::string_view> pair = pieces_of(line, " ");
+    if (pair.empty() || pair[0].starts_with("#version")) continue;
     if (pair.size() != 2)
       throw ember::Error("merges.txt: expected two tokens, but got \"" + one_line(line, 40) + '"');
     const Rule rule{std::ssize(rules_), id_of(std::string(pair[0]).append(pair[1]))};
     rules_.try_emplace({id_of(pair[0]), id_of(pair[1])}, rule);
+  }
+
+  // A list that was cut short would still encode any text, but not as the model knows it.
+  std::set<std::int64_t> made(byte_ids_.begin(), byte_ids_.end());
+  for (const auto& [pair, rule] : rules_) made.insert(rule.merged);
+  for (const auto& [token, id] : ids_) {
+    const bool is_marker = token.starts_with('<') || token.starts_with('[');
+    if (!is_marker && !made.contains(id))
+      throw ember::Error("merges.txt is incomplete: nothing makes \"" + one_line(token, 40) + '"');
   }
 }
 

@@ -119,6 +119,13 @@ void CommandLine::parse(int argc, const char* const* argv) {
   }
 }
 
+void CommandLine::refuse(std::initializer_list<const char*> names,
+                         const std::string& reason) const {
+  for (const char* name : names) {
+    if (parser_->count(name) > 0) throw ember::Error(name + (' ' + reason));
+  }
+}
+
 int run(ember::FunctionRef<void()> body) {
   try {
     body();

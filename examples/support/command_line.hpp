@@ -4,6 +4,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <string>
 #include <vector>
@@ -41,6 +42,8 @@ class CommandLine {
 
   /// Sets the variables. Exits with status 0 after `--help`, and with 2 after a mistake.
   void parse(int argc, const char* const* argv);
+  /// Throws if the command line has one of these options, with `reason` after its name.
+  void refuse(std::initializer_list<const char*> names, const std::string& reason) const;
 
  private:
   struct Parser;

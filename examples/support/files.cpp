@@ -49,6 +49,14 @@ void make_folder(const std::string& path) {
   check_can_write_in(path);
 }
 
+void make_model_folder(const std::string& path, bool force) {
+  make_folder(path);
+  for (const char* name : {"config.json", "model.safetensors", "vocab.json", "merges.txt"}) {
+    if (!force && fs::exists(fs::path(path) / name))
+      throw Error(path + " already has a " + name + "; name another folder, or give --force");
+  }
+}
+
 void check_can_save(const std::string& path) {
   if (path.empty()) throw Error("expected the name of a file to save to, but it is empty");
   if (fs::is_directory(path)) throw Error(path + " is a folder, not a file");

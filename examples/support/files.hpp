@@ -14,6 +14,9 @@ void write_file(const std::string& path, std::string_view bytes);
 /// Makes a folder if it is not there, and refuses one that cannot be written to.
 void make_folder(const std::string& path);
 
+/// The same for a model. Unless `force` is set, it refuses a folder that has one of its files.
+void make_model_folder(const std::string& path, bool force);
+
 /// Refuses a path where no file could be saved, so that this is known before the work is done.
 void check_can_save(const std::string& path);
 

@@ -1,8 +1,10 @@
 """The classify_image example's models against timm's."""
 
 import gzip
+import os
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from models import MODELS, ModelTest, as_tensor, report
 
@@ -102,6 +104,9 @@ class VisionTest(ModelTest):
         files |= {f"{mode}.jpg": scene((301, 250)).convert(mode) for mode in ("L", "CMYK")}
         for name, picture in files.items():
             picture.save(self.folder / name)
+        clear = scene((250, 250))
+        clear.putalpha(Image.linear_gradient("L").resize(clear.size))
+        clear.save(self.folder / "clear.png")
         for orientation in range(1, 9):
             exif = Image.Exif()
             exif.endian = "<>"[orientation % 2]
@@ -112,7 +117,9 @@ class VisionTest(ModelTest):
         ours = self.run_model("picture", RESNET, {n: as_tensor(p) for n, p in paths.items()})
         transform = transform_of(load(RESNET))
         for name, path in paths.items():
-            theirs = transform(ImageOps.exif_transpose(Image.open(path)).convert("RGB"))
+            upright = ImageOps.exif_transpose(Image.open(path)).convert("RGBA")
+            on_white = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
+            theirs = transform(on_white.convert("RGB"))
             # Pillow rounds to bytes, and one step of a byte is 0.017 here.
             self.assertLess((ours[name] - theirs).abs().mean().item(), 0.01, name)
 
@@ -129,14 +136,27 @@ class VisionTest(ModelTest):
         self.assertEqual(len(lines), 5)
         self.assertIn(timm.data.ImageNetInfo().index_to_description(best), lines[0])
 
-    def test_fine_tuning(self) -> None:
+    def write_clothes(self, count: int) -> None:
         for name, kind in {"bag": 8, "sandal": 5, "trousers": 1}.items():
             (self.folder / "clothes" / name).mkdir(parents=True)
-            for i, picture in enumerate(clothes(kind, 15)):
+            for i, picture in enumerate(clothes(kind, count)):
                 picture.save(self.folder / "clothes" / name / f"{i}.{('png', 'JPG')[i % 2]}")
+
+    def test_fine_tuning_on_any_number_of_threads(self) -> None:
+        self.write_clothes(2)
+        results = set()
+        for threads in "125":
+            with mock.patch.dict(os.environ, EMBER_THREADS=threads):
+                training = ("--fine-tune", "clothes", "--epochs", "1", "--save", threads)
+                self.example("classify_image", "--model", MOBILENET, *training)
+            results.add((self.folder / threads / "model.safetensors").read_bytes())
+        self.assertEqual(len(results), 1)
+
+    def test_fine_tuning(self) -> None:
+        self.write_clothes(15)
         (self.folder / "clothes/bag/notes.txt").write_text("no picture")
         for folder in (RESNET, MOBILENET):
-            training = ("--fine-tune", "clothes", "--epochs", "3", "--batch-size", "6")
+            training = ("--fine-tune", "clothes", "--epochs", "3", "--batch-size", "6", "--force")
             printed = self.example(
                 "classify_image", "--model", folder, *training, "--save", "tuned"
             )

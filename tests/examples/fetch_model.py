@@ -1,0 +1,76 @@
+"""Runs scripts/fetch-model against a hub on loopback."""
+
+import os
+import subprocess
+import tempfile
+import threading
+import unittest
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+SCRIPT = Path(__file__).resolve().parents[2] / "scripts/fetch-model"
+MODELS = {
+    "some/gpt": {
+        "config.json": b'{"model_type": "gpt2"}',
+        "vocab.json": b"{}",
+        "merges.txt": b"a b",
+        "model.safetensors": b"weights",
+    },
+    "some/net": {"config.json": b"{}", "model.safetensors": b"other weights"},
+    "some/pickle": {"config.json": b'{"old": true}'},
+    "some/cut": {"config.json": b"{}", "model.safetensors": b"cut"},
+}
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        name, file = self.path[1:].split("/resolve/main/")
+        body = MODELS.get(name, {}).get(file)
+        if body is None:
+            self.send_error(404)
+            return
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body) + (body == b"cut")))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+class FetchModel(unittest.TestCase):
+    def setUp(self) -> None:
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory())) / "model"
+        self.hub = self.enterContext(HTTPServer(("127.0.0.1", 0), Hub))
+        threading.Thread(target=self.hub.serve_forever, daemon=True).start()
+        self.addCleanup(self.hub.shutdown)
+
+    def fetch(self, name: str, *options: str) -> str:
+        """Its error, if any."""
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{self.hub.server_port}", "HF_TOKEN": "token\r\n"}
+        done = subprocess.run(
+            [SCRIPT, name, self.folder, *options],
+            env=os.environ | hub | {"no_proxy": "*"},
+            check=False,
+            capture_output=True,
+            text=True,
+        )
+        return done.stderr if done.returncode != 0 else ""
+
+    def files(self) -> dict[str, bytes]:
+        return {path.name: path.read_bytes() for path in self.folder.iterdir()}
+
+    def test_fetching_twice(self) -> None:
+        for _ in range(2):
+            self.assertEqual(self.fetch("some/gpt"), "")
+            self.assertEqual(self.files(), MODELS["some/gpt"])
+
+    def test_a_failure_leaves_the_folder_as_it_was(self) -> None:
+        self.assertEqual(self.fetch("some/net"), "")
+        self.assertIn("--force", self.fetch("some/gpt"))
+        self.assertIn("404", self.fetch("some/pickle", "--force"))
+        self.assertIn("cut short", self.fetch("some/cut", "--force"))
+        self.assertEqual(self.files(), MODELS["some/net"])
+        self.assertEqual(self.fetch("some/gpt", "--force"), "")
+        self.assertEqual(self.files(), MODELS["some/gpt"])
+
+
+if __name__ == "__main__":
+    unittest.main()
