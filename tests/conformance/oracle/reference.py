@@ -63,6 +63,26 @@ def dense(x: Any) -> Any:
     return x.dense() if isinstance(x, Sparse) else x
 
 
+def interpolate(
+    input: Tensor, size: Any = None, scale_factor: Any = None, **options: Any
+) -> Tensor:
+    """Antialiases one axis at a time, since PyTorch 2.14 goes wrong with both at once.
+
+    Where a factor leaves an extent as it is, its forward skips that axis and its backward does not,
+    so it fails its own gradcheck. And to a width of 1 it repeats the first row, unlike Pillow.
+    """
+    if not options.get("antialias"):
+        return F.interpolate(input, size, scale_factor, **options)
+    for axis in (1, 0):
+        rows, columns = input.shape[-2:]
+        if size is not None:
+            input = F.interpolate(input, (rows, size[axis]), **options)
+        elif int(columns * scale_factor[axis]) != columns:
+            input = F.interpolate(input, scale_factor=(1.0, scale_factor[axis]), **options)
+        input = input.mT.contiguous()
+    return input
+
+
 def binary(name: str) -> Callable[..., Tensor]:
     def call(input: Any, other: Any, **options: Any) -> Tensor:
         if not isinstance(input, Tensor):
@@ -419,7 +439,7 @@ define(
 )
 define("layers", "layer_norm", "input normalized_shape weight bias eps")
 define("layers", "group_norm", "input num_groups weight bias eps")
-define("layers", "interpolate", "input size scale_factor mode align_corners antialias")
+define("layers", "interpolate", "input size scale_factor mode align_corners antialias", interpolate)
 define("layers", "rms_norm", "input normalized_shape weight eps")
 define(
     "layers", "scaled_dot_product_attention", "query key value attn_mask is_causal scale enable_gqa"
