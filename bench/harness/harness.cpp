@@ -23,6 +23,7 @@ constexpr const char* usage = R"(usage: [--device cpu|cuda|cuda:INDEX] [--cudnn-
   save NAME FILE       write the workload's results to a file
   check NAME FILE      compare its results with those in a file
   time NAME SECONDS    print the median microseconds of one step
+  mean NAME SECONDS    print their mean
 If a workload fails, the next command still runs, and `time` prints nan.
 )";
 

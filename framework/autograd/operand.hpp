@@ -30,6 +30,8 @@ class Operand {
   /// Undefined for a number.
   [[nodiscard]] const Variable& variable() const { return is_number() ? taken_ : *variable_; }
 
+  // For Ember's own layers.
+
   /// Whether nothing but the temporary that it was made from can see the elements.
   [[nodiscard]] bool is_expendable() const {
     if (temporary_ == nullptr) return false;

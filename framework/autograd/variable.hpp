@@ -105,7 +105,7 @@ class Variable {
   // Its elements
 
   /// The only element, converted to `T`.
-  template <class T>
+  template <class T = double>
   [[nodiscard]] T item() const {
     return only_element().to<T>();
   }
@@ -185,7 +185,7 @@ class Variable {
   const Variable& operator*=(Operand other) const;
   const Variable& operator/=(Operand other) const;
 
-  // Shorthands for the functions of the same names in ops/.
+  // Shorthands for the functions of the same names in ops/, and `t()` for a matrix's transpose.
 
   /// A view of one slice along the first dimension.
   [[nodiscard]] Variable operator[](std::int64_t index) const;
@@ -257,6 +257,11 @@ namespace detail {
 
 [[nodiscard]] inline const Value& value_of(const Variable& variable) {
   return variable.state().value;
+}
+
+/// Undefined for an undefined Variable.
+[[nodiscard]] inline Tensor tensor_or_none(const Variable& variable) {
+  return variable.defined() ? value_of(variable).tensor : Tensor();
 }
 
 [[noreturn]] void refuse_as_dense(const char* operation, const Variable& variable);

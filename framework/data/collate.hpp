@@ -111,6 +111,7 @@ template <class Sample, class Field>
 {
   return detail::pad_samples(detail::sample_variables(samples, field), options);
 }
+/// The same for samples that are the sequences themselves.
 template <class Sample>
 [[nodiscard]] Padded collate_padded(const std::vector<Sample>& samples,
                                     const PaddingOptions& options = {}) {

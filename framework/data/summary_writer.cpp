@@ -12,6 +12,7 @@
 #include "framework/core/fail.hpp"
 #include "framework/data/log_file.hpp"
 #include "framework/data/logs.hpp"
+#include "framework/io/file.hpp"
 
 namespace ember::data {
 namespace {
@@ -19,7 +20,7 @@ namespace {
 template <class Word>
 std::string little_endian(Word word) {
   std::string bytes;
-  for (std::size_t i = 0; i < sizeof(Word); ++i) bytes += static_cast<char>(word >> (8 * i));
+  detail::append_little_endian(bytes, word, sizeof(Word));
   return bytes;
 }
 

@@ -15,7 +15,7 @@ struct TableContents;
 
 namespace ember::data {
 
-/// Whatever is not given is worked out from the text.
+/// The options of `read_table`. Whatever is not given is worked out from the text.
 struct TableOptions {
   /// Names that the header is expected to have, which tell it from any title above it.
   std::vector<std::string> columns = {};

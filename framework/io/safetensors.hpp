@@ -33,7 +33,7 @@ void save_safetensors(const StateDict& tensors, const std::string& path,
 class SafetensorsFile {
  public:
   explicit SafetensorsFile(const std::string& path) : SafetensorsFile("SafetensorsFile", path) {}
-  /// The same for another operation, whose name its refusals bear.
+  /// For Ember's own layers: the same for another operation, whose name its refusals bear.
   SafetensorsFile(const char* operation, const std::string& path);
 
   /// The names of the tensors, sorted.

@@ -75,9 +75,9 @@ struct PReLUOptions {
 
 /// `prelu`, with one slope or one for each channel.
 struct PReLU : Module {
-  explicit PReLU(std::int64_t slopes = 1, const PReLUOptions& options = {})
-      : weight(parameter("weight", full({slopes}, options.init, {options.dtype, options.device}))) {
-  }
+  explicit PReLU(std::int64_t num_parameters = 1, const PReLUOptions& options = {})
+      : weight(parameter("weight",
+                         full({num_parameters}, options.init, {options.dtype, options.device}))) {}
 
   [[nodiscard]] Variable operator()(const Variable& x) const { return prelu(x, weight); }
 

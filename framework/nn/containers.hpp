@@ -14,8 +14,7 @@
 namespace ember::detail {
 
 /// Checks an index, of which a negative one counts from the end.
-inline std::size_t position_among(const char* container, std::int64_t index, std::size_t size) {
-  const auto count = static_cast<std::int64_t>(size);
+inline std::size_t position_among(const char* container, std::int64_t index, std::int64_t count) {
   if (index < -count || index >= count) {
     throw Error(std::string(container) + ": index " + std::to_string(index) + " is outside " +
                 std::to_string(count) + " modules");
@@ -63,7 +62,7 @@ class Sequential : public Module {
     throw Error("Sequential: the layer at index " + std::to_string(index) + " has another type");
   }
 
-  [[nodiscard]] std::size_t size() const { return layers_.size(); }
+  [[nodiscard]] std::int64_t size() const { return std::ssize(layers_); }
 
   [[nodiscard]] Variable operator()(Variable x) const {
     for (const auto& layer : layers_) x = layer(std::move(x));
@@ -88,7 +87,7 @@ class ModuleList : public Module {
     return items_.emplace_back(child<Item>(std::to_string(size()), std::forward<Args>(args)...));
   }
 
-  [[nodiscard]] std::size_t size() const { return items_.size(); }
+  [[nodiscard]] std::int64_t size() const { return std::ssize(items_); }
   /// A negative index counts from the end.
   [[nodiscard]] Item& operator[](std::int64_t index) const {
     return items_[detail::position_among("ModuleList", index, size())];

@@ -35,10 +35,10 @@ Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
                      const EmbeddingOptions& options)
     : Embedding(new_table("Embedding", num_embeddings, embedding_dim, options), options) {}
 
-Embedding Embedding::from_pretrained(const Variable& table, Weights weights,
+Embedding Embedding::from_pretrained(const Variable& table, Freeze freeze,
                                      const EmbeddingOptions& options) {
   Embedding module(checked("Embedding", table, options), options);
-  module.weight.requires_grad_(weights == Weights::trainable);
+  module.weight.requires_grad_(freeze == Freeze::no);
   return module;
 }
 
@@ -60,10 +60,10 @@ EmbeddingBag::EmbeddingBag(std::int64_t num_embeddings, std::int64_t embedding_d
                            const EmbeddingBagOptions& options)
     : EmbeddingBag(new_table("EmbeddingBag", num_embeddings, embedding_dim, options), options) {}
 
-EmbeddingBag EmbeddingBag::from_pretrained(const Variable& table, Weights weights,
+EmbeddingBag EmbeddingBag::from_pretrained(const Variable& table, Freeze freeze,
                                            const EmbeddingBagOptions& options) {
   EmbeddingBag module(checked("EmbeddingBag", table, options), options);
-  module.weight.requires_grad_(weights == Weights::trainable);
+  module.weight.requires_grad_(freeze == Freeze::no);
   return module;
 }
 

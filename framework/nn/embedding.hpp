@@ -19,8 +19,8 @@ struct EmbeddingOptions {
   DType dtype = DType::float32;
 };
 
-/// For `from_pretrained`.
-enum class Weights : bool { frozen, trainable };
+/// Whether `from_pretrained` keeps the table from being trained.
+enum class Freeze : bool { no, yes };
 
 /// A table of vectors, looked up by id. It starts standard normal, with the padding row at zero.
 class Embedding : public Module {
@@ -28,8 +28,7 @@ class Embedding : public Module {
   Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
             const EmbeddingOptions& options = {});
   /// Shares the elements of `table` [rows, width], whose dtype and device it takes too.
-  [[nodiscard]] static Embedding from_pretrained(const Variable& table,
-                                                 Weights weights = Weights::frozen,
+  [[nodiscard]] static Embedding from_pretrained(const Variable& table, Freeze freeze = Freeze::yes,
                                                  const EmbeddingOptions& options = {});
 
   [[nodiscard]] Variable operator()(const Variable& ids) const;
@@ -62,7 +61,7 @@ class EmbeddingBag : public Module {
                const EmbeddingBagOptions& options = {});
   /// Shares the elements of `table` [rows, width], whose dtype and device it takes too.
   [[nodiscard]] static EmbeddingBag from_pretrained(const Variable& table,
-                                                    Weights weights = Weights::frozen,
+                                                    Freeze freeze = Freeze::yes,
                                                     const EmbeddingBagOptions& options = {});
 
   [[nodiscard]] Variable operator()(const Variable& ids, const Variable& offsets = {},

@@ -30,10 +30,10 @@ const Tensor& checked_target(const char* operation, const Variable& x) {
 }
 
 void draw_into(const char* operation, const Variable& x, const Distribution& distribution,
-               Generator& generator) {
+               Generator* generator) {
   const Tensor& target = checked_target(operation, x);
   const Tensor drawn = target.is_contiguous() ? target : target.empty_like(target.dtype());
-  backend_for(drawn).random(distribution, generator.next(), drawn);
+  backend_for(drawn).random(distribution, detail::generator_or_default(generator).next(), drawn);
   if (!target.is_contiguous()) copy_into(drawn, target);
   target.storage().bump_version();
 }
@@ -73,11 +73,7 @@ double kaiming_stddev(const char* operation, const Variable& x, const KaimingOpt
          std::sqrt(options.mode == Fan::fan_in ? fans.in : fans.out);
 }
 
-Generator& generator_of(const KaimingOptions& options) {
-  return options.generator != nullptr ? *options.generator : default_generator();
-}
-
-void uniform_with_stddev(const Variable& x, double stddev, Generator& generator) {
+void uniform_with_stddev(const Variable& x, double stddev, Generator* generator) {
   uniform_(x, -std::numbers::sqrt3 * stddev, std::numbers::sqrt3 * stddev, generator);
 }
 
@@ -120,20 +116,20 @@ void orthonormalise(const Variable& rows) {
 
 }  // namespace
 
-void uniform_(const Variable& x, double low, double high, Generator& generator) {
+void uniform_(const Variable& x, double low, double high, Generator* generator) {
   if (!(low <= high)) fail("uniform_: low must not exceed high, but they are {} and {}", low, high);
   if (const DType dtype = dense("uniform_", x).dtype(); !spans(dtype, low, high))
     fail("uniform_: the range from {} to {} is too wide for {}", low, high, dtype);
   draw_into("uniform_", x, {Distribution::Kind::uniform, low, high}, generator);
 }
 
-void normal_(const Variable& x, double mean, double stddev, Generator& generator) {
+void normal_(const Variable& x, double mean, double stddev, Generator* generator) {
   if (!(stddev >= 0)) fail("normal_: stddev must be 0 or more, but is {}", stddev);
   draw_into("normal_", x, {Distribution::Kind::normal, mean, stddev}, generator);
 }
 
 void trunc_normal_(const Variable& x, double mean, double stddev, double low, double high,
-                   Generator& generator) {
+                   Generator* generator) {
   (void)checked_target("trunc_normal_", x);
   if (!(stddev > 0 && std::isfinite(stddev) && std::isfinite(mean) && low < high)) {
     fail(
@@ -142,7 +138,7 @@ void trunc_normal_(const Variable& x, double mean, double stddev, double low, do
         mean, stddev, low, high);
   }
   const Variable standard = truncated(x.shape(), (low - mean) / stddev, (high - mean) / stddev,
-                                      {&generator, DType::float64, x.device()});
+                                      {generator, DType::float64, x.device()});
   x.detach().copy_(clamp(standard * stddev + mean, low, high));
 }
 
@@ -166,30 +162,30 @@ double calculate_gain(Nonlinearity nonlinearity, double negative_slope) {
   }
 }
 
-void xavier_uniform_(const Variable& x, double gain, Generator& generator) {
+void xavier_uniform_(const Variable& x, double gain, Generator* generator) {
   uniform_with_stddev(x, xavier_stddev("xavier_uniform_", x, gain), generator);
 }
 
-void xavier_normal_(const Variable& x, double gain, Generator& generator) {
+void xavier_normal_(const Variable& x, double gain, Generator* generator) {
   normal_(x, 0, xavier_stddev("xavier_normal_", x, gain), generator);
 }
 
 void kaiming_uniform_(const Variable& x, const KaimingOptions& options) {
-  uniform_with_stddev(x, kaiming_stddev("kaiming_uniform_", x, options), generator_of(options));
+  uniform_with_stddev(x, kaiming_stddev("kaiming_uniform_", x, options), options.generator);
 }
 
 void kaiming_normal_(const Variable& x, const KaimingOptions& options) {
-  normal_(x, 0, kaiming_stddev("kaiming_normal_", x, options), generator_of(options));
+  normal_(x, 0, kaiming_stddev("kaiming_normal_", x, options), options.generator);
 }
 
-void orthogonal_(const Variable& x, double gain, Generator& generator) {
+void orthogonal_(const Variable& x, double gain, Generator* generator) {
   (void)fans_of("orthogonal_", x);
   if (x.numel() == 0) return;
   const std::int64_t rows = x.size(0);
   const std::int64_t columns = x.numel() / rows;
   const NoGrad no_grad;
   const Variable wide = randn({std::min(rows, columns), std::max(rows, columns)},
-                              {&generator, DType::float64, x.device()});
+                              {generator, DType::float64, x.device()});
   orthonormalise(wide);
   x.copy_(((rows <= columns ? wide : wide.t()) * gain).reshape(x.shape()));
 }

@@ -1,6 +1,7 @@
 #pragma once
 
-// Initialisers. Each fills a float Variable in place, off the tape.
+// Initialisers. Each fills a float Variable in place, off the tape. A null generator is the default
+// one.
 
 #include <cstdint>
 
@@ -10,14 +11,12 @@
 namespace ember::nn::init {
 
 /// Uniform in [low, high).
-void uniform_(const Variable& x, double low = 0, double high = 1,
-              Generator& generator = default_generator());
+void uniform_(const Variable& x, double low = 0, double high = 1, Generator* generator = nullptr);
 /// Normal.
-void normal_(const Variable& x, double mean = 0, double stddev = 1,
-             Generator& generator = default_generator());
+void normal_(const Variable& x, double mean = 0, double stddev = 1, Generator* generator = nullptr);
 /// Normal, but only values from `low` to `high`. The bounds are not in standard deviations.
 void trunc_normal_(const Variable& x, double mean = 0, double stddev = 1, double low = -2,
-                   double high = 2, Generator& generator = default_generator());
+                   double high = 2, Generator* generator = nullptr);
 
 /// One value everywhere.
 void constant_(const Variable& x, double value);
@@ -35,9 +34,8 @@ enum class Nonlinearity : std::uint8_t { linear, sigmoid, tanh, relu, leaky_relu
 // The rest take a weight [out, in, kernel...]. Its fans are `in` and `out` times the kernel's size.
 
 /// With a standard deviation of `gain * sqrt(2 / (fan_in + fan_out))`.
-void xavier_uniform_(const Variable& x, double gain = 1,
-                     Generator& generator = default_generator());
-void xavier_normal_(const Variable& x, double gain = 1, Generator& generator = default_generator());
+void xavier_uniform_(const Variable& x, double gain = 1, Generator* generator = nullptr);
+void xavier_normal_(const Variable& x, double gain = 1, Generator* generator = nullptr);
 
 /// Whether the variance is kept on the way forward, or on the way back.
 enum class Fan : bool { fan_in, fan_out };
@@ -55,6 +53,6 @@ void kaiming_uniform_(const Variable& x, const KaimingOptions& options = {});
 void kaiming_normal_(const Variable& x, const KaimingOptions& options = {});
 
 /// As a matrix [out, rest], orthonormal rows or, if they are fewer, columns, times `gain`.
-void orthogonal_(const Variable& x, double gain = 1, Generator& generator = default_generator());
+void orthogonal_(const Variable& x, double gain = 1, Generator* generator = nullptr);
 
 }  // namespace ember::nn::init

@@ -65,11 +65,13 @@ class Recurrent : public Module {
 /// Long short-term memory: `auto [output, h_n, c_n] = lstm(x, {.lengths = lengths})`.
 class LSTM : public Recurrent {
  public:
+  /// The initial state, zeros by default, and each sequence's length.
   struct Start {
     Variable h_0 = {};
     Variable c_0 = {};
     Variable lengths = {};
   };
+  /// The outputs and the final state.
   struct Result {
     Variable output;  ///< the last layer's hidden state at each step, its directions side by side
     Variable h_n;
@@ -85,10 +87,12 @@ class LSTM : public Recurrent {
 /// Gated recurrent units: `auto [output, h_n] = gru(x)`.
 class GRU : public Recurrent {
  public:
+  /// The initial state, zeros by default, and each sequence's length.
   struct Start {
     Variable h_0 = {};
     Variable lengths = {};
   };
+  /// The outputs and the final state.
   struct Result {
     Variable output;  ///< as an LSTM's
     Variable h_n;

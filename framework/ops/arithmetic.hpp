@@ -32,7 +32,7 @@ Variable add(Operand a, Operand b, const AddOptions& options = {});
 Variable add_n(const Variables& tensors, const Into& into = {});
 /// `a - alpha * b`, sparse as for `add`.
 Variable sub(Operand a, Operand b, const AddOptions& options = {});
-/// `a * b`. A sparse Variable times a number is sparse.
+/// `a * b`. It is sparse if either is.
 Variable mul(Operand a, Operand b, const Into& into = {});
 /// `a / b`. Without rounding, integers give float32.
 Variable div(Operand a, Operand b, const DivOptions& options = {});

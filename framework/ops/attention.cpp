@@ -14,6 +14,7 @@
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
 #include "framework/ops/matmul.hpp"
+#include "framework/ops/random.hpp"
 #include "framework/ops/rearrange.hpp"
 #include "framework/ops/reduce.hpp"
 #include "framework/ops/softmax.hpp"
@@ -36,7 +37,7 @@ AttentionSettings settings_for(V key, const AttentionOptions& options) {
   AttentionSettings settings{.scale = options.scale.value_or(1 / std::sqrt(width))};
   if (options.is_causal) settings.causal_offset = std::min(options.causal_offset, key.size(-2));
   if (options.dropout_p > 0) {
-    Generator& generator = options.generator != nullptr ? *options.generator : default_generator();
+    Generator& generator = generator_or_default(options.generator);
     settings.dropout = {options.dropout_p, generator.next()};
   }
   return settings;

@@ -17,8 +17,6 @@ using V = const Variable&;
 using Plan = const Convolution&;
 using Unknown = Convolution::Unknown;
 
-Tensor tensor_or_none(V x) { return x.defined() ? value_of(x).tensor : Tensor(); }
-
 /// Runs a kernel. The Variable in the place of the unknown is undefined.
 Variable compute(Plan plan, Unknown unknown, V input, V weight, V output, V bias) {
   V known = input.defined() ? input : output;

@@ -2,6 +2,7 @@
 
 // New Variables. All are contiguous, and leaves.
 
+#include <array>
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
@@ -86,6 +87,11 @@ template <class T>
 template <class T>
 [[nodiscard]] Variable from_values(std::initializer_list<T> values) {
   return from_values<T>(std::span(values));
+}
+template <class T, std::size_t N>
+[[nodiscard]] Variable from_values(const std::array<T, N>& values, const Shape& shape = {N},
+                                   const TensorOptions& options = {}) {
+  return from_values<T>(std::span<const T>(values), shape, options);
 }
 template <class T>
 [[nodiscard]] Variable from_values(const std::vector<T>& values, const Shape& shape,

@@ -24,8 +24,6 @@ using V = const Variable&;
 
 constexpr const char* bag_name = "embedding_bag";
 
-Tensor tensor_or_none(V x) { return x.defined() ? value_of(x).tensor : Tensor(); }
-
 /// Where each bag starts among the flat ids.
 Variable checked_starts(V ids, V offsets, bool include_last_offset) {
   if (ids.dim() == 2 && !offsets.defined())

@@ -23,7 +23,7 @@ struct EmbeddingOptions {
 /// How the rows of a bag become one.
 enum class BagMode : std::uint8_t { sum, mean, max };
 
-/// The fields without a comment are as in `EmbeddingOptions`.
+/// The options of `embedding_bag`. Those without a comment are as in `EmbeddingOptions`.
 struct EmbeddingBagOptions {
   std::optional<double> max_norm = {};
   double norm_type = 2;

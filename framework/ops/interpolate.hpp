@@ -20,7 +20,7 @@ struct ScaleFactors {
   std::vector<double> values;
 };
 
-/// Give either `size` or `scale_factor`.
+/// The options of `interpolate`. Give either `size` or `scale_factor`.
 struct InterpolateOptions {
   Spatial size = {};
   ScaleFactors scale_factor = {};

@@ -9,6 +9,7 @@
 #include "framework/ops/creation.hpp"
 #include "framework/ops/elementwise.hpp"
 #include "framework/ops/reduce.hpp"
+#include "framework/sparse/algebra.hpp"
 
 namespace ember::detail {
 namespace {
@@ -118,13 +119,7 @@ Variable Lookup::fused_gradient(const Variable& ids, const Variable& g,
                                 GatherReduce entries) const {
   const Groups groups = group_ids(*this, ids);
   entries.kind = by_frequency ? GatherReduce::Kind::mean : GatherReduce::Kind::sum;
-  entries.offsets = groups.offsets;
-  entries.slots = groups.order.numel();
-  entries.order = groups.order;
-  const Tensor values = Tensor::empty({groups.offsets.numel(), width}, g.dtype(), device);
-  backend_for(device).gather_reduce(entries, value_of(g).tensor, values);
-  const Variable gradient(
-      SparseTensor{make_ref<Pattern>(Shape{rows, width}, groups.keys, true), values});
+  const Variable gradient(summed_by_group(groups, {rows, width}, value_of(g).tensor, entries));
   return sparse ? gradient : densify(gradient);
 }
 

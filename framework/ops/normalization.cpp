@@ -207,7 +207,7 @@ Variable layer_norm(const Variable& x, const Shape& normalized_shape,
                          options.bias, options.eps);
 }
 
-Variable rms_norm(const Variable& x, const Shape& normalized_shape, const RmsNormOptions& options) {
+Variable rms_norm(const Variable& x, const Shape& normalized_shape, const RMSNormOptions& options) {
   const double epsilon = dense("rms_norm", x).dtype() == DType::float64
                              ? std::numeric_limits<double>::epsilon()
                              : std::numeric_limits<float>::epsilon();

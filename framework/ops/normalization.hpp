@@ -32,7 +32,7 @@ struct LayerNormOptions {
 };
 
 /// The options of `rms_norm`.
-struct RmsNormOptions {
+struct RMSNormOptions {
   Variable weight = {};  ///< of the normalized shape
   /// By default the machine epsilon of float32, or for a float64 input that of float64.
   std::optional<double> eps = {};
@@ -54,6 +54,6 @@ struct RmsNormOptions {
 
 /// Divides by the root of the mean square over those dimensions, without centring.
 [[nodiscard]] Variable rms_norm(const Variable& x, const Shape& normalized_shape,
-                                const RmsNormOptions& options = {});
+                                const RMSNormOptions& options = {});
 
 }  // namespace ember

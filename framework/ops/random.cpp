@@ -19,7 +19,7 @@ Variable draw(const char* operation, const Distribution& distribution, const Sha
   const DType dtype = options.dtype.value_or(whole ? DType::int64 : DType::float32);
   if (!whole && !is_floating(dtype)) refuse_non_floating(operation, dtype);
   Variable result = new_leaf(operation, shape, {dtype, options.device, options.requires_grad});
-  Generator& generator = options.generator != nullptr ? *options.generator : default_generator();
+  Generator& generator = generator_or_default(options.generator);
   backend_for(result.device()).random(distribution, generator.next(), value_of(result).tensor);
   return result;
 }

@@ -52,4 +52,12 @@ struct MultinomialOptions {
 [[nodiscard]] Variable multinomial(const Variable& weights, std::int64_t num_samples,
                                    const MultinomialOptions& options = {});
 
+namespace detail {
+
+/// The generator that an option names, or the default one for null.
+[[nodiscard]] inline Generator& generator_or_default(Generator* generator) {
+  return generator != nullptr ? *generator : default_generator();
+}
+
+}  // namespace detail
 }  // namespace ember

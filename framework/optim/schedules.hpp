@@ -22,7 +22,8 @@ class PerGroup {
   PerGroup(std::initializer_list<double> each) : values_(each) {}
   PerGroup(std::vector<double> each) : values_(std::move(each)) {}
 
-  /// One for each of an optimizer's groups. Refuses a negative one, and a list of another length.
+  /// For Ember's own layers: one for each of an optimizer's groups. Refuses a negative one, and a
+  /// list of another length.
   [[nodiscard]] std::vector<double> for_groups(const char* schedule, const char* option,
                                                const Optimizer& optimizer) const;
 

@@ -19,19 +19,6 @@ Tensor concatenated(const Tensor& a, const Tensor& b) {
   return both;
 }
 
-/// One row per group: the sum of its entries' rows. `entries` may say which rows those are.
-SparseTensor summed_by_group(const Groups& groups, const Shape& shape, const Tensor& table,
-                             GatherReduce entries = {}) {
-  auto pattern = make_ref<Pattern>(shape, groups.keys, true);
-  SparseTensor result{pattern,
-                      Tensor::empty(pattern->values_shape(), table.dtype(), table.device())};
-  entries.offsets = groups.offsets;
-  entries.slots = groups.order.numel();
-  entries.order = groups.order;
-  backend_for(table).gather_reduce(entries, table, result.rows());
-  return result;
-}
-
 /// Fills `indices` with `along`, laid on one axis of a grid and repeated over the others.
 void spread(const Tensor& along, const Shape& grid, int axis, const Tensor& indices) {
   Shape placed = DimSet::all(grid.size()).reduce(grid, true);
@@ -50,6 +37,18 @@ Tensor group_of_each(const Groups& groups) {
 }
 
 }  // namespace
+
+SparseTensor summed_by_group(const Groups& groups, const Shape& shape, const Tensor& table,
+                             GatherReduce entries) {
+  auto pattern = make_ref<Pattern>(shape, groups.keys, true);
+  SparseTensor result{pattern,
+                      Tensor::empty(pattern->values_shape(), table.dtype(), table.device())};
+  entries.offsets = groups.offsets;
+  entries.slots = groups.order.numel();
+  entries.order = groups.order;
+  backend_for(table).gather_reduce(entries, table, result.rows());
+  return result;
+}
 
 SparseTensor coalesced(const SparseTensor& tensor) {
   const Pattern& pattern = *tensor.pattern;

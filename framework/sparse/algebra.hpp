@@ -3,9 +3,14 @@
 // The algebra of sparse tensors, without gradients. Shapes, dtypes and devices of operands agree.
 // A result may share its pattern or values with an operand.
 
+#include "framework/backend/rows.hpp"
 #include "framework/sparse/sparse_tensor.hpp"
 
 namespace ember::detail {
+
+/// One entry per group: the sum of its rows of `table`. `entries` may say which rows those are.
+[[nodiscard]] SparseTensor summed_by_group(const Groups& groups, const Shape& shape,
+                                           const Tensor& table, GatherReduce entries = {});
 
 /// Sorted by index, with repeats added up.
 [[nodiscard]] SparseTensor coalesced(const SparseTensor& tensor);

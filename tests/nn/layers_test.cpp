@@ -125,3 +125,26 @@ TEST_CASE("each loss module calls its function, and keeps its weights as buffers
   loss.load_state_dict({{"weight", full({3}, 2.0)}});
   assert_close(loss(x, labels), 4 * cross_entropy(x, labels));
 }
+
+TEST_CASE("each pooling module calls its function") {
+  const auto same = [](const Variable& a, const Variable& b) { return numbers(a) == numbers(b); };
+  const Variable line = randn({1, 2, 6});
+  const Variable cube = randn({1, 2, 4, 4, 4});
+  CHECK(same(nn::MaxPool1d(2)(line), max_pool1d(line, 2)));
+  CHECK(same(nn::SumPool2d(2)(cube[0]), sum_pool2d(cube[0], 2)));
+  CHECK(same(nn::SumPool3d(2)(cube), sum_pool3d(cube, 2)));
+  CHECK(same(nn::AdaptiveMaxPool1d(3)(line), max_pool1d(line, 2)));
+  CHECK(same(nn::AdaptiveMaxPool3d(2)(cube), max_pool3d(cube, 2)));
+  assert_close(nn::AdaptiveAvgPool1d(3)(line), avg_pool1d(line, 2));
+  assert_close(nn::AdaptiveAvgPool3d(2)(cube), avg_pool3d(cube, 2));
+  const auto [peaks, places] = nn::MaxPool1d(2).with_indices(line);
+  CHECK(same(nn::MaxUnpool1d(2)(peaks, places), max_unpool1d(peaks, places, 2)));
+  const auto [tops, corners] = nn::MaxPool3d(2).with_indices(cube);
+  CHECK(same(nn::MaxUnpool3d(2)(tops, corners), max_unpool3d(tops, corners, 2)));
+}
+
+TEST_CASE("from_values takes an array, and item a double by default") {
+  const std::array observation{1.0F, -2.0F};
+  CHECK(numbers(from_values(observation)) == Numbers{1, -2});
+  CHECK(nn::Sigmoid()(from_values(observation, {1, 2}).sum() + 1).item() == 0.5);
+}

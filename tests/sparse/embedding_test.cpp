@@ -119,7 +119,7 @@ TEST_CASE("from_pretrained shares its table, and freezes it unless told otherwis
   const Variable table = new_table().detach();
   const auto frozen = nn::Embedding::from_pretrained(table);
   CHECK_FALSE(frozen(ints({1})).requires_grad());
-  const auto bags = nn::EmbeddingBag::from_pretrained(table, nn::Weights::trainable,
+  const auto bags = nn::EmbeddingBag::from_pretrained(table, nn::Freeze::no,
                                                       {.mode = BagMode::sum, .padding_idx = 0});
   CHECK(numbers(bags(ints({0, 2}), ints({0}))) == numbers(table[2]));
   CHECK(bags.weight.requires_grad());

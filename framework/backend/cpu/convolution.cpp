@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "framework/backend/convolution_results.hpp"
 #include "framework/backend/cpu/conv/routes.hpp"
 #include "framework/backend/cpu/cpu.hpp"
 #include "framework/backend/tensor_ops.hpp"
@@ -117,28 +118,12 @@ Tensor prepared(const Tensor& tensor, DType dtype, bool is_unknown) {
   return is_unknown && tensor.dtype() != dtype ? tensor.empty_like(dtype) : packed(tensor, dtype);
 }
 
-void deliver(const Tensor& result, const Tensor& to) {
-  if (!result.shares_storage(to)) copy_into(result, to);
-}
-
-/// The result where its sums have no terms.
-void fill_with_bias(const Tensor& result, Tensor bias) {
-  if (!bias.defined()) return fill(result, 0);
-  while (bias.dim() < result.dim() - 1) bias = bias.unsqueeze(1);
-  copy_into(bias, result);
-}
-
 }  // namespace
 
 void CpuBackend::convolve(const Convolution& plan, Unknown unknown,
                           const ConvolutionTensors& tensors) {
   const auto& [input, weight, output, bias] = tensors;
-  if (input.numel() == 0 || weight.numel() == 0 || output.numel() == 0) {
-    return fill_with_bias(unknown == Unknown::output  ? output
-                          : unknown == Unknown::input ? input
-                                                      : weight,
-                          bias);
-  }
+  if (solve_if_empty(unknown, tensors)) return;
   const DType dtype = input.dtype() == DType::float64 ? DType::float64 : DType::float32;
   const bool ready = input.dtype() == dtype && input.is_contiguous() && output.is_contiguous();
   const std::int64_t images =

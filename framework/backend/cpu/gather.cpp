@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "framework/backend/cpu/cpu.hpp"
+#include "framework/backend/dispatch_bits.hpp"
 #include "framework/core/loop_plan.hpp"
 #include "framework/core/parallel.hpp"
 #include "framework/core/pool.hpp"
@@ -38,17 +39,6 @@ void for_each_run(const LoopPlan& plan, std::int64_t begin, std::int64_t end, Bo
     };
     body(start(of_values), start(of_index), start(of_table), count);
     begin += count;
-  }
-}
-
-/// Moving an element needs only its size.
-template <class Kernel>
-void dispatch_size(DType dtype, Kernel kernel) {
-  switch (size_of(dtype)) {
-    case 1: return kernel.template operator()<std::uint8_t>();
-    case 2: return kernel.template operator()<std::uint16_t>();
-    case 4: return kernel.template operator()<std::uint32_t>();
-    default: return kernel.template operator()<std::uint64_t>();
   }
 }
 
@@ -212,7 +202,7 @@ constexpr std::int64_t longest_narrow_sum = 128;
 void CpuBackend::gather(const Tensor& table, int dim, const Tensor& index, const Tensor& out) {
   if (out.numel() == 0) return;
   const LoopPlan plan = plan_for(out.shape(), out, index, table, dim);
-  dispatch_size(out.dtype(), [&]<class T>() {
+  dispatch_bits(out.dtype(), [&]<class T>() {
     const auto run = [to = out.data<T>(), where = index.data<const std::int64_t>(),
                       from = table.data<const T>(), strides = plan.axes[0].strides,
                       step = table.stride(dim)](std::int64_t value, std::int64_t pick,
@@ -229,7 +219,7 @@ void CpuBackend::scatter(Scatter kind, const Tensor& values, int dim, const Tens
                          const Tensor& table) {
   if (index.numel() == 0) return;
   if (kind == Scatter::assign) {
-    dispatch_size(table.dtype(),
+    dispatch_bits(table.dtype(),
                   [&]<class T>() { Scatterer<Assign, T, T>(values, dim, index, table).run(); });
     return;
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "framework/backend/convolution_results.hpp"
 #include "framework/backend/cuda/cuda.hpp"
 #include "framework/backend/cuda/cudnn.hpp"
 #include "framework/backend/cuda/vendor.hpp"
@@ -52,23 +53,8 @@ Tensor prepared(const Tensor& tensor, DType dtype, bool is_unknown) {
   return made;
 }
 
-void deliver(const Tensor& result, const Tensor& to) {
-  if (!result.shares_storage(to)) copy_into(result, to);
-}
-
-/// One number per channel, so that it broadcasts to `result`.
-Tensor by_channel(Tensor bias, const Tensor& result) {
-  while (bias.dim() < result.dim() - 1) bias = bias.unsqueeze(1);
-  return bias;
-}
-
 void add_bias(const Tensor& bias, const Tensor& result) {
   if (bias.defined()) map_into(result, Map::add, {result, by_channel(bias, result)});
-}
-
-/// The result where its sums have no terms.
-void fill_with_bias(const Tensor& result, const Tensor& bias) {
-  bias.defined() ? copy_into(by_channel(bias, result), result) : fill(result, 0);
 }
 
 /// Some of the images. The weight is already prepared.
@@ -102,12 +88,7 @@ void convolve_slice(Queue& queue, const Convolution& plan, const CudnnConvolutio
 void convolve_in_slices(Queue& queue, const Convolution& plan, Unknown unknown,
                         const ConvolutionTensors& tensors, std::int64_t most_elements) {
   const auto& [input, weight, output, bias] = tensors;
-  if (input.numel() == 0 || weight.numel() == 0 || output.numel() == 0) {
-    return fill_with_bias(unknown == Unknown::output  ? output
-                          : unknown == Unknown::input ? input
-                                                      : weight,
-                          bias);
-  }
+  if (solve_if_empty(unknown, tensors)) return;
   // bfloat16 goes through float32. TF32 holds it exactly, so it still gets tensor cores.
   const bool widens = input.dtype() == DType::bfloat16;
   const Tensor ready_weight =

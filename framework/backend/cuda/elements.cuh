@@ -10,6 +10,7 @@
 #include <cstdint>
 
 #include "framework/backend/cuda/queue.hpp"
+#include "framework/backend/dispatch_bits.hpp"
 
 namespace ember::detail::cuda {
 
@@ -19,17 +20,6 @@ void dispatch_wide(const char* name, DType dtype, Kernel&& kernel) {
   if (dtype == DType::float32) return kernel.template operator()<float>();
   if (dtype == DType::float64) return kernel.template operator()<double>();
   refuse_dtype(name, dtype);
-}
-
-/// The same with an unsigned integer of the dtype's size, for kernels that only move elements.
-template <class Kernel>
-void dispatch_bits(DType dtype, Kernel&& kernel) {
-  switch (size_of(dtype)) {
-    case 1: return kernel.template operator()<std::uint8_t>();
-    case 2: return kernel.template operator()<std::uint16_t>();
-    case 4: return kernel.template operator()<std::uint32_t>();
-    default: return kernel.template operator()<std::uint64_t>();
-  }
 }
 
 template <class T>
@@ -71,22 +61,8 @@ __device__ Widened<T> widen(T value) {
   return cast<Widened<T>>(value);
 }
 
-/// Element `index` of an array whose dtype is known only at run time. For cold paths: one kernel
-/// then serves every dtype.
-template <class T>
-__device__ __noinline__ T load_as(const void* data, DType dtype, std::int64_t index) {
-  switch (dtype) {
-    case DType::boolean:
-    case DType::uint8: return cast<T>(static_cast<const std::uint8_t*>(data)[index]);
-    case DType::int32: return cast<T>(static_cast<const std::int32_t*>(data)[index]);
-    case DType::int64: return cast<T>(static_cast<const std::int64_t*>(data)[index]);
-    case DType::float16: return cast<T>(static_cast<const Float16*>(data)[index]);
-    case DType::bfloat16: return cast<T>(static_cast<const BFloat16*>(data)[index]);
-    case DType::float32: return cast<T>(static_cast<const float*>(data)[index]);
-    default: return cast<T>(static_cast<const double*>(data)[index]);
-  }
-}
-
+/// Stores into an array whose dtype is known only at run time. For cold paths: one kernel then
+/// serves every dtype.
 template <class T>
 __device__ __noinline__ void store_as(T value, void* data, DType dtype, std::int64_t index) {
   const auto put = [&](auto element) { static_cast<decltype(element)*>(data)[index] = element; };
