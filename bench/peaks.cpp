@@ -18,7 +18,7 @@ constexpr std::int64_t lanes = sizeof(Vector) / sizeof(float);
 double best_rate(double units, FunctionRef<void()> work) {
   using Clock = std::chrono::steady_clock;
   double best = 0;
-  for (const auto end = Clock::now() + std::chrono::seconds(1); Clock::now() < end;) {
+  for (const auto end = Clock::now() + std::chrono::seconds(3); Clock::now() < end;) {
     const auto start = Clock::now();
     work();
     best = std::max(best,

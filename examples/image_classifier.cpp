@@ -44,6 +44,7 @@ void train(nn::Sequential& model, const mnist::Images& images, const Settings& s
     data::Progress bar("epoch " + std::to_string(epoch), loader.size(),
                        {.disable = group.rank() != 0});
     data::Metrics metrics;
+    const std::int64_t sent = group.bytes_sent();
     for (const auto& [pixels, labels] : loader) {
       optimizer.zero_grad();
       const Variable loss = cross_entropy(model(pixels), labels);
@@ -54,6 +55,7 @@ void train(nn::Sequential& model, const mnist::Images& images, const Settings& s
       bar.set(group.all_reduce(metrics).means());
       bar.advance();
     }
+    if (group.size() > 1) bar.set("kB/step", 1e-3 * (group.bytes_sent() - sent) / loader.size());
   }
 }
 

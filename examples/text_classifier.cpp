@@ -112,6 +112,7 @@ void train(Classifier& model, const Documents& documents, const Settings& settin
     data::Progress bar("epoch " + std::to_string(loader.epoch() + 1), loader.size(),
                        {.initial = loader.resumes_at(), .disable = group.rank() != 0});
     for (const auto& [texts, labels] : loader) {
+      const std::int64_t sent = group.bytes_sent();
       optimizer.zero_grad();
       const Variable loss = cross_entropy(model(texts), labels.to(settings.device));
       (loss * loader.loss_weight()).backward();
@@ -119,6 +120,7 @@ void train(Classifier& model, const Documents& documents, const Settings& settin
 
       if (!isfinite(loss).item<bool>()) throw Error("the loss has diverged; try a lower --lr");
       metrics.add("loss", loss.item<double>(), loader.batch_samples());
+      if (group.size() > 1) metrics.add("kB/step", 1e-3 * (group.bytes_sent() - sent));
       metrics = group.all_reduce(metrics);
       bar.set(metrics.means());
       bar.advance();

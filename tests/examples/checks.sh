@@ -6,7 +6,7 @@ program=$(realpath "$1")
 ranks=$(realpath "$(dirname "$0")/../distributed/ranks")
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
-cd "$folder"
+cd "$folder" || exit
 
 fail() {
   echo "failed: $*" >&2
