@@ -30,13 +30,14 @@ Workload conv_train(std::int64_t groups) {
               }};
 }
 
-Workload cnn_step() {
+Workload cnn_step(std::int64_t batch, std::int64_t side) {
+  const std::int64_t features = 64 * (side / 4) * (side / 4);
   const Tensors p{kernels(32, 1),
                   parameter({32}, 9),
                   kernels(64, 32),
                   parameter({64}, 288),
-                  parameter({128, 3136}, 3136),
-                  parameter({128}, 3136),
+                  parameter({128, features}, features),
+                  parameter({128}, features),
                   parameter({10, 128}, 128),
                   parameter({10}, 128)};
   const auto model = [=](const Tensor& input) {
@@ -44,15 +45,17 @@ Workload cnn_step() {
     x = lib::max_pool2d(lib::relu(padded_conv(x, p[2], p[3], 1)), 2);
     return lib::linear(lib::relu(lib::linear(lib::flatten(x, 1), p[4], p[5])), p[6], p[7]);
   };
-  const Batches inputs([] { return images({128, 1, 28, 28}); });
-  const Batches labels([] { return tensor_of(uniform_ids(128, 10), {128}); });
+  const Batches inputs([=] { return images({batch, 1, side, side}); });
+  const Batches labels([=] { return tensor_of(uniform_ids(batch, 10), {batch}); });
   return training_step(model, p, inputs, labels);
 }
 
 const Group vision{
     {"conv-3x3-train", [] { return conv_train(1); }},
     {"conv-depthwise-train", [] { return conv_train(64); }},
-    {"step-cnn", cnn_step},
+    {"step-cnn", [] { return cnn_step(128, 28); }},
+    {"step-cnn-odd", [] { return cnn_step(125, 31); }},
+    {"step-cnn-x10", [] { return cnn_step(1280, 28); }},
 };
 
 }  // namespace

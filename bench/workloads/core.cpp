@@ -48,8 +48,8 @@ Workload small_mlp_step() {
   return mlp_step({32, 64, 64, 4}, 32, [](const Tensor& x) { return lib::tanh(x); });
 }
 
-Workload large_mlp_step() {
-  return mlp_step({784, 256, 128, 10}, 128, [](const Tensor& x) { return lib::relu(x); });
+Workload relu_mlp_step(const Extents& widths, std::int64_t batch) {
+  return mlp_step(widths, batch, [](const Tensor& x) { return lib::relu(x); });
 }
 
 Workload square_product(std::int64_t side) {
@@ -66,7 +66,10 @@ const Group core{
     {"tiny-add", tiny_add},
     {"tiny-chain", tiny_chain},
     {"step-mlp-small", small_mlp_step},
-    {"step-mlp", large_mlp_step},
+    {"step-mlp", [] { return relu_mlp_step({784, 256, 128, 10}, 128); }},
+    {"step-mlp-odd", [] { return relu_mlp_step({781, 251, 131, 11}, 125); }},
+    {"step-mlp-x10", [] { return relu_mlp_step({784, 256, 128, 10}, 1280); }},
+    {"matmul-odd", [] { return square_product(259); }},
     {"matmul-64", [] { return square_product(64); }},
     {"matmul-256", [] { return square_product(256); }},
     {"matmul-1024", [] { return square_product(1024); }},

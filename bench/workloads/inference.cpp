@@ -40,9 +40,10 @@ Layer normalized_conv(std::int64_t in, std::int64_t out, std::int64_t kernel,
   };
 }
 
-Workload classifying(const std::vector<Layer>& layers, std::int64_t channels) {
+Workload classifying(const std::vector<Layer>& layers, std::int64_t channels,
+                     const Extents& shape) {
   const Layer head = linear(channels, 1000);
-  const Tensor image = channels_last(uniform({1, 3, 224, 224}));
+  const Tensor image = channels_last(uniform(shape));
   return calling([=] {
     const Inference inference;
     Tensor x = image;
@@ -61,14 +62,14 @@ Layer basic_block(std::int64_t in, std::int64_t out) {
   };
 }
 
-Workload resnet18() {
+Workload resnet18(const Extents& shape) {
   std::vector<Layer> layers = {[stem = normalized_conv(3, 64, 7, 2)](const Tensor& x) {
     return max_pool(rectified(stem(x)), {.kernel = {3, 3}, .stride = 2, .padding = 1});
   }};
   std::int64_t in = 64;
   for (const std::int64_t out : {64, 64, 128, 128, 256, 256, 512, 512})
     layers.push_back(basic_block(std::exchange(in, out), out));
-  return classifying(layers, in);
+  return classifying(layers, in, shape);
 }
 
 Layer with_relu6(const Layer& layer) {
@@ -88,7 +89,7 @@ Layer inverted_residual(std::int64_t in, std::int64_t expansion, std::int64_t ou
   };
 }
 
-Workload mobilenet_v2() {
+Workload mobilenet_v2(const Extents& shape) {
   // Expansion, channels, blocks, and the first block's stride.
   constexpr std::array<std::array<std::int64_t, 4>, 7> stages{{{1, 16, 1, 1},
                                                                {6, 24, 2, 2},
@@ -104,7 +105,7 @@ Workload mobilenet_v2() {
       layers.push_back(inverted_residual(std::exchange(in, out), expansion, out, i ? 1 : stride));
   }
   layers.push_back(with_relu6(normalized_conv(in, 1280, 1)));
-  return classifying(layers, 1280);
+  return classifying(layers, 1280, shape);
 }
 
 namespace gpt2 {
@@ -158,8 +159,12 @@ Workload decode() {
 }  // namespace gpt2
 
 const Group inference{
-    {"infer-resnet18", resnet18},
-    {"infer-mobilenetv2", mobilenet_v2},
+    {"infer-resnet18", [] { return resnet18({1, 3, 224, 224}); }},
+    {"infer-resnet18-odd", [] { return resnet18({1, 3, 197, 251}); }},
+    {"infer-resnet18-x10", [] { return resnet18({10, 3, 224, 224}); }},
+    {"infer-mobilenetv2", [] { return mobilenet_v2({1, 3, 224, 224}); }},
+    {"infer-mobilenetv2-odd", [] { return mobilenet_v2({1, 3, 197, 251}); }},
+    {"infer-mobilenetv2-x10", [] { return mobilenet_v2({10, 3, 224, 224}); }},
     {"decode-gpt2", gpt2::decode},
 };
 
