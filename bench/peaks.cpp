@@ -51,7 +51,8 @@ double arithmetic() {
 /// Of reading, adding and updating in place, in three arrays of so many bytes.
 double bandwidth(std::int64_t bytes) {
   const std::int64_t count = bytes / std::int64_t{sizeof(Vector)};
-  const Span<float> all = ones({3 * count * lanes}).span<float>();
+  const Variable rows = ones({3, count * lanes});
+  const Span<float> all = rows.span<float>();
   auto* const a = reinterpret_cast<Vector*>(all.data());
   Vector* const b = a + count;
   Vector* const c = b + count;
@@ -69,7 +70,10 @@ double bandwidth(std::int64_t bytes) {
   const auto update = [=](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) c[i] += a[i] + b[i];
   };
-  return std::max({rate(3, read), rate(3, add), rate(4, update)});
+  // Ember's own addition writes large results past the cache, which plain loops cannot.
+  const double streaming = best_rate(3.0 * static_cast<double>(bytes),
+                                     [&] { ember::add(rows[0], rows[1], {.out = rows[2]}); });
+  return std::max({streaming, rate(3, read), rate(3, add), rate(4, update)});
 }
 
 }  // namespace

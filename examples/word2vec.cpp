@@ -69,7 +69,9 @@ Corpus corpus_of(const std::vector<std::string>& lines, std::int64_t min_count) 
       corpus.words.push_back(word);
   }
   std::ranges::sort(corpus.words);
-  std::ranges::stable_sort(corpus.words, {}, [&](const std::string& word) { return -seen[word]; });
+  std::ranges::sort(corpus.words, {}, [&](const std::string& word) {
+    return std::pair(-seen[word], std::string_view(word));
+  });
 
   std::unordered_map<std::string, std::int64_t> id_of;
   Ids counts;

@@ -81,7 +81,7 @@ std::string take_whole_characters(std::string& text) {
   std::string whole;
   std::string_view rest = text;
   while (!rest.empty()) {
-    const auto needed = static_cast<std::size_t>(utf8proc_utf8class[*bytes_of(rest)]);
+    const auto needed = static_cast<std::uint8_t>(utf8proc_utf8class[*bytes_of(rest)]);
     if (rest.size() < needed && std::ranges::all_of(rest.substr(1), continues)) break;
     whole += utf8_of(take_character(rest).second);
   }

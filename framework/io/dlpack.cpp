@@ -76,7 +76,7 @@ struct Loan {
   Lease lease;
   Shape shape;
   Strides strides;
-  DLManagedTensor managed = {};
+  DLManagedTensor managed = {};  // NOLINT(bugprone-invalid-enum-default-initialization)
 };
 
 /// What Ember has borrowed.

@@ -92,7 +92,7 @@ TEST_CASE("the profiler counts each operation once, forward and backward") {
     }
     product.sum().backward();
   }
-  CHECK_THROWS_WITH_AS(Profiler(), Contains("another one"), Error);
+  CHECK_THROWS_WITH_AS(static_cast<void>(Profiler()), Contains("another one"), Error);
   profiler.stop();
   (void)matmul(a, b);
 

@@ -171,7 +171,7 @@ void pool_plainly(const Problem& problem, const Ints& at, Int padded, Int plane,
   x += plane;
   if (problem.kind == Kind::max) {
     Int best = at[0];
-    for (const Int* i = at.data(); i < end && x[best] == x[best]; ++i) {
+    for (const Int* i = at.data(); i < end && !std::isnan(x[best]); ++i) {
       if (!(x[*i] <= x[best])) best = *i;
     }
     expected.values.push_back(x[best]);
@@ -229,7 +229,7 @@ Int mismatches(const Variable& result, const Numbers& expected, double tolerance
   const double* size = scale.data();
   for (const double *got = actual.data(), *end = got + actual.size(); got < end;
        ++got, ++want, ++size) {
-    if (*got == *want || (*got != *got && *want != *want)) continue;
+    if (*got == *want || (std::isnan(*got) && std::isnan(*want))) continue;
     if (!std::isfinite(*want) || !(std::abs(*got - *want) <= tolerance * std::abs(*size))) ++count;
   }
   return count;

@@ -64,7 +64,8 @@ Variable hostile(const Shape& shape, DType dtype = DType::float32) {
   const Variable dice = randint(0, 2000, shape);
   constexpr double inf = std::numeric_limits<double>::infinity();
   const Variable plain = randint(-300, 300, shape).to(dtype) / 64;
-  return where(dice == 0, inf - inf, where(dice == 1, inf, where(dice == 2, -inf, plain)));
+  return where(dice == 0, std::numeric_limits<double>::quiet_NaN(),
+               where(dice == 1, inf, where(dice == 2, -inf, plain)));
 }
 
 }  // namespace

@@ -49,8 +49,8 @@ def batch_for(model: Any) -> Any:
 
 class VisionTest(ModelTest):
     def check_model(self, folder: Path) -> None:
-        # In float32 a few elements land on either side of a ReLU's kink, by which single parameters'
-        # gradients differ as much between timm's own float32 and float64.
+        # In float32 a few elements land on either side of a ReLU's kink, by which single
+        # parameters' gradients differ as much between timm's own float32 and float64.
         for dtype, each in ((torch.float32, None), (torch.float64, 1e-8)):
             theirs = load(folder).to(dtype)
             inputs = {
