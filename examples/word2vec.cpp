@@ -68,7 +68,6 @@ Corpus corpus_of(const std::vector<std::string>& lines, std::int64_t min_count) 
     if (count >= min_count && std::ispunct(static_cast<unsigned char>(word[0])) == 0)
       corpus.words.push_back(word);
   }
-  std::ranges::sort(corpus.words);
   std::ranges::sort(corpus.words, {}, [&](const std::string& word) {
     return std::pair(-seen[word], std::string_view(word));
   });
