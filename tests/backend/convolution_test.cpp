@@ -208,6 +208,17 @@ TEST_SUITE_BEGIN("threads");
 
 TEST_CASE("convolution by products agrees with a plain loop") {
   check_route(18, [](Dice& dice) { return any_plan(dice, 3, 24, 24); }, is_by_products);
+  // With many taps, tiles are cut within a channel, so each has its padding in other places.
+  check_route(
+      3,
+      [](Dice& dice) {
+        Convolution plan{1, 1, from_to(dice, 7, 8), from_to(dice, 5, 9), 2};
+        plan.axes[1] = plan.axes[2] =
+            slide("test", 0,
+                  {.input = from_to(dice, 8, 14), .kernel = 9, .padding = 4, .padding_after = 4});
+        return plan;
+      },
+      is_by_products);
   // A pointwise one is read in place, where a tile lies within one image.
   check_route(
       6,

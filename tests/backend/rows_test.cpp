@@ -147,5 +147,6 @@ TEST_CASE("long bags are accurate, and have the same bits on any number of threa
     CHECK(std::abs(mean[1] * count / (0.1 + (count - 1) * 0.3) - 1) < 1e-5);
     CHECK(mean_on(2) == mean);
     CHECK(mean_on(5) == mean);
+    CHECK(numbers(embedding_bag(ids, table, {}, {.padding_idx = 1})) == numbers(table[0]));
   }
 }

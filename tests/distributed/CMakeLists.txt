@@ -23,10 +23,12 @@ add_test(NAME distributed_3_ranks COMMAND ${ranks} 3 $<TARGET_FILE:test_distribu
 add_test(NAME distributed_3_ranks_tcp COMMAND ${ranks} 3 --mca btl self,tcp $<TARGET_FILE:test_distributed>)
 if(EMBER_CUDA)
   add_dependencies(device_tests test_distributed)
-  add_test(NAME distributed_2_ranks_cuda
-           COMMAND ${ranks} 2 -x EMBER_TEST_GPU=1 $<TARGET_FILE:test_distributed>)
-  set_tests_properties(distributed_2_ranks_cuda PROPERTIES
-    LABELS cuda SKIP_REGULAR_EXPRESSION "cuda:0 was asked for, but")
+  foreach(gpu own shared) # by NCCL if there are two GPUs, and by way of the host
+    add_test(NAME distributed_${gpu}_gpu
+             COMMAND ${ranks} 2 -x EMBER_TEST_GPU=${gpu} $<TARGET_FILE:test_distributed>)
+    set_tests_properties(distributed_${gpu}_gpu PROPERTIES
+      LABELS cuda SKIP_REGULAR_EXPRESSION "cuda:0 was asked for, but")
+  endforeach()
 endif()
 
 if(NOT EMBER_SANITIZER)

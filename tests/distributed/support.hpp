@@ -3,12 +3,15 @@
 #include <ember.hpp>
 
 #include <cstdlib>
+#include <string_view>
 
 namespace ember::test {
 
-/// The rank's GPU if EMBER_TEST_GPU is set, or else the CPU.
+/// The CPU, unless EMBER_TEST_GPU asks for the rank's "own" GPU or one that is "shared".
 inline Device device_for(const distributed::ProcessGroup& group) {
-  return std::getenv("EMBER_TEST_GPU") != nullptr ? group.gpu() : Device::cpu();
+  const char* gpu = std::getenv("EMBER_TEST_GPU");
+  if (gpu == nullptr) return Device::cpu();
+  return std::string_view(gpu) == "own" ? group.gpu() : Device::cuda();
 }
 
 /// Random float64 numbers that any rank can draw again from the seed.
