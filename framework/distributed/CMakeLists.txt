@@ -34,6 +34,9 @@ if(EMBER_CUDA AND EMBER_NCCL_INCLUDE_DIR)
   target_sources(ember_distributed PRIVATE nccl.cpp)
   target_include_directories(ember_distributed SYSTEM PRIVATE
     ${CUDAToolkit_INCLUDE_DIRS} ${EMBER_NCCL_INCLUDE_DIR})
+  if(NOT EMBER_CUDA STREQUAL "emulated") # a shared ember does not export its copy of the runtime
+    target_link_libraries(ember_distributed PRIVATE $<LINK_ONLY:CUDA::cudart_static>)
+  endif()
 else()
   target_sources(ember_distributed PRIVATE no_nccl.cpp)
 endif()

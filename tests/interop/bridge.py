@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 BUILD = Path(os.environ["EMBER_BUILD"])
-LIBRARY = ctypes.PyDLL(BUILD / "tests/interop/libinterop_bridge.so")
+LIBRARY = ctypes.PyDLL(f"{BUILD}/tests/interop/libinterop_bridge.so")
 
 
 class EmberError(Exception):
