@@ -4,22 +4,23 @@
 #include <optional>
 #include <span>
 
-#include "framework/backend/convolution.hpp"
-#include "framework/backend/map.hpp"
-#include "framework/backend/pooling.hpp"
-#include "framework/backend/reduction.hpp"
-#include "framework/backend/rows.hpp"
-#include "framework/backend/update.hpp"
+#include "framework/backend/plans/convolution.hpp"
+#include "framework/backend/plans/map.hpp"
+#include "framework/backend/plans/pooling.hpp"
+#include "framework/backend/plans/reduction.hpp"
+#include "framework/backend/plans/rows.hpp"
+#include "framework/backend/plans/update.hpp"
 #include "framework/core/random.hpp"
-#include "framework/core/tensor.hpp"
+#include "framework/core/tensor/tensor.hpp"
 
 namespace ember::detail {
 
-// Defined in attention.hpp and normalization.hpp, which only their users include.
+// Defined in attention.hpp, normalization.hpp and quantized.hpp, which only their users include.
 struct Attention;
 struct AttentionGradients;
 struct Normalization;
 struct NormalizationGradients;
+struct QuantizedMatrix;
 
 /// What `Backend::random` draws, from two parameters.
 struct Distribution {
@@ -33,7 +34,7 @@ struct Distribution {
   Scalar b;
 };
 
-/// What `Backend::scatter` does with a value at its place.
+/// What `Backend::scatter` does with a value at its destination.
 enum class Scatter : bool { assign, add };
 
 /// The kernels of one device. Callers validate and allocate, so a kernel only computes.
@@ -67,10 +68,10 @@ class Backend {
   virtual void reduce(const Reduce& plan, const Tensor& input, DimSet dims, const Tensor& out) = 0;
 
   /// Normalises along one dimension. The tensors are contiguous, of one shape with at least one
-  /// dimension, and all float32 or all float64.
+  /// dimension, and of one float dtype.
   virtual void softmax(const Softmax& plan, const Tensor& input, const Tensor& out) = 0;
 
-  /// The running sums along the middle dimension, from the far end if `reversed`. The tensors are
+  /// The prefix sums along the middle dimension, from the far end if `reversed`. The tensors are
   /// contiguous, [outer, length, inner], and both float32, float64 or int64. Integers wrap.
   virtual void cumsum(const Tensor& input, bool reversed, const Tensor& out) = 0;
 
@@ -83,8 +84,9 @@ class Backend {
   /// Both are float64, `out` [rows, m] is int64, and all are contiguous.
   virtual void search_sorted(const Tensor& bounds, const Tensor& values, const Tensor& out) = 0;
 
-  /// The loss of contiguous float32 or float64 logits: one number, or one for each row. Given the
-  /// loss's `gradient`, `out` receives that of the logits instead.
+  /// The loss of contiguous float logits: one number, or one for each row. Given the loss's
+  /// `gradient`, `out` receives that of the logits instead, in their dtype. All other floats have
+  /// the logits' widened dtype.
   virtual void cross_entropy(const CrossEntropy& plan, const Tensor& logits, const Tensor& gradient,
                              const Tensor& out) = 0;
 
@@ -92,12 +94,20 @@ class Backend {
   /// and equal batch extents (strides may be 0). `bias` is undefined or has shape [n].
   virtual void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) = 0;
 
+  /// `out = input @ transpose(weight) + bias` for `input` [m, k], `weight` [n, k] and `out` [m, n].
+  /// `bias` is undefined or [n]. The three tensors are contiguous, and share any float dtype.
+  virtual void quantized_linear(const Tensor& input, const QuantizedMatrix& weight,
+                                const Tensor& bias, const Tensor& out) = 0;
+
+  /// Writes the weights that the codes stand for, to a contiguous `out` of any float dtype.
+  virtual void dequantize(const QuantizedMatrix& matrix, const Tensor& out) = 0;
+
   /// Computes one tensor of a convolution from the other two. Padding counts as zeros.
   virtual void convolve(const Convolution& plan, Convolution::Unknown unknown,
                         const ConvolutionTensors& tensors) = 0;
 
-  /// Reduces each window. The tensors are contiguous and end in the planes of `plan`; values are
-  /// float32 or float64. The optional `positions`, of `plan.position_dtype`, receive each maximum's
+  /// Reduces each window. The tensors are contiguous and end in the planes of `plan`; values have
+  /// one float dtype. The optional `positions`, of `plan.position_dtype`, receive each maximum's
   /// place in its plane.
   virtual void pool(const Pooling& plan, const Tensor& input, const Tensor& out,
                     const Tensor& positions) = 0;
@@ -124,7 +134,7 @@ class Backend {
   virtual Groups group(const Tensor& keys, const Shape& extents, std::int64_t skip) = 0;
 
   /// Reduces rows of `table` [rows, width] by segment into `out` [segments, width]. Both have one
-  /// dtype, and `out` is contiguous.
+  /// dtype unless the table is quantized, and `out` is contiguous.
   virtual void gather_reduce(const GatherReduce& plan, const Tensor& table, const Tensor& out) = 0;
 
   /// For each entry, the segment that holds it. See `GatherReduce::offsets`.

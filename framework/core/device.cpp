@@ -5,16 +5,16 @@
 
 #include "framework/core/fail.hpp"
 #include "framework/core/gpu.hpp"
-#include "framework/core/gpu_driver.hpp"
+#include "framework/core/system/gpu_driver.hpp"
 
 namespace ember {
 
-int cuda_device_count() { return detail::gpu_census().count; }
+int cuda_device_count() { return detail::gpu_inventory().count; }
 
 bool Device::cuda_available() { return cuda_device_count() > 0; }
 
 Device Device::cuda(int index) {
-  const auto& [count, why_none] = detail::gpu_census();
+  const auto& [count, why_none] = detail::gpu_inventory();
   if (count == 0) fail("Device::cuda: cuda:{} was asked for, but {}", index, why_none);
   if (index < 0 || index >= count)
     fail("Device::cuda: expected an index from 0 to {}, but got {}", count - 1, index);

@@ -8,9 +8,9 @@
 namespace ember::detail {
 
 /// Calls `make`. Shapes and allocators do not know which operation they serve, so this puts its
-/// name before their refusals. It costs nothing until one is thrown.
+/// name before their errors. It costs nothing until one is thrown.
 template <class Make>
-auto naming(const char* operation, Make make) {
+auto with_error_context(const char* operation, Make make) {
   try {
     return make();
   } catch (const Error& error) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// The marks that a Profiler times. While none is running, a mark only tests a flag.
+// The scopes that a Profiler times. While none is running, a scope only tests a flag.
 
 #include <cstdint>
 #include <string_view>

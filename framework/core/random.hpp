@@ -42,19 +42,19 @@ namespace detail {
 
 /// While it lives, this thread's draws from any generator repeat those in `log`, and further ones
 /// are added to it. So the first run over a log records, and later runs replay.
-class RepeatDraws {
+class ReplayDraws {
  public:
-  explicit RepeatDraws(std::vector<RandomState>& log);
-  RepeatDraws(const RepeatDraws&) = delete;
-  RepeatDraws& operator=(const RepeatDraws&) = delete;
-  ~RepeatDraws();
+  explicit ReplayDraws(std::vector<RandomState>& log);
+  ReplayDraws(const ReplayDraws&) = delete;
+  ReplayDraws& operator=(const ReplayDraws&) = delete;
+  ~ReplayDraws();
 
  private:
   friend Generator;
 
   std::vector<RandomState>& log_;
   std::size_t position_ = 0;
-  RepeatDraws* outer_;
+  ReplayDraws* outer_;
 };
 
 }  // namespace detail

@@ -1,8 +1,9 @@
 #include "framework/sparse/algebra.hpp"
 
 #include <algorithm>
+#include <vector>
 
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 
 namespace ember::detail {
 namespace {
@@ -70,7 +71,7 @@ Ref<Pattern> split_finer(const Ref<Pattern>& pattern, int sparse_dim) {
       Tensor::empty({sparse_dim, pattern->nnz() == 0 ? 0 : grid.numel()}, DType::int64, device);
   for (int dim = 0; dim < sparse_dim && indices.numel() > 0; ++dim) {
     const Tensor along =
-        dim < old_dim ? pattern->indices.select(0, dim) : counting(pattern->shape[dim], device);
+        dim < old_dim ? pattern->indices.select(0, dim) : iota_tensor(pattern->shape[dim], device);
     spread(along, grid, std::max(dim - old_dim + 1, 0), indices.select(0, dim));
   }
   return make_ref<Pattern>(pattern->shape, indices, pattern->coalesced);
@@ -92,7 +93,7 @@ Ref<Pattern> broadcast(const Ref<Pattern>& pattern, const Shape& shape) {
       Tensor::empty({sparse_dim, pattern->nnz() == 0 ? 0 : grid.numel()}, DType::int64, device);
   for (int dim = 0, axis = 0; dim < sparse_dim && indices.numel() > 0; ++dim) {
     const Tensor along =
-        grows(dim) ? counting(shape[dim], device) : pattern->indices.select(0, dim - added);
+        grows(dim) ? iota_tensor(shape[dim], device) : pattern->indices.select(0, dim - added);
     spread(along, grid, grows(dim) ? ++axis : 0, indices.select(0, dim));
   }
   return make_ref<Pattern>(shape, indices, pattern->coalesced && grid.size() == 1);
@@ -119,10 +120,46 @@ SparseTensor sum_of(const SparseTensor& a, const SparseTensor& b) {
                          {.more_rows = right.rows()});
 }
 
+SparseTensor sum_of(const SparseTensor& first, std::span<const SparseTensor> more) {
+  std::vector<SparseTensor> terms(more.begin(), more.end());
+  terms.insert(terms.begin(), first);
+  std::erase_if(terms, [](const SparseTensor& term) { return term.pattern->nnz() == 0; });
+  if (terms.size() < 2) return terms.empty() ? first : terms[0];
+  int sparse_dim = 0;
+  for (const SparseTensor& term : terms)
+    sparse_dim = std::max(sparse_dim, term.pattern->sparse_dim());
+  std::int64_t entries = 0;
+  for (SparseTensor& term : terms) {
+    term = split_finer(coalesced(term), sparse_dim);
+    entries += term.pattern->nnz();
+  }
+  if (terms.size() == 2) return sum_of(terms[0], terms[1]);
+
+  const auto for_each_term = [&](const Tensor& all, const auto& visit) {
+    for (std::int64_t start = 0; const SparseTensor& term : terms) {
+      visit(term, all.narrow(all.dim() - 1, start, term.pattern->nnz()));
+      start += term.pattern->nnz();
+    }
+  };
+  const Device device = first.values.device();
+  const Tensor indices = Tensor::empty({sparse_dim, entries}, DType::int64, device);
+  for_each_term(indices, [](const SparseTensor& term, const Tensor& own) {
+    copy_into(term.pattern->indices, own);
+  });
+  const Groups groups = grouped(indices, *terms[0].pattern);
+  const auto pattern = make_ref<Pattern>(first.pattern->shape, groups.keys, true);
+  SparseTensor sum{pattern, filled(pattern->values_shape(), 0, first.values.dtype(), device)};
+  if (sum.values.numel() == 0) return sum;
+  for_each_term(group_of_each(groups), [&](const SparseTensor& term, const Tensor& rows) {
+    backend_for(device).add_rows(term.rows(), rows, sum.rows());
+  });
+  return sum;
+}
+
 void add_into(const Tensor& dense, const SparseTensor& tensor) {
   if (tensor.values.numel() == 0) return;
   const SparseTensor summed = coalesced(tensor);
-  const Tensor target = packed(dense);
+  const Tensor target = contiguous(dense);
   backend_for(target).add_rows(summed.rows(), block_numbers(*summed.pattern),
                                as_blocks(target, *summed.pattern));
   if (!dense.is_contiguous()) copy_into(target, dense);
@@ -135,7 +172,7 @@ Tensor densified(const SparseTensor& tensor) {
 }
 
 Tensor row_starts(const Pattern& pattern, std::int64_t count) {
-  const Tensor rows = counting(count, pattern.indices.device());
+  const Tensor rows = iota_tensor(count, pattern.indices.device());
   Tensor starts = rows.empty_like(DType::int64);
   backend_for(rows).count_below(pattern.indices.select(0, 0), rows, starts);
   return starts;
@@ -157,7 +194,7 @@ Tensor sampled(const SparseTensor& tensor, const Ref<Pattern>& pattern) {
 
   // Group both sets of indices together. The wanted ones stand for a row that is skipped.
   const Groups groups = grouped(concatenated(source.pattern->indices, wanted->indices), *wanted);
-  const Tensor rows = counting(groups.order.numel(), tensor.values.device());
+  const Tensor rows = iota_tensor(groups.order.numel(), tensor.values.device());
   map_into(rows, Map::minimum, {rows, stored});
   const SparseTensor merged =
       summed_by_group(groups, pattern->shape, source.rows(), {.rows = rows, .skip = stored});

@@ -3,7 +3,9 @@
 // The algebra of sparse tensors, without gradients. Shapes, dtypes and devices of operands agree.
 // A result may share its pattern or values with an operand.
 
-#include "framework/backend/rows.hpp"
+#include <span>
+
+#include "framework/backend/plans/rows.hpp"
 #include "framework/sparse/sparse_tensor.hpp"
 
 namespace ember::detail {
@@ -31,6 +33,8 @@ namespace ember::detail {
 /// The sum of any two splits. A zero-filled operand takes the other's; otherwise the result has the
 /// larger `sparse_dim` and is coalesced, so that repeated sums never outgrow the dense equal.
 [[nodiscard]] SparseTensor sum_of(const SparseTensor& a, const SparseTensor& b);
+/// Coalesces each term alone and adds them in order, in time that follows their total size.
+[[nodiscard]] SparseTensor sum_of(const SparseTensor& first, std::span<const SparseTensor> more);
 
 /// Adds to a dense tensor in place. Where that is contiguous, the cost follows what is stored.
 void add_into(const Tensor& dense, const SparseTensor& tensor);

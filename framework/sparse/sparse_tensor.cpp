@@ -1,6 +1,6 @@
 #include "framework/sparse/sparse_tensor.hpp"
 
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 
 namespace ember::detail {

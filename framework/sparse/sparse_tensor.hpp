@@ -2,13 +2,13 @@
 
 #include <cstdint>
 
-#include "framework/core/pool.hpp"
-#include "framework/core/tensor.hpp"
+#include "framework/core/memory/small_blocks.hpp"
+#include "framework/core/tensor/tensor.hpp"
 
 namespace ember::detail {
 
 /// Which entries a sparse tensor stores. It never changes, so tensors share it freely.
-struct Pattern : RefCounted, Pooled {
+struct Pattern : RefCounted, SmallObject {
   Pattern(const Shape& full_shape, Tensor stored, bool is_coalesced)
       : shape(full_shape), indices(std::move(stored)), coalesced(is_coalesced || nnz() <= 1) {}
   static void destroy(Pattern* pattern) { delete pattern; }

@@ -1,4 +1,4 @@
-#include "framework/backend/as_stored.hpp"
+#include "framework/backend/common/as_stored.hpp"
 
 namespace ember::detail {
 

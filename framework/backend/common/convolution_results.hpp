@@ -2,8 +2,8 @@
 
 // What every back end does with the result of a convolution.
 
-#include "framework/backend/convolution.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/backend/plans/convolution.hpp"
 
 namespace ember::detail {
 

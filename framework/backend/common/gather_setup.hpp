@@ -1,8 +1,8 @@
 #pragma once
 
-// How every back end's `gather_reduce` begins.
+// The first steps of every back end's `gather_reduce`.
 
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 
 namespace ember::detail {
 
@@ -10,7 +10,8 @@ namespace ember::detail {
 [[nodiscard]] inline bool is_plain_gather(const GatherReduce& plan) {
   return plan.rows.defined() && plan.skip == skip_nothing && !plan.offsets.defined() &&
          !plan.order.defined() && !plan.weights.defined() && !plan.only_where.defined() &&
-         !plan.more_rows.defined() && !plan.counts.defined() && !plan.winners.defined();
+         !plan.more_rows.defined() && !plan.counts.defined() && !plan.winners.defined() &&
+         !plan.scale_offset.defined();
 }
 
 /// The table itself if each row is contiguous. A row that is repeated needs packing only once.

@@ -1,8 +1,8 @@
-#include "framework/backend/global_pooling.hpp"
+#include "framework/backend/common/global_pooling.hpp"
 
 #include <algorithm>
 
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 
 namespace ember::detail {
 namespace {
@@ -36,7 +36,7 @@ void pool_globally(const Pooling& plan, const Tensor& input, const Tensor& out,
   backend_for(input).gather(as_rows(input, size), 1, reduce.positions, result);
 }
 
-void spread_globally(const Pooling& plan, const Tensor& gradient, const Tensor& out) {
+void pool_globally_backward(const Pooling& plan, const Tensor& gradient, const Tensor& out) {
   const Tensor g = as_rows(gradient, 1);
   const Tensor shares = g.empty_like(g.dtype());
   map_into(shares, Map::div, {g, plan.kind == Kind::mean ? plan.input_plane() : 1});

@@ -2,8 +2,8 @@
 
 // Pooling whose one window is the whole plane. On every back end that is a reduction.
 
-#include "framework/backend/pooling.hpp"
-#include "framework/core/tensor.hpp"
+#include "framework/backend/plans/pooling.hpp"
+#include "framework/core/tensor/tensor.hpp"
 
 namespace ember::detail {
 
@@ -14,6 +14,6 @@ void pool_globally(const Pooling& plan, const Tensor& input, const Tensor& out,
                    const Tensor& positions);
 
 /// `Backend::pool_backward` for such a plan of a sum or a mean.
-void spread_globally(const Pooling& plan, const Tensor& gradient, const Tensor& out);
+void pool_globally_backward(const Pooling& plan, const Tensor& gradient, const Tensor& out);
 
 }  // namespace ember::detail

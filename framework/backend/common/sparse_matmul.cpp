@@ -1,13 +1,13 @@
 // Products with a sparse matrix, for a back end that has no library for them.
 
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 
 namespace ember::detail {
 
 // Each row of the result is a weighted bag of the rows of `b`.
 void Backend::sparse_matmul(const Tensor& indices, const Tensor& values, const Tensor& b,
                             const Tensor& out) {
-  const Tensor rows = counting(out.size(0), out.device());
+  const Tensor rows = iota_tensor(out.size(0), out.device());
   const Tensor starts = rows.empty_like(DType::int64);
   count_below(indices.select(0, 0), rows, starts);
   gather_reduce(

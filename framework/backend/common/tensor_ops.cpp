@@ -1,4 +1,4 @@
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 
 namespace ember::detail {
 
@@ -26,10 +26,10 @@ Tensor copied_as(const Tensor& tensor, DType dtype, Device device) {
 
 Tensor copied(const Tensor& tensor) { return copied_as(tensor, tensor.dtype(), tensor.device()); }
 
-Tensor packed(const Tensor& tensor) { return tensor.is_contiguous() ? tensor : copied(tensor); }
+Tensor contiguous(const Tensor& tensor) { return tensor.is_contiguous() ? tensor : copied(tensor); }
 
-Tensor packed(const Tensor& tensor, DType dtype) {
-  return tensor.dtype() == dtype ? packed(tensor) : copied_as(tensor, dtype, tensor.device());
+Tensor contiguous(const Tensor& tensor, DType dtype) {
+  return tensor.dtype() == dtype ? contiguous(tensor) : copied_as(tensor, dtype, tensor.device());
 }
 
 Tensor converted(const Tensor& tensor, DType dtype) {
@@ -61,7 +61,7 @@ Tensor summed_to(const Tensor& tensor, const Shape& shape) {
   return result;
 }
 
-Tensor counting(std::int64_t count, Device device) {
+Tensor iota_tensor(std::int64_t count, Device device) {
   Tensor result = Tensor::empty({count}, DType::int64, device);
   backend_for(device).arange(0, 1, result);
   return result;

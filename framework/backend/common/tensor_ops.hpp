@@ -17,8 +17,8 @@ void fill(const Tensor& tensor, Scalar value);
 /// A contiguous copy.
 [[nodiscard]] Tensor copied(const Tensor& tensor);
 /// Each of these returns the tensor itself if it already is what is asked for.
-[[nodiscard]] Tensor packed(const Tensor& tensor);
-[[nodiscard]] Tensor packed(const Tensor& tensor, DType dtype);
+[[nodiscard]] Tensor contiguous(const Tensor& tensor);
+[[nodiscard]] Tensor contiguous(const Tensor& tensor, DType dtype);
 [[nodiscard]] Tensor converted(const Tensor& tensor, DType dtype);
 [[nodiscard]] Tensor on_device(const Tensor& tensor, Device device);
 /// A view where strides allow one, else a copy.
@@ -31,7 +31,7 @@ void map_into(const Tensor& out, Map map, std::initializer_list<MapInput> inputs
 [[nodiscard]] Tensor summed_to(const Tensor& tensor, const Shape& shape);
 
 /// int64 0, 1, ... `count - 1`.
-[[nodiscard]] Tensor counting(std::int64_t count, Device device);
+[[nodiscard]] Tensor iota_tensor(std::int64_t count, Device device);
 
 /// Rows of `table` [rows, width], chosen by contiguous int64 indices of any shape: [numel, width].
 [[nodiscard]] Tensor take_rows(const Tensor& table, const Tensor& rows);

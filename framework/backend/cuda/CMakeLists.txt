@@ -11,19 +11,22 @@ set_target_properties(ember_cuda PROPERTIES
   CUDA_RUNTIME_LIBRARY None)
 target_include_directories(ember_cuda PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(ember_cuda SYSTEM PRIVATE
-  ${CUDAToolkit_INCLUDE_DIRS} ${EMBER_CUDNN_INCLUDE_DIR})
+  ${CUDAToolkit_INCLUDE_DIRS} ${EMBER_CUBLAS_INCLUDE_DIR} ${EMBER_CUSPARSE_INCLUDE_DIR}
+  ${EMBER_CUDNN_INCLUDE_DIR})
 target_link_libraries(ember_cuda PRIVATE fmt::fmt)
 
 # The vendor's libraries are not linked: they are opened on first use.
 cmake_path(GET EMBER_CUDNN_LIBRARY PARENT_PATH cudnn_folder)
-set_source_files_properties(library.cpp PROPERTIES COMPILE_DEFINITIONS
+set_source_files_properties(runtime/library.cpp PROPERTIES COMPILE_DEFINITIONS
   "EMBER_TOOLKIT_FOLDER=\"${CUDAToolkit_LIBRARY_DIR}\";EMBER_CUDNN_FOLDER=\"${cudnn_folder}\"")
 
 if(EMBER_CUDA STREQUAL "emulated")
   include(${PROJECT_SOURCE_DIR}/tests/emulator/emulate.cmake)
+  batch_by_folder(ember_cuda)
   return()
 endif()
 
+batch_by_folder(ember_cuda)
 target_link_libraries(ember PRIVATE $<LINK_ONLY:CUDA::cudart_static>)
 set(nvcc_flags
   -std=c++20 # CMake 3.25 cannot ask nvcc for it

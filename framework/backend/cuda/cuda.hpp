@@ -1,66 +1,22 @@
 #pragma once
 
 #include "framework/backend/backend.hpp"
-#include "framework/backend/cuda/queue.hpp"
+#include "framework/backend/cuda/runtime/queue.hpp"
 
 namespace ember::detail::cuda {
 
-/// The kernels of one GPU. Each family is defined in the file of its name.
+/// The kernels of one GPU. Each folder here defines a family of them.
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(Queue& queue) : queue_(queue) {}
 
-  void copy(const Tensor& from, const Tensor& to) override;
-  void map(Map map, DType compute, std::span<const MapInput> inputs, const Tensor& out) override;
-  void add_n(DType compute, std::span<const Tensor> terms, const Tensor& out) override;
+#include "framework/backend/runtime/overrides-inl.hpp"
 
-  void random(const Distribution& distribution, RandomState state, const Tensor& out) override;
-  void arange(Scalar start, Scalar step, const Tensor& out) override;
-
-  void reduce(const Reduce& plan, const Tensor& input, DimSet dims, const Tensor& out) override;
-  void softmax(const Softmax& plan, const Tensor& input, const Tensor& out) override;
-  void cumsum(const Tensor& input, bool reversed, const Tensor& out) override;
-  void sort(const Tensor& input, bool descending, const Tensor& values,
-            const Tensor& indices) override;
-  void search_sorted(const Tensor& bounds, const Tensor& values, const Tensor& out) override;
-  void cross_entropy(const CrossEntropy& plan, const Tensor& logits, const Tensor& gradient,
-                     const Tensor& out) override;
-
-  void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) override;
-  void convolve(const Convolution& plan, Convolution::Unknown unknown,
-                const ConvolutionTensors& tensors) override;
-
-  void pool(const Pooling& plan, const Tensor& input, const Tensor& out,
-            const Tensor& positions) override;
-  void pool_backward(const Pooling& plan, const Tensor& gradient, const Tensor& positions,
-                     const Tensor& out) override;
-
-  void normalize(const Normalization& plan, const Tensor& out) override;
-  void normalize_backward(const Normalization& plan,
-                          const NormalizationGradients& gradients) override;
-  void attend(const Attention& plan) override;
-  void attend_backward(const Attention& plan, const AttentionGradients& gradients) override;
-
-  std::optional<BadIndex> find_bad_index(const Tensor& indices, const IndexRule& rule) override;
-  Groups group(const Tensor& keys, const Shape& extents, std::int64_t skip) override;
-  void gather_reduce(const GatherReduce& plan, const Tensor& table, const Tensor& out) override;
-  void segment_ids(const Tensor& offsets, const Tensor& out) override;
-  void add_rows(const Tensor& values, const Tensor& rows, const Tensor& table) override;
-  void put_rows(const Tensor& values, const Tensor& rows, const Tensor& table) override;
-  void gather_dot(const Tensor& a, const Tensor& a_rows, const Tensor& b, const Tensor& b_rows,
-                  const Tensor& out) override;
+  // cuSPARSE replaces the defaults of these two.
   void sparse_matmul(const Tensor& indices, const Tensor& values, const Tensor& b,
                      const Tensor& out) override;
   void sampled_matmul(const Tensor& indices, const Tensor& a, const Tensor& b,
                       const Tensor& out) override;
-  void count_below(const Tensor& sorted, const Tensor& values, const Tensor& out) override;
-
-  void gather(const Tensor& table, int dim, const Tensor& index, const Tensor& out) override;
-  void scatter(Scatter kind, const Tensor& values, int dim, const Tensor& index,
-               const Tensor& table) override;
-  Tensor find_true(const Tensor& mask) override;
-
-  void update(const UpdateRule& rule, const UpdateTensors& tensors) override;
 
  private:
   Queue& queue_;

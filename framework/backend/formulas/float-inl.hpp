@@ -35,6 +35,9 @@ EMBER_DEFINE formula(Of<Map::minimum>, V a, V b) { return minimum(a, b); }
 EMBER_DEFINE formula(Of<Map::clamp>, V x, V low, V high) { return minimum(maximum(x, low), high); }
 EMBER_DEFINE formula(Of<Map::where>, V condition, V a, V b) { return select(condition != 0, a, b); }
 
+/// A term of a loss. With no weight it adds nothing, even if it is infinite.
+EMBER_DEFINE formula(Of<Map::weighted>, V weight, V term) { return select(weight == 0 && isinf(term), V(0), weight * term); }
+
 /// As in Python, the remainder has the divisor's sign.
 EMBER_DEFINE formula(Of<Map::remainder>, V a, V b) {
   const V rest = fmod(a, b);

@@ -6,7 +6,7 @@
 #include <concepts>
 #include <type_traits>
 
-#include "framework/backend/map.hpp"
+#include "framework/backend/plans/map.hpp"
 
 namespace ember::detail::integers {
 

@@ -8,8 +8,8 @@
 #include <cstdint>
 #include <numbers>
 
-#include "framework/backend/portable.hpp"
-#include "framework/core/philox.hpp"
+#include "framework/backend/formulas/portable.hpp"
+#include "framework/core/random/philox.hpp"
 
 namespace ember::detail {
 
@@ -23,7 +23,7 @@ constexpr std::uint64_t joined(std::uint32_t high, std::uint32_t low) {
 
 /// Uniform in [0, 1).
 template <std::floating_point T>
-constexpr RandomBlock<T> unit_block(RandomState state, std::uint64_t block) {
+constexpr RandomBlock<T> uniform_block(RandomState state, std::uint64_t block) {
   const auto words = philox(state, block);
   RandomBlock<T> numbers{};
   for (std::size_t i = 0; i < numbers.size(); ++i) {
@@ -39,7 +39,7 @@ constexpr RandomBlock<T> unit_block(RandomState state, std::uint64_t block) {
 /// Standard normal, by the Box-Muller transform.
 template <std::floating_point T>
 EMBER_PORTABLE RandomBlock<T> normal_block(RandomState state, std::uint64_t block) {
-  RandomBlock<T> numbers = unit_block<T>(state, block);
+  RandomBlock<T> numbers = uniform_block<T>(state, block);
   for (std::size_t i = 0; i < numbers.size(); i += 2) {
     const T radius = std::sqrt(-2 * std::log(1 - numbers[i]));
     const T angle = 2 * std::numbers::pi_v<T> * numbers[i + 1];
@@ -51,13 +51,13 @@ EMBER_PORTABLE RandomBlock<T> normal_block(RandomState state, std::uint64_t bloc
 
 /// Moves a number from [0, 1) to [low, high), as an element of type `S`.
 template <class S, class T>
-constexpr S spread_unit(T unit, T low, T high) {
+constexpr S scale_uniform(T unit, T low, T high) {
   const S value(low + (high - low) * unit);
   return value < high ? value : S(low);  // rounding can reach the excluded end
 }
 
 template <class S, class T>
-constexpr S spread_normal(T normal, T mean, T deviation) {
+constexpr S scale_normal(T normal, T mean, T deviation) {
   return S(mean + deviation * normal);
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Unsigned keys that rise with the elements, by which every back end sorts.
+// Order-preserving unsigned keys, by which every back end sorts.
 
 #include <bit>
 #include <cstdint>

@@ -1,5 +1,5 @@
 // What each UpdateRule does to a parameter `p` and its state, given a gradient `g`. Like
-// formulas-inl.hpp, a back end includes this inside a namespace where `V` has arithmetic.
+// float-inl.hpp, a back end includes this inside a namespace where `V` has arithmetic.
 
 /// A rule's numbers, converted once for a whole loop.
 template <class V>

@@ -3,8 +3,8 @@
 #include <array>
 #include <cstdint>
 
-#include "framework/backend/window.hpp"
-#include "framework/core/tensor.hpp"
+#include "framework/backend/plans/window.hpp"
+#include "framework/core/tensor/tensor.hpp"
 
 namespace ember::detail {
 

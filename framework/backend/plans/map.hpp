@@ -3,11 +3,11 @@
 #include <cstdint>
 
 #include "framework/core/scalar.hpp"
-#include "framework/core/tensor.hpp"
+#include "framework/core/tensor/tensor.hpp"
 
 namespace ember::detail {
 
-/// The elementwise functions; formulas-inl.hpp and integer_formulas.hpp define them. Options such
+/// The elementwise functions; formulas/float-inl.hpp and integer.hpp define them. Options such
 /// as a slope are operands like any other. A predicate gives 0 or 1. `x_backward` takes the
 /// gradient first.
 // clang-format off
@@ -15,7 +15,7 @@ enum class Map : std::uint8_t {
   identity,
   // arithmetic
   neg, abs, sign, square, reciprocal, sqrt, rsqrt, floor, ceil, round, trunc,
-  add, add_four, add_scaled, sub, mul, div, div_trunc, floor_divide, remainder, fmod, pow,
+  add, add_four, add_scaled, sub, mul, weighted, div, div_trunc, floor_divide, remainder, fmod, pow,
   maximum, minimum, clamp, where, lerp,
   // transcendental
   exp, expm1, log, log1p, log2, sin, cos, tan, erf, erfc, atan2, logaddexp,

@@ -1,11 +1,13 @@
 #pragma once
 
-// Descriptors of the normalisation kernels. Their tensors are contiguous and never empty, and all
-// are float32 or all float64.
+// Descriptors of the normalisation kernels. Their tensors are contiguous and never empty. The
+// input, the result and their gradients share a float dtype, and the others have it widened.
 
+#include <cmath>
 #include <cstdint>
 
-#include "framework/core/tensor.hpp"
+#include "framework/backend/formulas/portable.hpp"
+#include "framework/core/tensor/tensor.hpp"
 
 namespace ember::detail {
 
@@ -33,6 +35,41 @@ struct Normalization {
   [[nodiscard]] std::int64_t sets() const {
     return spans_batch() ? groups : input.size(0) * groups;
   }
+};
+
+/// A plan unpacked into extents and pointers, as the kernels of every back end take it.
+template <class S>
+struct NormalizationArgs {
+  using T = Widened<S>;
+
+  explicit NormalizationArgs(const Normalization& plan)
+      : kind(plan.kind),
+        batch(plan.input.size(0)),
+        channels(plan.input.size(1)),
+        inner(plan.input.size(2)),
+        groups(plan.groups),
+        eps(static_cast<T>(plan.eps)),
+        input(plan.input.data<S>()),
+        weight(plan.weight.data_or_null<T>()),
+        bias(plan.bias.data_or_null<T>()),
+        mean(plan.mean.data<T>()),
+        variance(plan.variance.data<T>()) {}
+
+  [[nodiscard]] EMBER_PORTABLE T inverse_std(T set_variance) const {
+    return 1 / std::sqrt(set_variance + eps);
+  }
+
+  Normalization::Kind kind;
+  std::int64_t batch;
+  std::int64_t channels;
+  std::int64_t inner;
+  std::int64_t groups;
+  T eps;
+  const S* input;
+  const T* weight;  ///< may be null
+  const T* bias;    ///< may be null
+  T* mean;
+  T* variance;
 };
 
 /// Backward reads `upstream`, and writes the others.

@@ -6,12 +6,12 @@
 #include <cstdint>
 #include <limits>
 
-#include "framework/backend/window.hpp"
+#include "framework/backend/plans/window.hpp"
 #include "framework/core/dtype.hpp"
 
 namespace ember::detail {
 
-/// One window's share of one axis.
+/// A window's taps along one axis.
 struct Taps {
   std::int64_t first;    ///< the position of the first tap on the input
   std::int64_t count;    ///< the taps on the input, never 0
@@ -37,10 +37,10 @@ struct Pooling {
     return axes[0].output * axes[1].output * axes[2].output;
   }
 
-  /// The dtype of positions in a plane: as wide as the values, if that can hold them.
+  /// The dtype of positions in a plane: as wide as the widened values, if that can hold them.
   [[nodiscard]] constexpr DType position_dtype(DType values) const {
     const bool narrow =
-        values == DType::float32 && input_plane() <= std::numeric_limits<std::int32_t>::max();
+        values != DType::float64 && input_plane() <= std::numeric_limits<std::int32_t>::max();
     return narrow ? DType::int32 : DType::int64;
   }
 

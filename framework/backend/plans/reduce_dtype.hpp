@@ -1,6 +1,6 @@
 #pragma once
 
-#include "framework/backend/reduction.hpp"
+#include "framework/backend/plans/reduction.hpp"
 
 namespace ember::detail {
 

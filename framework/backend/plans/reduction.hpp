@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "framework/core/tensor.hpp"
+#include "framework/core/tensor/tensor.hpp"
 
 namespace ember::detail {
 
@@ -27,7 +27,7 @@ struct Reduce {
 
   Kind kind = Kind::sum;
   double parameter = 0;
-  /// Optional int64 result of max and min, shaped as `out`: the first winner's place among the
+  /// Optional int64 result of max and min, shaped as `out`: the first extremum's index among the
   /// reduced elements, in row-major order.
   Tensor positions = {};
 };
@@ -50,10 +50,10 @@ struct CrossEntropy {
   Tensor weights = {};  ///< optional [classes]
   std::int64_t ignored = 0;
   double smoothing = 0;
-  /// [memo_size(rows)]: what the forward pass leaves for the backward pass.
-  Tensor memo = {};
+  /// [saved_stats_size(rows)]: what the forward pass leaves for the backward pass.
+  Tensor saved_stats = {};
 
-  [[nodiscard]] static std::int64_t memo_size(std::int64_t rows) { return 3 * rows + 1; }
+  [[nodiscard]] static std::int64_t saved_stats_size(std::int64_t rows) { return 3 * rows + 1; }
 };
 
 }  // namespace ember::detail

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "framework/core/tensor.hpp"
+#include "framework/core/tensor/tensor.hpp"
 
 namespace ember::detail {
 
@@ -45,7 +45,7 @@ struct GatherReduce {
   std::int64_t slots = 0;
   Tensor order = {};
   Tensor rows = {};
-  Tensor weights = {};               ///< in the table's dtype
+  Tensor weights = {};               ///< in the dtype of `out`
   std::int64_t skip = skip_nothing;  ///< entries of this row do not count
 
   /// Optional: contiguous rows that follow the table's own, which saves joining two tables.
@@ -58,6 +58,9 @@ struct GatherReduce {
   /// Optional result of max, shaped as `out`: the entry that won, or -1. NaN wins, and of equal
   /// values the first.
   Tensor winners = {};
+  /// Optional, float32 [rows, 1, 2]: the table is a `QuantizedMatrix` with one group in each row,
+  /// and `out` is float32. It excludes `more_rows`.
+  Tensor scale_offset = {};
 };
 
 }  // namespace ember::detail

@@ -3,11 +3,11 @@
 #include <array>
 #include <cstdint>
 
-#include "framework/core/tensor.hpp"
+#include "framework/core/tensor/tensor.hpp"
 
 namespace ember::detail {
 
-/// The arithmetic of one optimizer step; update_formulas-inl.hpp defines it. Whatever depends on
+/// The arithmetic of one optimizer step; formulas/update-inl.hpp defines it. Whatever depends on
 /// the number of the step is already folded into the factors.
 struct UpdateRule {
   enum class Kind : std::uint8_t {

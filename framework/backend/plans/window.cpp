@@ -1,4 +1,4 @@
-#include "framework/backend/window.hpp"
+#include "framework/backend/plans/window.hpp"
 
 #include <algorithm>
 #include <limits>
@@ -21,9 +21,9 @@ std::string describe(const WindowAxis& axis) {
 }
 
 /// The arithmetic of one axis, whose errors show its numbers.
-class Checked {
+class CheckedArithmetic {
  public:
-  Checked(const char* operation, int dim, std::int64_t extent, const WindowAxis& axis)
+  CheckedArithmetic(const char* operation, int dim, std::int64_t extent, const WindowAxis& axis)
       : operation_(operation), dim_(dim), extent_(extent), axis_(axis) {
     if (std::min({axis.kernel, axis.stride, axis.dilation}) < 1) {
       refuse("the kernel, the stride and the dilation must be at least 1");
@@ -63,7 +63,7 @@ class Checked {
 }  // namespace
 
 WindowAxis slide(const char* operation, int dim, WindowAxis axis, bool ceil_mode) {
-  const Checked checked(operation, dim, axis.input, axis);
+  const CheckedArithmetic checked(operation, dim, axis.input, axis);
   const std::int64_t padded = checked.padded(axis.input);
   const std::int64_t room = padded - checked.span() + (ceil_mode ? axis.stride - 1 : 0);
   axis.output = room < 0 ? 0 : room / axis.stride + 1;
@@ -77,7 +77,7 @@ WindowAxis slide(const char* operation, int dim, WindowAxis axis, bool ceil_mode
 
 WindowAxis slide_transposed(const char* operation, int dim, WindowAxis axis,
                             std::int64_t output_padding) {
-  const Checked checked(operation, dim, axis.output, axis);
+  const CheckedArithmetic checked(operation, dim, axis.output, axis);
   if (axis.output < 1) checked.refuse("the extent must be at least 1");
   if (output_padding < 0 || output_padding >= std::max(axis.stride, axis.dilation)) {
     checked.refuse(fmt::format(
@@ -94,7 +94,7 @@ WindowAxis slide_transposed(const char* operation, int dim, WindowAxis axis,
 }
 
 WindowAxis with_same_padding(const char* operation, int dim, WindowAxis axis) {
-  const Checked checked(operation, dim, axis.input, axis);
+  const CheckedArithmetic checked(operation, dim, axis.input, axis);
   if (axis.stride != 1) checked.refuse("the padding 'same' needs stride 1");
   const std::int64_t total = checked.span() - 1;
   axis.padding = total / 2;

@@ -1,7 +1,7 @@
 #include "framework/backend/backend.hpp"
 
 #include "framework/backend/cpu/cpu.hpp"
-#include "framework/backend/gpu_backend.hpp"
+#include "framework/backend/runtime/gpu_backend.hpp"
 
 namespace ember::detail {
 

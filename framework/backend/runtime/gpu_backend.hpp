@@ -6,7 +6,7 @@ namespace ember::detail {
 
 class Backend;
 
-/// Defined along with core/gpu_driver.hpp.
+/// Defined along with core/system/gpu_driver.hpp.
 [[nodiscard]] Backend& gpu_backend(Device device);
 
 }  // namespace ember::detail

@@ -1,13 +1,14 @@
 // Takes the place of cuda/ in a build without it, where no Device can name a GPU.
 
-#include "framework/backend/gpu_backend.hpp"
+#include "framework/backend/runtime/gpu_backend.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/gpu_driver.hpp"
+#include "framework/core/system/gpu_driver.hpp"
 
 namespace ember::detail {
 
-const GpuCensus& gpu_census() {
-  static const auto& none = *new GpuCensus{.why_none = "this build of Ember has no CUDA back end"};
+const GpuInventory& gpu_inventory() {
+  static const auto& none =
+      *new GpuInventory{.why_none = "this build of Ember has no CUDA back end"};
   return none;
 }
 

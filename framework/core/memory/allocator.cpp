@@ -1,14 +1,14 @@
-#include "framework/core/allocator.hpp"
+#include "framework/core/memory/allocator.hpp"
 
 #include <algorithm>
 #include <bit>
 #include <new>
 
 #include "framework/core/fail.hpp"
-#include "framework/core/gpu_driver.hpp"
-#include "framework/core/host.hpp"
-#include "framework/core/pool.hpp"
-#include "framework/core/sanitizers.hpp"
+#include "framework/core/memory/sanitizers.hpp"
+#include "framework/core/memory/small_blocks.hpp"
+#include "framework/core/system/gpu_driver.hpp"
+#include "framework/core/system/host.hpp"
 
 #if EMBER_ADDRESS_SANITIZER
 #include <sanitizer/asan_interface.h>
@@ -30,8 +30,8 @@ std::size_t class_of(std::size_t bytes) {
 std::size_t bytes_of(std::size_t size_class) { return (size_class % 4 + 5) << (size_class / 4); }
 
 /// Tells AddressSanitizer that only the first `usable` bytes of a block may be touched.
-void fence([[maybe_unused]] void* block, [[maybe_unused]] std::size_t usable,
-           [[maybe_unused]] std::size_t bytes) {
+void poison_beyond([[maybe_unused]] void* block, [[maybe_unused]] std::size_t usable,
+                   [[maybe_unused]] std::size_t bytes) {
 #if EMBER_ADDRESS_SANITIZER
   __asan_poison_memory_region(block, bytes);
   __asan_unpoison_memory_region(block, usable);
@@ -62,7 +62,7 @@ void* Allocator::allocate(std::size_t bytes) {
   if (block == nullptr) {
     fail("out of memory: cannot allocate {} bytes, with {} bytes in use", bytes, in_use_.load());
   }
-  fence(block, bytes, rounded);
+  poison_beyond(block, bytes, rounded);
   count(static_cast<std::int64_t>(bytes));
   return block;
 }
@@ -80,11 +80,11 @@ void Allocator::release(void* block, std::size_t bytes) noexcept {
     }
   };
   if (static_cast<std::int64_t>(rounded) > limit_ || !keep()) {
-    fence(block, rounded, rounded);
+    poison_beyond(block, rounded, rounded);
     source_.release(block, rounded);
     return;
   }
-  fence(block, 0, rounded);
+  poison_beyond(block, 0, rounded);
   cached_ += static_cast<std::int64_t>(rounded);
   shrink_to(limit_);
 }
@@ -104,7 +104,7 @@ void Allocator::shrink_to(std::int64_t bytes) noexcept {
       return idle.empty() ? UINT64_MAX : idle.front().since;
     });
     const std::size_t rounded = bytes_of(static_cast<std::size_t>(oldest - idle_.data()));
-    fence(oldest->front().block, rounded, rounded);
+    poison_beyond(oldest->front().block, rounded, rounded);
     source_.release(oldest->front().block, rounded);
     oldest->pop_front();
     cached_ -= static_cast<std::int64_t>(rounded);
@@ -155,7 +155,7 @@ void reset_peak_memory(Device device) { detail::allocator_for(device).reset_peak
 
 void empty_cache(Device device) {
   detail::allocator_for(device).empty_cache();
-  detail::empty_pool();
+  detail::free_small_blocks();
   if (device.is_cuda()) detail::wait_for_gpu(device);  // its blocks are freed in the queue's order
 }
 

@@ -18,8 +18,8 @@ struct MemorySource {
   void (*release)(void* block, std::size_t bytes);
 };
 
-/// A bounded cache of freed blocks in front of a device's memory. Sizes are rounded up to classes,
-/// and the blocks that have been idle longest leave first.
+/// A caching allocator in front of a device's memory. Sizes are rounded up to size classes, and the
+/// least recently used blocks are evicted first.
 class Allocator {
  public:
   Allocator(MemorySource source, std::int64_t cache_limit) : source_(source), limit_(cache_limit) {}

@@ -5,7 +5,8 @@
 
 namespace ember::detail {
 
-/// The count behind `Ref`. It uses the compiler's atomics, which spares users <atomic>.
+/// The intrusive reference count behind `Ref`. It uses the compiler's atomics, which spares users
+/// <atomic>.
 class RefCounted {
  public:
   RefCounted() = default;

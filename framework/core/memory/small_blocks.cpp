@@ -1,4 +1,4 @@
-#include "framework/core/pool.hpp"
+#include "framework/core/memory/small_blocks.hpp"
 
 #include <array>
 #include <new>
@@ -6,7 +6,7 @@
 
 #include "framework/core/fail.hpp"
 #include "framework/core/memory.hpp"
-#include "framework/core/sanitizers.hpp"
+#include "framework/core/memory/sanitizers.hpp"
 
 namespace ember::detail {
 namespace {
@@ -22,7 +22,7 @@ struct FreeBlock {
 
 /// Trivially destructible, so that blocks can still be released while a thread's objects die.
 struct FreeLists {
-  std::array<FreeBlock*, largest_pooled / block_alignment + 1> by_lines{};
+  std::array<FreeBlock*, largest_small_block / block_alignment + 1> by_lines{};
   std::size_t room = 0;
   bool opened = false;
 };
@@ -31,7 +31,7 @@ constinit thread_local FreeLists lists;
 
 struct ListCloser {
   ~ListCloser() {
-    empty_pool();
+    free_small_blocks();
     lists.room = 0;
   }
 };
@@ -42,12 +42,12 @@ void open_lists() {
   lists.room = bytes_kept_per_thread;
 }
 
-bool is_pooled(std::size_t bytes) { return pooling && bytes - 1 < largest_pooled; }
+bool is_pooled(std::size_t bytes) { return pooling && bytes - 1 < largest_small_block; }
 std::size_t lines_for(std::size_t bytes) { return (bytes + block_alignment - 1) / block_alignment; }
 
 }  // namespace
 
-void* pool_allocate(std::size_t bytes) {
+void* allocate_small(std::size_t bytes) {
   if (is_pooled(bytes)) {
     const std::size_t lines = lines_for(bytes);
     bytes = lines * block_alignment;
@@ -65,7 +65,7 @@ void* pool_allocate(std::size_t bytes) {
   return block;
 }
 
-void pool_release(void* block, std::size_t bytes) noexcept {
+void release_small(void* block, std::size_t bytes) noexcept {
   if (is_pooled(bytes)) {
     if (!lists.opened) open_lists();
     const std::size_t lines = lines_for(bytes);
@@ -78,7 +78,7 @@ void pool_release(void* block, std::size_t bytes) noexcept {
   ::operator delete(block, alignment);
 }
 
-void empty_pool() noexcept {
+void free_small_blocks() noexcept {
   for (std::size_t lines = 0; lines < lists.by_lines.size(); ++lines) {
     for (FreeBlock*& first = lists.by_lines[lines]; first != nullptr;) {
       ::operator delete(std::exchange(first, first->next), alignment);

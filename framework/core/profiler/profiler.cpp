@@ -7,9 +7,9 @@
 #include <new>
 #include <utility>
 
-#include "framework/core/allocator.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/gpu_driver.hpp"
+#include "framework/core/memory/allocator.hpp"
+#include "framework/core/system/gpu_driver.hpp"
 
 namespace ember {
 namespace {

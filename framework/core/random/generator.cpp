@@ -4,14 +4,14 @@
 #include <optional>
 #include <utility>
 
-#include "framework/core/thread_scopes.hpp"
+#include "framework/core/threads/thread_scopes.hpp"
 
 namespace ember {
 namespace {
 
 // One lock serves all generators: it is held once per tensor, not per number.
 std::mutex state_mutex;
-constinit thread_local detail::RepeatDraws* innermost = nullptr;
+constinit thread_local detail::ReplayDraws* innermost = nullptr;
 constinit thread_local Generator* own_default = nullptr;
 
 }  // namespace
@@ -28,7 +28,7 @@ void Generator::set_state(RandomState state) {
 
 RandomState Generator::next() {
   std::optional<RandomState> drawn;
-  detail::RepeatDraws* replaying = innermost;
+  detail::ReplayDraws* replaying = innermost;
   while (replaying != nullptr && replaying->position_ == replaying->log_.size())
     replaying = replaying->outer_;
   if (replaying != nullptr) {
@@ -51,13 +51,14 @@ Generator& default_generator() {
 
 void manual_seed(std::uint64_t seed) { default_generator().manual_seed(seed); }
 
-detail::RepeatDraws::RepeatDraws(std::vector<RandomState>& log)
+detail::ReplayDraws::ReplayDraws(std::vector<RandomState>& log)
     : log_(log), outer_(std::exchange(innermost, this)) {}
 
-detail::RepeatDraws::~RepeatDraws() { innermost = outer_; }
+detail::ReplayDraws::~ReplayDraws() { innermost = outer_; }
 
-detail::DrawFrom::DrawFrom(Generator& generator) : outer_(std::exchange(own_default, &generator)) {}
+detail::DefaultGeneratorScope::DefaultGeneratorScope(Generator& generator)
+    : outer_(std::exchange(own_default, &generator)) {}
 
-detail::DrawFrom::~DrawFrom() { own_default = outer_; }
+detail::DefaultGeneratorScope::~DefaultGeneratorScope() { own_default = outer_; }
 
 }  // namespace ember

@@ -1,7 +1,9 @@
-#include "framework/core/host.hpp"
+#include "framework/core/system/host.hpp"
 
+#include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,8 +11,10 @@
 #include <cmath>
 #include <cstdlib>
 #include <fstream>
+#include <mutex>
+#include <vector>
 
-#include "framework/core/pool.hpp"
+#include "framework/core/memory/small_blocks.hpp"
 
 namespace ember::detail {
 namespace {
@@ -83,9 +87,53 @@ int usable_cores() {
       1, static_cast<int>(std::ceil(std::min(cores, container_limits().cores.value_or(cores)))));
 }
 
+std::optional<std::int64_t> memory_rlimit() {
+  std::optional<std::int64_t> lowest;
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+      tighten(lowest, static_cast<std::int64_t>(limit.rlim_cur));
+  }
+  return lowest;
+}
+
 std::int64_t usable_memory() {
   const std::int64_t physical = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  return std::min(physical, container_limits().memory.value_or(physical));
+  return std::min(
+      {physical, container_limits().memory.value_or(physical), memory_rlimit().value_or(physical)});
+}
+
+int startable_threads(int count, std::size_t stack_bytes) {
+  // glibc reserves this much address space for a thread when it first calls malloc.
+  constexpr std::size_t arena_bytes = std::size_t{64} << 20;
+  struct Probe {
+    pthread_t thread;
+    void* arena;
+  };
+  std::vector<Probe> probes;
+  probes.reserve(static_cast<std::size_t>(count));
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, stack_bytes);
+  std::mutex gate;
+  const auto pass_gate = [](void* mutex) -> void* {
+    const std::lock_guard lock(*static_cast<std::mutex*>(mutex));
+    return nullptr;
+  };
+  for (const std::lock_guard closed(gate); std::ssize(probes) < count;) {
+    Probe probe{{}, mmap(nullptr, arena_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)};
+    if (probe.arena == MAP_FAILED) break;
+    if (pthread_create(&probe.thread, &attributes, pass_gate, &gate) != 0) {
+      munmap(probe.arena, arena_bytes);
+      break;
+    }
+    probes.push_back(probe);
+  }
+  for (const Probe& probe : probes) {
+    pthread_join(probe.thread, nullptr);
+    munmap(probe.arena, arena_bytes);
+  }
+  pthread_attr_destroy(&attributes);
+  return static_cast<int>(probes.size());
 }
 
 void* acquire_host_memory(std::size_t bytes) {

@@ -22,8 +22,13 @@ struct ContainerLimits {
 
 /// The cores in the affinity mask, or the container's quota rounded up if that is less.
 [[nodiscard]] int usable_cores();
-/// The physical memory, or the container's limit if that is less.
+/// The lower of the limits that `ulimit -v` and `ulimit -d` set.
+[[nodiscard]] std::optional<std::int64_t> memory_rlimit();
+/// The least of the physical memory, the container's limit and the rlimit.
 [[nodiscard]] std::int64_t usable_memory();
+
+/// How many of `count` more threads with such stacks could run now. It finds out by starting them.
+[[nodiscard]] int startable_threads(int count, std::size_t stack_bytes);
 
 /// Aligned to a cache line, on huge pages where the block is large. Null when there is no memory.
 [[nodiscard]] void* acquire_host_memory(std::size_t bytes);

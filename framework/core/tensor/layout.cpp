@@ -1,4 +1,4 @@
-#include "framework/core/layout.hpp"
+#include "framework/core/tensor/layout.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "framework/core/loop_plan.hpp"
+#include "framework/core/tensor/loop_plan.hpp"
 
 namespace ember::detail {
 namespace {

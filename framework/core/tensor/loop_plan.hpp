@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "framework/core/layout.hpp"
+#include "framework/core/tensor/layout.hpp"
 
 namespace ember::detail {
 

@@ -1,4 +1,4 @@
-#include "framework/core/print.hpp"
+#include "framework/core/tensor/print.hpp"
 
 #include <fmt/core.h>
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "framework/core/tensor.hpp"
+#include "framework/core/tensor/tensor.hpp"
 
 namespace ember::detail {
 

@@ -1,15 +1,15 @@
-#include "framework/core/storage.hpp"
+#include "framework/core/tensor/storage.hpp"
 
 #include <new>
 
-#include "framework/core/allocator.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/pool.hpp"
+#include "framework/core/memory/allocator.hpp"
+#include "framework/core/memory/small_blocks.hpp"
 
 namespace ember::detail {
 namespace {
 
-// Small host data follows its header in one pooled block.
+// Small host data follows its header in one small block.
 constexpr std::size_t header_bytes = block_alignment;
 static_assert(sizeof(Storage) <= header_bytes);
 
@@ -18,8 +18,8 @@ static_assert(sizeof(Storage) <= header_bytes);
 Ref<Storage> Storage::allocate(std::int64_t bytes, Device device) {
   const auto size = static_cast<std::size_t>(bytes);
   Allocator& allocator = allocator_for(device);
-  if (device.is_cpu() && size <= largest_pooled - header_bytes) {
-    auto* block = static_cast<std::byte*>(pool_allocate(header_bytes + size));
+  if (device.is_cpu() && size <= largest_small_block - header_bytes) {
+    auto* block = static_cast<std::byte*>(allocate_small(header_bytes + size));
     allocator.count(bytes);
     return Ref<Storage>::adopt(new (block)
                                    Storage(block + header_bytes, bytes, device, Origin::embedded));
@@ -30,9 +30,10 @@ Ref<Storage> Storage::allocate(std::int64_t bytes, Device device) {
   return storage;
 }
 
-Ref<Storage> Storage::borrow(void* data, std::int64_t bytes, Device device, Ref<Lender> lender) {
-  auto* storage = new (pool_allocate(header_bytes)) Storage(data, bytes, device, Origin::borrowed);
-  storage->lender_ = std::move(lender);
+Ref<Storage> Storage::borrow(void* data, std::int64_t bytes, Device device,
+                             Ref<ExternalOwner> external_owner) {
+  auto* storage = new (allocate_small(header_bytes)) Storage(data, bytes, device, Origin::borrowed);
+  storage->external_owner_ = std::move(external_owner);
   return Ref<Storage>::adopt(storage);
 }
 
@@ -52,7 +53,7 @@ void Storage::destroy(Storage* storage) {
     allocator_for(storage->device_).release(storage->data_, size);
   }
   storage->~Storage();
-  pool_release(storage, block_bytes);
+  release_small(storage, block_bytes);
 }
 
 }  // namespace ember::detail

@@ -1,4 +1,4 @@
-#include "framework/core/tensor.hpp"
+#include "framework/core/tensor/tensor.hpp"
 
 #include <utility>
 

@@ -5,8 +5,8 @@
 
 #include "framework/core/device.hpp"
 #include "framework/core/dtype.hpp"
-#include "framework/core/layout.hpp"
-#include "framework/core/storage.hpp"
+#include "framework/core/tensor/layout.hpp"
+#include "framework/core/tensor/storage.hpp"
 
 namespace ember::detail {
 
@@ -68,7 +68,7 @@ class Tensor {
   [[nodiscard]] bool shares_storage(const Tensor& other) const {
     return storage_ == other.storage_;
   }
-  /// Whether the two may have an element in common. It errs towards yes.
+  /// Whether the two may have an element in common. It may give false positives.
   [[nodiscard]] bool may_overlap(const Tensor& other) const;
   /// Whether both name the same elements in the same order.
   [[nodiscard]] bool is_same_view(const Tensor& other) const;

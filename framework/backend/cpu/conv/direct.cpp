@@ -1,18 +1,20 @@
-// Direct convolution: cuts the windows into boxes, and fills the patch of each for the kernels.
+// Direct convolution: tiles the output into boxes, and packs each one's input patch for the
+// kernels.
 
 #include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
 
+#include "framework/backend/cpu/conv/algorithms.hpp"
 #include "framework/backend/cpu/conv/direct_kernels.hpp"
-#include "framework/backend/cpu/conv/routes.hpp"
-#include "framework/backend/cpu/conv/sharing.hpp"
+#include "framework/backend/cpu/conv/partition.hpp"
+#include "framework/backend/cpu/gemm/copy_kernels.hpp"
 
 namespace ember::detail::cpu {
 namespace {
 
-/// The elements of a patch that the first-level cache holds, and of one that the second does.
+/// The elements of a patch that fits in L1, and of one that fits in L2.
 constexpr std::int64_t small_patch = 5 << 10;
 constexpr std::int64_t largest_patch = 128 << 10;
 
@@ -21,7 +23,7 @@ std::int64_t whole_vectors(std::int64_t count) {
 }
 
 /// A box is `rows` by `columns` windows at one depth. Its patch has a plane for each channel and
-/// each tap in depth. A line of a plane is dealt out into as many phases as the stride is long.
+/// each tap in depth. A line of a plane is deinterleaved into `stride` phases.
 struct PatchLayout {
   explicit PatchLayout(const Convolution& plan) : planes(plan.channels * plan.axes[0].kernel) {
     const auto& [depth, height, width] = plan.axes;
@@ -59,22 +61,22 @@ std::vector<std::int64_t> offsets_of_taps(const Convolution& plan, const PatchLa
 }
 
 /// Which of the input's elements a patch holds along one axis, and where.
-struct Stretch {
+struct AxisRun {
   std::int64_t count;
   std::int64_t from;  ///< the first one's place in the input
   std::int64_t to;    ///< and in the patch
 };
 
-/// The elements among `extent` positions from `start` on, where they stand `spacing` apart.
-Stretch stretch_of(const WindowAxis& axis, std::int64_t spacing, std::int64_t start,
-                   std::int64_t extent) {
-  const std::int64_t first = std::max<std::int64_t>(0, ceil_div(start, spacing));
-  const std::int64_t end = std::min(axis.input, ceil_div(start + extent, spacing));
-  return {end - first, first, first * spacing - start};
+/// The elements among `extent` positions from `start` on, where they stand `input_dilation` apart.
+AxisRun run_of(const WindowAxis& axis, std::int64_t input_dilation, std::int64_t start,
+               std::int64_t extent) {
+  const std::int64_t first = std::max<std::int64_t>(0, ceil_div(start, input_dilation));
+  const std::int64_t end = std::min(axis.input, ceil_div(start + extent, input_dilation));
+  return {end - first, first, first * input_dilation - start};
 }
 
 /// The elements at `count` positions a stride apart, from `start` on.
-Stretch stretch_of_phase(const WindowAxis& axis, std::int64_t start, std::int64_t count) {
+AxisRun run_of_phase(const WindowAxis& axis, std::int64_t start, std::int64_t count) {
   const IndexRange steps = axis.steps_inside(start, axis.stride, count);
   return {steps.size(), start + steps.begin * axis.stride, steps.begin};
 }
@@ -114,18 +116,20 @@ std::span<const T> rest_of_channel(const T* tensor, std::int64_t first, std::int
 }
 
 /// One thread's patch.
-template <class T>
+template <class S>
 class Patch {
+  using T = Widened<S>;
+
  public:
-  Patch(const Convolution& plan, const Spacing& spacing, const PatchLayout& layout)
+  Patch(const Convolution& plan, const InputDilation& input_dilation, const PatchLayout& layout)
       : plan_(plan),
-        spacing_(spacing),
+        input_dilation_(input_dilation),
         layout_(layout),
         offsets_(offsets_of_taps(plan, layout)),
         elements_(layout.planes * layout.plane) {}
 
   /// Moves on to a box. `next` is the one after it.
-  void load(const T* input, const T* output, const Corner& corner, const Corner& next) {
+  void load(const S* input, const S* output, const Corner& corner, const Corner& next) {
     const auto& [depth, height, width] = plan_.axes;
     box = {.patch = elements_.data(),
            .offsets = offsets_,
@@ -144,68 +148,74 @@ class Patch {
                   corner.x);
   }
 
-  const DirectKernels<T> kernels = direct_kernels<T>();
-  Box<T> box = {};
+  const DirectKernels<S> kernels = direct_kernels<S>();
+  Box<S> box = {};
 
  private:
-  void copy_elements(const T* channels, std::int64_t z, std::int64_t y, std::int64_t x) const {
+  void copy_elements(const S* channels, std::int64_t z, std::int64_t y, std::int64_t x) const {
     const auto& [depth, height, width] = plan_.axes;
-    const Stretch rows =
-        stretch_of(height, spacing_[1], height.position(y), layout_.plane / layout_.line);
+    const AxisRun rows =
+        run_of(height, input_dilation_[1], height.position(y), layout_.plane / layout_.line);
     for (std::int64_t phase = 0; phase < width.stride; ++phase) {
-      const Stretch columns =
-          width.stride == 1 ? stretch_of(width, spacing_[2], width.position(x), layout_.phase)
-                            : stretch_of_phase(width, width.position(x) + phase, layout_.phase);
+      const AxisRun columns =
+          width.stride == 1 ? run_of(width, input_dilation_[2], width.position(x), layout_.phase)
+                            : run_of_phase(width, width.position(x) + phase, layout_.phase);
       for (std::int64_t tap = 0; tap < depth.kernel; ++tap) {
-        const Stretch layer = stretch_of(depth, spacing_[0], depth.position(z, tap), 1);
+        const AxisRun layer = run_of(depth, input_dilation_[0], depth.position(z, tap), 1);
         if (std::min({layer.count, rows.count, columns.count}) <= 0) continue;
-        const T* from =
+        const S* from =
             channels + (layer.from * height.input + rows.from) * width.input + columns.from;
         T* to = &elements_[tap * layout_.plane + rows.to * layout_.line + phase * layout_.phase +
                            columns.to];
         for (std::int64_t c = 0; c < plan_.channels; ++c) {
-          kernels.copy(
-              {from + c * plan_.inputs(), width.input, width.stride},
-              {to + c * depth.kernel * layout_.plane, spacing_[1] * layout_.line, spacing_[2]},
-              rows.count, columns.count);
+          widen_({from + c * plan_.inputs(), width.input, width.stride},
+                 {to + c * depth.kernel * layout_.plane, input_dilation_[1] * layout_.line,
+                  input_dilation_[2]},
+                 rows.count, columns.count);
         }
       }
     }
   }
 
   const Convolution& plan_;
-  const Spacing& spacing_;
+  const InputDilation& input_dilation_;
   const PatchLayout& layout_;
   std::vector<std::int64_t> offsets_;
+  CopyKernel<S, T> widen_ = copy_kernels<S>().widen;
   Scratch<T> elements_;
   std::int64_t index_ = -1;
 };
 
 }  // namespace
 
-bool suits_direct(const Convolution& plan, const Spacing& spacing) {
+bool suits_direct(const Convolution& plan, const InputDilation& input_dilation) {
   const auto& [depth, height, width] = plan.axes;
   // The first test also keeps the sizes below from overflowing.
   if (std::max({plan.channels, depth.kernel, height.span(), height.stride, width.span(),
-                width.stride, std::ranges::max(spacing)}) > 1024) {
+                width.stride, std::ranges::max(input_dilation)}) > 1024) {
     return false;
   }
   const std::int64_t fewest = std::min(plan.channels, plan.filters);
   // Short rows leave lanes idle, and spacing has most of them multiply zeros.
   if (fewest > (width.output < widest_vector / 2 ? 1 : 4)) return false;
-  const std::int64_t spread = spacing[0] * spacing[1] * spacing[2];
+  const std::int64_t spread = input_dilation[0] * input_dilation[1] * input_dilation[2];
   if (spread > 1 && spread * plan.channels > 8) return false;
   const PatchLayout layout(plan);
   return layout.planes * layout.plane <= largest_patch;
 }
 
-template <class T>
-void output_directly(const Convolution& plan, const Spacing& spacing, const T* input,
-                     const T* weight, const T* bias, T* output) {
+template <class S>
+void forward_direct(const Convolution& plan, const InputDilation& input_dilation, const S* input,
+                    const S* weight, const Widened<S>* bias, S* output) {
+  using T = Widened<S>;
   const PatchLayout layout(plan);
+  // The kernels broadcast each element of this small weight many times.
+  const std::int64_t size = plan.weight_shape().numel();
+  const Scratch<T> wide(size);
+  copy_kernels<S>().widen({weight}, {wide.data()}, 1, size);
   const std::int64_t count = plan.batch * plan.groups * layout.per_image;
-  share(plan, count, [&](std::int64_t begin, std::int64_t end) {
-    Patch<T> patch(plan, spacing, layout);
+  parallel_pieces(plan, count, [&](std::int64_t begin, std::int64_t end) {
+    Patch<S> patch(plan, input_dilation, layout);
     const auto at = [&](std::int64_t i) {
       return Corner(layout, i / layout.per_image, i % layout.per_image);
     };
@@ -213,22 +223,24 @@ void output_directly(const Convolution& plan, const Spacing& spacing, const T* i
       const Corner corner = at(i);
       const std::int64_t filter = corner.slab % plan.groups * plan.filters;
       patch.load(input, output, corner, at(std::min(i + 1, end - 1)));
-      patch.kernels.write_output(patch.box, weight + filter * plan.channels * plan.taps(),
+      patch.kernels.write_output(patch.box, wide.data() + filter * plan.channels * plan.taps(),
                                  bias == nullptr ? nullptr : bias + filter,
                                  output + corner.first_output(plan));
     }
   });
 }
 
-template <class T>
-void add_weight_directly(const Convolution& plan, const T* input, const T* output, T* weight) {
+template <class S>
+void backward_weight_direct(const Convolution& plan, const S* input, const S* output,
+                            Widened<S>* weight) {
+  using T = Widened<S>;
   const PatchLayout layout(plan);
   const std::int64_t per_group = plan.filters * plan.channels * plan.taps();
-  const LongSum sum{.terms = plan.batch * layout.per_image,
-                    .blocks = plan.groups,
-                    .size = plan.groups * per_group};
-  add_long_sum(plan, sum, weight, [&](std::int64_t group, IndexRange boxes, T* total) {
-    Patch<T> patch(plan, unspaced, layout);
+  const SplitReduction sum{.terms = plan.batch * layout.per_image,
+                           .blocks = plan.groups,
+                           .size = plan.groups * per_group};
+  split_reduce(plan, sum, weight, [&](std::int64_t group, IndexRange boxes, T* total) {
+    Patch<S> patch(plan, undilated, layout);
     const auto at = [&](std::int64_t i) {
       return Corner(layout, i / layout.per_image * plan.groups + group, i % layout.per_image);
     };
@@ -241,11 +253,11 @@ void add_weight_directly(const Convolution& plan, const T* input, const T* outpu
   });
 }
 
-template void output_directly(const Convolution&, const Spacing&, const float*, const float*,
-                              const float*, float*);
-template void output_directly(const Convolution&, const Spacing&, const double*, const double*,
-                              const double*, double*);
-template void add_weight_directly(const Convolution&, const float*, const float*, float*);
-template void add_weight_directly(const Convolution&, const double*, const double*, double*);
+#define EMBER_INSTANTIATE(S)                                                                 \
+  template void forward_direct(const Convolution&, const InputDilation&, const S*, const S*, \
+                               const Widened<S>*, S*);                                       \
+  template void backward_weight_direct(const Convolution&, const S*, const S*, Widened<S>*);
+EMBER_FOR_EACH_FLOAT(EMBER_INSTANTIATE)
+#undef EMBER_INSTANTIATE
 
 }  // namespace ember::detail::cpu

@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "framework/backend/cpu/conv/direct_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "framework/backend/cpu/conv/zip-inl.hpp"
+#include "framework/backend/cpu/vector/pack-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
@@ -15,62 +15,36 @@ namespace {
 
 constexpr bool has_32_registers = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON;
 
-template <class T>
-void copy(Matrix<const T> from, Matrix<T> to, std::int64_t rows, std::int64_t columns) {
-  constexpr std::int64_t lanes = Pack<T>::lanes;
-  if (from.column_stride > 2 || to.column_stride != 1) {
-    for (std::int64_t i = 0; i < rows; ++i) {
-      for (std::int64_t j = 0; j < columns; ++j) to(i, j) = from(i, j);
-    }
-    return;
-  }
-  for (std::int64_t i = 0; i < rows; ++i) {
-    const T* source = &from(i, 0);
-    for (std::int64_t j = 0; j < columns; j += lanes) {
-      const std::int64_t left = columns - j;
-      Pack<T> values;
-      if (from.column_stride == 1) {
-        values = load(source + j, left);
-      } else {
-        const std::int64_t span = 2 * left - 1;
-        const Pack<T> high = span > lanes ? load(source + 2 * j + lanes, span - lanes) : 0;
-        values = unzip(load(source + 2 * j, span), high).first;
-      }
-      store(values, to.data + i * to.row_stride + j, left);
-    }
-  }
-}
-
-/// Asks for the next box's input and output, a little at a time.
-template <class T>
-class Lookahead {
+/// Prefetches the next box's input and output, a little at a time.
+template <class S>
+class Prefetcher {
  public:
-  HWY_INLINE explicit Lookahead(const Box<T>& box)
+  HWY_INLINE explicit Prefetcher(const Box<S>& box)
       : input_(box.next_input), output_(box.next_output) {}
 
   /// Keeps pace with one vector of windows.
   HWY_INLINE void advance() {
     if (at_ < input_.size()) __builtin_prefetch(&input_[at_], 0, 2);
     if (at_ < output_.size()) __builtin_prefetch(&output_[at_], 0, 2);
-    at_ += Pack<T>::lanes;
+    at_ += Pack<Widened<S>>::lanes;
   }
 
  private:
-  std::span<const T> input_;
-  std::span<const T> output_;
+  std::span<const S> input_;
+  std::span<const S> output_;
   std::size_t at_ = 0;
 };
 
 /// Writes the outputs of `Filters` filters, `Vectors` vectors of windows at a time. The vectors run
 /// on from row to row, so that a narrow box fills the registers too.
-template <class T, int Filters, int Vectors>
-void write_filters(const Box<T>& shared, const T* weight, const T* bias, T* output) {
-  const Box<T> box = shared;  // stores cannot change a copy
+template <class S, int Filters, int Vectors, class T = Widened<S>>
+void write_filters(const Box<S>& shared, const T* weight, const T* bias, S* output) {
+  const Box<S> box = shared;  // a local, which stores cannot alias
   const std::int64_t taps = std::ssize(box.offsets);
-  Lookahead<T> lookahead(box);
+  Prefetcher<S> prefetcher(box);
   for (std::int64_t row = 0, column = 0; row < box.rows;) {
     const T* from[Vectors];
-    T* to[Vectors];
+    S* to[Vectors];
     std::int64_t counts[Vectors];
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) {
@@ -78,7 +52,7 @@ void write_filters(const Box<T>& shared, const T* weight, const T* bias, T* outp
       from[v] = box.patch + y * box.patch_row_stride + column;
       to[v] = output + y * box.output_row_stride + column;
       counts[v] = box.columns - column;
-      if constexpr (Filters == 1) lookahead.advance();
+      if constexpr (Filters == 1) prefetcher.advance();
       column += Pack<T>::lanes;
       if (column >= box.columns) {
         column = 0;
@@ -108,13 +82,13 @@ void write_filters(const Box<T>& shared, const T* weight, const T* bias, T* outp
   }
 }
 
-template <class T>
-void write_output(const Box<T>& box, const T* weight, const T* bias, T* output) {
+template <class S, class T = Widened<S>>
+void write_output(const Box<S>& box, const T* weight, const T* bias, S* output) {
   for (std::int64_t f = 0, count = 0; f < box.filters; f += count) {
     count = box.filters - f >= 4 ? 4 : 1;
     constexpr int vectors = has_32_registers ? 4 : 2;
-    (count == 4 ? write_filters<T, 4, vectors>
-                : write_filters<T, 1, 4>)(box, weight + f * std::ssize(box.offsets),
+    (count == 4 ? write_filters<S, 4, vectors>
+                : write_filters<S, 1, 4>)(box, weight + f * std::ssize(box.offsets),
                                           bias == nullptr ? nullptr : bias + f,
                                           output + f * box.output_filter_stride);
   }
@@ -123,8 +97,8 @@ void write_output(const Box<T>& box, const T* weight, const T* bias, T* output) 
 constexpr int taps_at_once = 9;
 
 /// Adds the gradient of `Filters` filters at some taps, from `first` on.
-template <class T, int Filters>
-void add_taps(const Box<T>& box, std::int64_t first, const T* output, T* weight) {
+template <class S, int Filters, class T = Widened<S>>
+void add_taps(const Box<S>& box, std::int64_t first, const S* output, T* weight) {
   const typename Pack<T>::Tag tag;
   const std::int64_t taps = std::ssize(box.offsets);
   const T* from[taps_at_once];
@@ -132,13 +106,13 @@ void add_taps(const Box<T>& box, std::int64_t first, const T* output, T* weight)
     from[t] = box.patch + box.offsets[std::min(first + t, taps - 1)];
   }
   Pack<T> sums[Filters][taps_at_once];
-  Lookahead<T> lookahead(box);
+  Prefetcher<S> prefetcher(box);
   for (std::int64_t column = 0; column < box.columns; column += Pack<T>::lanes) {
     const std::int64_t count = std::min(box.columns - column, Pack<T>::lanes);
     // Beyond the last window the patch may hold an infinity, which a zero would not cancel.
     const Mask<T> inside{hn::FirstN(tag, static_cast<std::size_t>(count))};
     for (std::int64_t row = 0; row < box.rows; ++row) {
-      if constexpr (Filters == 1) lookahead.advance();
+      if constexpr (Filters == 1) prefetcher.advance();
       Pack<T> factors[Filters];
 #pragma GCC unroll 2
       for (int f = 0; f < Filters; ++f) {
@@ -164,23 +138,23 @@ void add_taps(const Box<T>& box, std::int64_t first, const T* output, T* weight)
   }
 }
 
-template <class T>
-void add_weight(const Box<T>& box, const T* output, T* weight) {
+template <class S, class T = Widened<S>>
+void add_weight(const Box<S>& box, const S* output, T* weight) {
   constexpr int most = has_32_registers ? 2 : 1;
   const std::int64_t taps = std::ssize(box.offsets);
   for (std::int64_t f = 0, count = 0; f < box.filters; f += count) {
     count = box.filters - f >= most ? most : 1;
-    const auto add = count == 1 ? add_taps<T, 1> : add_taps<T, most>;
+    const auto add = count == 1 ? add_taps<S, 1> : add_taps<S, most>;
     for (std::int64_t first = 0; first < taps; first += taps_at_once) {
       add(box, first, output + f * box.output_filter_stride, weight + f * taps);
     }
   }
 }
 
-template <class T>
-DirectKernels<T> kernels() {
+template <class S, class T = Widened<S>>
+DirectKernels<S> kernels() {
   static_assert(Pack<T>::lanes <= widest_vector);
-  return {copy<T>, write_output<T>, add_weight<T>};
+  return {write_output<S>, add_weight<S>};
 }
 
 }  // namespace
@@ -190,11 +164,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ember::detail::cpu {
 
-template <class T>
-DirectKernels<T> direct_kernels() {
-  return EMBER_FOR_TARGET(kernels<T>)();
+template <class S>
+DirectKernels<S> direct_kernels() {
+  return EMBER_FOR_TARGET(kernels<S>)();
 }
 
+template DirectKernels<Float16> direct_kernels();
+template DirectKernels<BFloat16> direct_kernels();
 template DirectKernels<float> direct_kernels();
 template DirectKernels<double> direct_kernels();
 

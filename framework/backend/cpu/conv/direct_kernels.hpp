@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <span>
 
-#include "framework/backend/cpu/gemm.hpp"
+#include "framework/core/dtype.hpp"
 
 namespace ember::detail::cpu {
 
@@ -15,9 +15,9 @@ namespace ember::detail::cpu {
 inline constexpr std::int64_t widest_vector = 16;
 
 /// A box of windows, and the filters that are applied to it.
-template <class T>
+template <class S>
 struct Box {
-  const T* patch;
+  const Widened<S>* patch;
   std::span<const std::int64_t> offsets;  ///< of each tap of each channel
   std::int64_t rows;
   std::int64_t columns;
@@ -26,22 +26,23 @@ struct Box {
   std::int64_t filters;
   std::int64_t output_filter_stride;
   /// What the next box will touch. With one filter a box waits for memory, unless the one before
-  /// has asked for it along the way.
-  std::span<const T> next_input = {};
-  std::span<const T> next_output = {};
+  /// has prefetched it.
+  std::span<const S> next_input = {};
+  std::span<const S> next_output = {};
 };
 
-template <class T>
+template <class S>
 struct DirectKernels {
-  void (*copy)(Matrix<const T> from, Matrix<T> to, std::int64_t rows, std::int64_t columns);
+  using T = Widened<S>;
+
   /// Writes the box's outputs. `weight` is [filters, offsets], and `bias` may be null.
-  void (*write_output)(const Box<T>& box, const T* weight, const T* bias, T* output);
+  void (*write_output)(const Box<S>& box, const T* weight, const T* bias, S* output);
   /// Adds the box's part of the weight's gradient.
-  void (*add_weight)(const Box<T>& box, const T* output, T* weight);
+  void (*add_weight)(const Box<S>& box, const S* output, T* weight);
 };
 
 /// The kernels for the target in use.
-template <class T>
-[[nodiscard]] DirectKernels<T> direct_kernels();
+template <class S>
+[[nodiscard]] DirectKernels<S> direct_kernels();
 
 }  // namespace ember::detail::cpu

@@ -1,27 +1,29 @@
-// A convolution as matrix products. Unfolded, the input of a group is a matrix with a row for each
+// Convolution as im2col and GEMM. Unfolded, the input of a group is a matrix with a row for each
 // tap of each channel, and a column for each window of each image. Only tiles of it ever exist.
 
 #include <algorithm>
 #include <cstdint>
 #include <vector>
 
-#include "framework/backend/cpu/conv/direct_kernels.hpp"
-#include "framework/backend/cpu/conv/routes.hpp"
-#include "framework/backend/cpu/conv/sharing.hpp"
-#include "framework/backend/cpu/gemm.hpp"
+#include "framework/backend/cpu/conv/algorithms.hpp"
+#include "framework/backend/cpu/conv/partition.hpp"
+#include "framework/backend/cpu/gemm/copy_kernels.hpp"
+#include "framework/backend/cpu/gemm/gemm.hpp"
 
 namespace ember::detail::cpu {
 namespace {
 
-constexpr std::int64_t tile_rows = 256;
+template <class S>
+constexpr std::int64_t tile_rows = sizeof(S) == 2 ? 512 : 256;
 constexpr std::int64_t tile_filters = 256;
 constexpr std::int64_t tile_columns = 192;
-/// An odd number of cache lines, so that the rows of a tile do not evict one another.
-constexpr std::int64_t pitch = tile_columns + 16;
+/// An odd number of cache lines, so that the rows of a tile fall into different cache sets.
+template <class S>
+constexpr std::int64_t pitch_of = tile_columns + (sizeof(S) == 2 ? 32 : 16);
 
 /// The cuts of a range into nearly equal pieces, of whole units.
-struct Cuts {
-  Cuts(IndexRange range, std::int64_t most, std::int64_t unit = 1)
+struct Partition {
+  Partition(IndexRange range, std::int64_t most, std::int64_t unit = 1)
       : whole(range),
         size(ceil_div(range.size(), ceil_div(range.size(), most / unit * unit) * unit) * unit),
         count(ceil_div(range.size(), size)) {}
@@ -40,8 +42,28 @@ IndexRange columns_of_tile(std::int64_t tile, IndexRange all) {
   return {begin, std::min(begin + tile_columns, all.end)};
 }
 
-/// Some columns of one group's matrices, and the way between them and the tensors.
+/// Where the input's planes lie, from one image and one channel of a group on.
+template <class T>
+struct Planes {
+  T* data;
+  std::int64_t image_stride;
+  std::int64_t first_image = 0;
+  std::int64_t first_channel = 0;
+};
+
+/// One group's planes in the input itself.
+template <class T>
+Planes<T> planes_of(const Convolution& plan, T* input, std::int64_t group) {
+  const std::int64_t size = plan.channels * plan.inputs();
+  return {input + group * size, plan.groups * size};
+}
+
+/// Some columns of one group's matrices, with im2col and col2im between them and the tensors.
+template <class S>
 class Columns {
+  using T = Widened<S>;
+  static constexpr std::int64_t pitch = pitch_of<S>;
+
  public:
   Columns(const Convolution& plan, std::int64_t group, IndexRange range)
       : plan_(plan), group_(group), range_(range) {
@@ -61,49 +83,44 @@ class Columns {
 
   /// `like_last` says that the tile holds these columns, for rows with the same taps. Its padding
   /// is then in place already.
-  template <class T>
-  void unfold(const T* input, IndexRange rows, T* tile, bool like_last = false) const {
+  void unfold(const S* input, IndexRange rows, S* tile, bool like_last = false) const {
     const bool padded = std::ranges::any_of(
         plan_.axes, [](const WindowAxis& axis) { return axis.padding + axis.padding_after > 0; });
-    if (padded && !like_last) std::fill_n(tile, rows.size() * pitch, T{0});
-    for_each_input_run(input, rows, tile, direct_kernels<T>().copy);
+    if (padded && !like_last) std::fill_n(tile, rows.size() * pitch, S{});
+    for_each_input_run(planes_of(plan_, input, group_), rows, tile, kernels_.copy);
   }
 
-  /// The transpose of `unfold`, which adds to the input.
-  template <class T>
-  void fold(const T* tile, IndexRange rows, T* input) const {
-    for_each_input_run(
-        input, rows, tile,
-        [](Matrix<T> to, Matrix<const T> from, std::int64_t count, std::int64_t length) {
-          for (std::int64_t c = 0; c < count; ++c) {
-            for (std::int64_t i = 0; i < length; ++i)
-              to(c, i) += from.data[c * from.row_stride + i];
-          }
-        });
+  /// col2im: the transpose of `unfold`, which adds to the input.
+  void fold(const T* tile, IndexRange rows, Planes<T> input) const {
+    for_each_input_run(input, rows, tile,
+                       [this](Matrix<T> to, Matrix<const T> from, std::int64_t count,
+                              std::int64_t length) { kernels_.add(from, to, count, length); });
   }
 
   /// Where these columns lie in one image, the matrix [channels, columns] of a tensor that has an
   /// element for each window. Otherwise null.
-  template <class T>
-  [[nodiscard]] Matrix<T> in_place(T* tensor, std::int64_t channels) const {
+  template <class Element>
+  [[nodiscard]] Matrix<Element> in_place(Element* tensor, std::int64_t channels) const {
     const std::int64_t image = lines_.front().image;
     if (lines_.back().image != image) return {};
     const std::int64_t size = plan_.outputs();
     return {tensor + (image * plan_.groups + group_) * channels * size + range_.begin % size, size};
   }
 
-  template <class T>
-  void read_output(const T* output, IndexRange filters, T* tile) const {
-    for_each_output_run(filters, [&](std::int64_t element, std::int64_t cell, std::int64_t length) {
-      std::copy_n(output + element, length, tile + cell);
-    });
+  void read_output(const S* output, IndexRange filters, S* tile) const {
+    for_each_output_run(filters,
+                        [&](std::int64_t element, std::int64_t column, std::int64_t length) {
+                          kernels_.copy({output + element, plan_.outputs()}, {tile + column, pitch},
+                                        filters.size(), length);
+                        });
   }
 
-  template <class T>
-  void write_output(const T* tile, IndexRange filters, T* output) const {
-    for_each_output_run(filters, [&](std::int64_t element, std::int64_t cell, std::int64_t length) {
-      std::copy_n(tile + cell, length, output + element);
-    });
+  void write_output(const T* tile, IndexRange filters, S* output) const {
+    for_each_output_run(
+        filters, [&](std::int64_t element, std::int64_t column, std::int64_t length) {
+          kernels_.narrow({tile + column, pitch}, {output + element, plan_.outputs()},
+                          filters.size(), length);
+        });
   }
 
  private:
@@ -119,7 +136,8 @@ class Columns {
   /// Calls `visit(elements, cells, channels, length)` for the runs of cells that show the input,
   /// not its padding.
   template <class Element, class Cell, class Visit>
-  void for_each_input_run(Element* input, IndexRange rows, Cell* tile, const Visit& visit) const {
+  void for_each_input_run(Planes<Element> input, IndexRange rows, Cell* tile,
+                          const Visit& visit) const {
     const auto& [depth, height, width] = plan_.axes;
     const std::int64_t taps = plan_.taps();
     const std::int64_t inputs = plan_.inputs();
@@ -128,7 +146,7 @@ class Columns {
       const std::int64_t tap_x = first % width.kernel;
       const std::int64_t tap_y = first / width.kernel % height.kernel;
       const std::int64_t tap_z = first / width.kernel / height.kernel % depth.kernel;
-      const std::int64_t channel = group_ * plan_.channels + first / taps;
+      const std::int64_t channel = first / taps - input.first_channel;
       const std::int64_t channels = ceil_div(rows.end - first, taps);
       const IndexRange inside = width.windows_inside(tap_x);
       for (const Line& line : lines_) {
@@ -137,17 +155,18 @@ class Columns {
         const std::int64_t begin = std::max(inside.begin, line.windows.begin);
         const std::int64_t length = std::min(inside.end, line.windows.end) - begin;
         if (length <= 0 || z < 0 || z >= depth.input || y < 0 || y >= height.input) continue;
-        const std::int64_t element =
-            (line.image * plan_.groups * plan_.channels + channel) * inputs +
-            (z * height.input + y) * width.input + width.position(begin, tap_x);
+        const std::int64_t element = (line.image - input.first_image) * input.image_stride +
+                                     channel * inputs + (z * height.input + y) * width.input +
+                                     width.position(begin, tap_x);
         const std::int64_t column = line.column + begin - line.windows.begin;
-        visit(Matrix<Element>{input + element, inputs, width.stride},
+        visit(Matrix<Element>{input.data + element, inputs, width.stride},
               Matrix<Cell>{tile + (first - rows.begin) * pitch + column, taps * pitch}, channels,
               length);
       }
     }
   }
 
+  /// Calls `visit(element, column, length)` for the first filter's run in each image.
   template <class Visit>
   void for_each_output_run(IndexRange filters, const Visit& visit) const {
     const std::int64_t outputs = plan_.outputs();
@@ -155,10 +174,7 @@ class Columns {
       length = std::min(outputs - at % outputs, range_.end - at);
       const std::int64_t first =
           (at / outputs * plan_.groups + group_) * plan_.filters * outputs + at % outputs;
-      for (std::int64_t filter = filters.begin; filter < filters.end; ++filter) {
-        visit(first + filter * outputs, (filter - filters.begin) * pitch + at - range_.begin,
-              length);
-      }
+      visit(first + filters.begin * outputs, at - range_.begin, length);
     }
   }
 
@@ -166,6 +182,7 @@ class Columns {
   std::int64_t group_;
   IndexRange range_;
   std::vector<Line> lines_;
+  CopyKernels<S> kernels_ = copy_kernels<S>();
 };
 
 /// One group's weight, [filters, rows].
@@ -176,27 +193,28 @@ Matrix<T> matrix_of(const Convolution& plan, T* weight, std::int64_t group) {
 }
 
 /// Adds to some channels of one group what some columns of the output give them.
-template <class T>
+template <class S, class T>
 void add_to_input(const Convolution& plan, std::int64_t group, IndexRange channels,
-                  IndexRange windows, const T* output, const T* weight, T* input) {
-  const Cuts rows({channels.begin * plan.taps(), channels.end * plan.taps()}, tile_rows);
-  const Cuts filters({0, plan.filters}, tile_filters);
+                  IndexRange windows, const S* output, const S* weight, Planes<T> input) {
+  constexpr std::int64_t pitch = pitch_of<S>;
+  const Partition rows({channels.begin * plan.taps(), channels.end * plan.taps()}, tile_rows<S>);
+  const Partition filters({0, plan.filters}, tile_filters);
   const Scratch<T> unfolded(rows.size * pitch);
-  const Scratch<T> outputs(filters.size * pitch);
+  const Scratch<S> outputs(filters.size * pitch);
   const Matrix<T> tile{unfolded.data(), pitch};
-  const Matrix<const T> transposed = matrix_of(plan, weight, group).transposed();
+  const Matrix<const S> transposed = matrix_of(plan, weight, group).transposed();
   for (std::int64_t i = 0; i < ceil_div(windows.size(), tile_columns); ++i) {
-    const Columns columns(plan, group, columns_of_tile(i, windows));
+    const Columns<S> columns(plan, group, columns_of_tile(i, windows));
     for (std::int64_t r = 0; r < rows.count; ++r) {
       for (std::int64_t f = 0; f < filters.count; ++f) {
         if (r == 0 || filters.count > 1) columns.read_output(output, filters[f], outputs.data());
-        gemm<T>({.m = rows[r].size(),
-                 .n = columns.count(),
-                 .k = filters[f].size(),
-                 .a = transposed.from(rows[r].begin, filters[f].begin),
-                 .b = {outputs.data(), pitch},
-                 .c = tile,
-                 .addend = f == 0 ? Matrix<const T>() : tile.as_input()});
+        gemm<S, T>({.m = rows[r].size(),
+                    .n = columns.count(),
+                    .k = filters[f].size(),
+                    .a = transposed.from(rows[r].begin, filters[f].begin),
+                    .b = {outputs.data(), pitch},
+                    .c = tile,
+                    .addend = f == 0 ? Matrix<const T>() : tile.as_input()});
       }
       columns.fold(tile.data, rows[r], input);
     }
@@ -205,114 +223,129 @@ void add_to_input(const Convolution& plan, std::int64_t group, IndexRange channe
 
 }  // namespace
 
-template <class T>
-void output_by_products(const Convolution& plan, const T* input, const T* weight, const T* bias,
-                        T* output) {
+template <class S>
+void forward_im2col(const Convolution& plan, const S* input, const S* weight,
+                    const Widened<S>* bias, S* output) {
+  using T = Widened<S>;
+  constexpr std::int64_t pitch = pitch_of<S>;
   const std::int64_t windows = plan.batch * plan.outputs();
   // The spare columns of a tile save a second one for 14 x 14 windows.
-  const Cuts tiles =
-      windows <= pitch ? Cuts({0, windows}, pitch) : Cuts({0, windows}, tile_columns, 64);
-  const bool whole_channels = plan.taps() <= tile_rows / 4;
-  const Cuts rows({0, plan.channels * plan.taps()}, tile_rows, whole_channels ? plan.taps() : 1);
+  const Partition tiles =
+      windows <= pitch ? Partition({0, windows}, pitch) : Partition({0, windows}, tile_columns, 64);
+  const bool whole_channels = plan.taps() <= tile_rows<S> / 4;
+  const Partition rows({0, plan.channels * plan.taps()}, tile_rows<S>,
+                       whole_channels ? plan.taps() : 1);
   const std::int64_t tasks = tiles.count * plan.groups;
-  const Cuts filters(
+  const Partition filters(
       {0, plan.filters},
       std::clamp<std::int64_t>(plan.filters / ceil_div(4, tasks) + 5, 24, tile_filters), 6);
   const bool pointwise = std::ranges::all_of(plan.axes, is_pointwise);
-  share(plan, tasks * filters.count, [&](std::int64_t begin, std::int64_t end) {
-    const Scratch<T> unfolded(rows.size * pitch);
+  parallel_pieces(plan, tasks * filters.count, [&](std::int64_t begin, std::int64_t end) {
+    const Scratch<S> unfolded(rows.size * pitch);
     const Scratch<T> outputs(filters.size * pitch);
     for (std::int64_t task = begin; task < end; ++task) {
       const std::int64_t group = task / filters.count / tiles.count;
       const IndexRange some = filters[task % filters.count];
-      const Columns columns(plan, group, tiles[task / filters.count % tiles.count]);
+      const Columns<S> columns(plan, group, tiles[task / filters.count % tiles.count]);
       const Matrix<const T> offsets =
           Matrix<const T>{bias, 1, 0}.from(group * plan.filters + some.begin, 0);
-      const Matrix<const T> source =
-          pointwise ? columns.in_place(input, plan.channels) : Matrix<const T>();
-      const Matrix<T> target = columns.in_place(output, plan.filters).from(some.begin, 0);
+      const Matrix<const S> source =
+          pointwise ? columns.in_place(input, plan.channels) : Matrix<const S>();
+      Matrix<T> target;
+      if constexpr (std::same_as<S, T>)
+        target = columns.in_place(output, plan.filters).from(some.begin, 0);
       const Matrix<T> tile = target.data != nullptr ? target : Matrix<T>{outputs.data(), pitch};
       for (std::int64_t r = 0; r < rows.count; ++r) {
         if (source.data == nullptr)
           columns.unfold(input, rows[r], unfolded.data(), r > 0 && whole_channels);
-        gemm<T>({.m = some.size(),
-                 .n = columns.count(),
-                 .k = rows[r].size(),
-                 .a = matrix_of(plan, weight, group).from(some.begin, rows[r].begin),
-                 .b = source.data != nullptr ? source.from(rows[r].begin, 0)
-                                             : Matrix<const T>{unfolded.data(), pitch},
-                 .c = tile,
-                 .addend = r == 0 ? offsets : tile.as_input()});
+        gemm<S, T>({.m = some.size(),
+                    .n = columns.count(),
+                    .k = rows[r].size(),
+                    .a = matrix_of(plan, weight, group).from(some.begin, rows[r].begin),
+                    .b = source.data != nullptr ? source.from(rows[r].begin, 0)
+                                                : Matrix<const S>{unfolded.data(), pitch},
+                    .c = tile,
+                    .addend = r == 0 ? offsets : tile.as_input()});
       }
       if (target.data == nullptr) columns.write_output(tile.data, some, output);
     }
   });
 }
 
-template <class T>
-void input_by_products(const Convolution& plan, const T* output, const T* weight, const T* bias,
-                       T* input) {
+template <class S>
+void backward_data_im2col(const Convolution& plan, const S* output, const S* weight,
+                          const Widened<S>* bias, S* input) {
+  using T = Widened<S>;
   // Windows overlap, so a task owns whole channels of whole images.
-  const Cuts images({0, plan.batch}, ceil_div(2 * tile_columns, plan.outputs()));
-  const std::int64_t rows = images.count * plan.groups < 8 ? tile_rows / 4 : tile_rows;
-  const Cuts channels({0, plan.channels}, std::max<std::int64_t>(1, rows / plan.taps()));
+  const Partition images({0, plan.batch}, ceil_div(2 * tile_columns, plan.outputs()));
+  const std::int64_t rows = images.count * plan.groups < 8 ? tile_rows<S> / 4 : tile_rows<S>;
+  const Partition channels({0, plan.channels}, std::max<std::int64_t>(1, rows / plan.taps()));
   const std::int64_t count = plan.groups * images.count * channels.count;
-  share(plan, count, [&](std::int64_t begin, std::int64_t end) {
+  parallel_pieces(plan, count, [&](std::int64_t begin, std::int64_t end) {
+    const Scratch<T> spare(std::same_as<S, T> ? 0 : images.size * channels.size * plan.inputs());
     for (std::int64_t task = begin; task < end; ++task) {
       const std::int64_t group = task / channels.count / images.count;
       const IndexRange batch = images[task / channels.count % images.count];
       const IndexRange some = channels[task % channels.count];
-      for (std::int64_t image = batch.begin; image < batch.end; ++image) {
-        for (std::int64_t c = some.begin; c < some.end; ++c) {
-          std::fill_n(input + ((image * plan.groups + group) * plan.channels + c) * plan.inputs(),
-                      plan.inputs(), bias == nullptr ? 0 : bias[group * plan.channels + c]);
+      const Planes<S> all = planes_of(plan, input, group);
+      const Matrix<S> result{all.data + batch.begin * all.image_stride + some.begin * plan.inputs(),
+                             all.image_stride};
+      const std::int64_t size = some.size() * plan.inputs();
+      Matrix<T> sums{spare.data(), size};
+      if constexpr (std::same_as<S, T>) sums = result;
+      for (std::int64_t image = 0; image < batch.size(); ++image) {
+        for (std::int64_t c = 0; c < some.size(); ++c) {
+          std::fill_n(&sums(image, c * plan.inputs()), plan.inputs(),
+                      bias == nullptr ? 0 : bias[group * plan.channels + some.begin + c]);
         }
       }
       add_to_input(plan, group, some, {batch.begin * plan.outputs(), batch.end * plan.outputs()},
-                   output, weight, input);
+                   output, weight, Planes<T>{sums.data, sums.row_stride, batch.begin, some.begin});
+      if constexpr (!std::same_as<S, T>)
+        copy_kernels<S>().narrow(sums.as_input(), result, batch.size(), size);
     }
   });
 }
 
-template <class T>
-void add_weight_by_products(const Convolution& plan, const T* input, const T* output, T* weight) {
+template <class S>
+void backward_weight_im2col(const Convolution& plan, const S* input, const S* output,
+                            Widened<S>* weight) {
+  using T = Widened<S>;
+  constexpr std::int64_t pitch = pitch_of<S>;
   const IndexRange windows{0, plan.batch * plan.outputs()};
-  const Cuts rows({0, plan.channels * plan.taps()}, tile_rows);
-  const Cuts filters({0, plan.filters}, tile_filters);
-  const LongSum sum{.terms = ceil_div(windows.size(), tile_columns),
-                    .blocks = plan.groups * filters.count * rows.count,
-                    .size = plan.weight_shape().numel()};
-  add_long_sum(plan, sum, weight, [&](std::int64_t block, IndexRange tiles, T* total) {
+  const Partition rows({0, plan.channels * plan.taps()}, tile_rows<S>);
+  const Partition filters({0, plan.filters}, tile_filters);
+  const SplitReduction sum{.terms = ceil_div(windows.size(), tile_columns),
+                           .blocks = plan.groups * filters.count * rows.count,
+                           .size = plan.weight_shape().numel()};
+  split_reduce(plan, sum, weight, [&](std::int64_t block, IndexRange tiles, T* total) {
     const std::int64_t group = block / rows.count / filters.count;
     const IndexRange some = filters[block / rows.count % filters.count];
     const IndexRange taps = rows[block % rows.count];
-    const Scratch<T> unfolded(taps.size() * pitch);
-    const Scratch<T> outputs(some.size() * pitch);
+    const Scratch<S> unfolded(taps.size() * pitch);
+    const Scratch<S> outputs(some.size() * pitch);
     const Matrix<T> part = matrix_of(plan, total, group).from(some.begin, taps.begin);
     for (std::int64_t i = tiles.begin; i < tiles.end; ++i) {
-      const Columns columns(plan, group, columns_of_tile(i, windows));
+      const Columns<S> columns(plan, group, columns_of_tile(i, windows));
       columns.unfold(input, taps, unfolded.data());
       columns.read_output(output, some, outputs.data());
-      gemm<T>({.m = some.size(),
-               .n = taps.size(),
-               .k = columns.count(),
-               .a = {outputs.data(), pitch},
-               .b = {unfolded.data(), 1, pitch},
-               .c = part,
-               .addend = part.as_input()});
+      gemm<S, T>({.m = some.size(),
+                  .n = taps.size(),
+                  .k = columns.count(),
+                  .a = {outputs.data(), pitch},
+                  .b = {unfolded.data(), 1, pitch},
+                  .c = part,
+                  .addend = part.as_input()});
     }
   });
 }
 
-template void output_by_products(const Convolution&, const float*, const float*, const float*,
-                                 float*);
-template void output_by_products(const Convolution&, const double*, const double*, const double*,
-                                 double*);
-template void input_by_products(const Convolution&, const float*, const float*, const float*,
-                                float*);
-template void input_by_products(const Convolution&, const double*, const double*, const double*,
-                                double*);
-template void add_weight_by_products(const Convolution&, const float*, const float*, float*);
-template void add_weight_by_products(const Convolution&, const double*, const double*, double*);
+#define EMBER_INSTANTIATE(S)                                                                    \
+  template void forward_im2col(const Convolution&, const S*, const S*, const Widened<S>*, S*);  \
+  template void backward_data_im2col(const Convolution&, const S*, const S*, const Widened<S>*, \
+                                     S*);                                                       \
+  template void backward_weight_im2col(const Convolution&, const S*, const S*, Widened<S>*);
+EMBER_FOR_EACH_FLOAT(EMBER_INSTANTIATE)
+#undef EMBER_INSTANTIATE
 
 }  // namespace ember::detail::cpu

@@ -1,34 +1,34 @@
 #pragma once
 
-// How the routes of a convolution share work among threads. The cuts depend on the shape alone.
+// How a convolution's work is partitioned among threads. The partition depends on the shape alone.
 
 #include <algorithm>
 #include <cstdint>
 
-#include "framework/backend/convolution.hpp"
-#include "framework/backend/cpu/gemm.hpp"
-#include "framework/core/allocator.hpp"
+#include "framework/backend/cpu/gemm/gemm.hpp"
+#include "framework/backend/plans/convolution.hpp"
+#include "framework/core/memory/allocator.hpp"
 #include "framework/core/parallel.hpp"
 
 namespace ember::detail::cpu {
 
 /// How many tasks, up to `most`, a convolution has work for.
 [[nodiscard]] inline std::int64_t tasks_for(const Convolution& plan, std::int64_t most) {
-  // A channel or filter also costs its way through memory.
+  // A channel or filter also costs memory traffic.
   const double cost = static_cast<double>(plan.batch * plan.groups * plan.outputs()) *
                       static_cast<double>((plan.channels + 1) * (plan.filters + 1) * plan.taps());
   return static_cast<std::int64_t>(
-      std::clamp(cost / least_shared_cost, 1.0, static_cast<double>(most)));
+      std::clamp(cost / min_parallel_cost, 1.0, static_cast<double>(most)));
 }
 
 /// Calls `body(begin, end)` for runs of the `count` pieces that a convolution is cut into.
 template <class Body>
-void share(const Convolution& plan, std::int64_t count, const Body& body) {
+void parallel_pieces(const Convolution& plan, std::int64_t count, const Body& body) {
   parallel_for(count, ceil_div(count, tasks_for(plan, 128)), body);
 }
 
 /// A sum of many terms, each an array of `size` elements in `blocks` disjoint blocks.
-struct LongSum {
+struct SplitReduction {
   std::int64_t terms;
   std::int64_t blocks;
   std::int64_t size;
@@ -38,16 +38,16 @@ struct LongSum {
 /// of terms to the array `sum`. Where the blocks are too few to occupy the threads, ranges of terms
 /// get arrays of their own, which are added up in order.
 template <class T, class Body>
-void add_long_sum(const Convolution& plan, const LongSum& sum, T* total, const Body& body) {
-  constexpr std::int64_t most_spare_elements = 1 << 22;
+void split_reduce(const Convolution& plan, const SplitReduction& sum, T* total, const Body& body) {
+  constexpr std::int64_t max_partial_elements = 1 << 22;
   const std::int64_t tasks = tasks_for(plan, 32);
   const std::int64_t parts =
-      std::min({ceil_div(tasks, sum.blocks), sum.terms, 1 + most_spare_elements / sum.size});
+      std::min({ceil_div(tasks, sum.blocks), sum.terms, 1 + max_partial_elements / sum.size});
   const Scratch<T> spare((parts - 1) * sum.size);
   parallel_for(parts - 1, 1, [&](std::int64_t part, std::int64_t /*end*/) {
     std::fill_n(&spare[part * sum.size], sum.size, T{0});
   });
-  share(plan, parts * sum.blocks, [&](std::int64_t begin, std::int64_t end) {
+  parallel_pieces(plan, parts * sum.blocks, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t task = begin; task < end; ++task) {
       const std::int64_t part = task / sum.blocks;
       const IndexRange terms{sum.terms * part / parts, sum.terms * (part + 1) / parts};

@@ -1,15 +1,16 @@
 // Winograd's F(2x2, 3x3), which takes 16 multiplications for what would take 36: inputs and kernels
 // are transformed into 16 points, and each point is one matrix product over the channels. Taps in
 // depth count as further channels. Larger tiles would save more, but round ten times worse, and let
-// a huge input spoil outputs whose windows do not hold it.
+// a huge input corrupt outputs whose windows do not hold it. The points of 16-bit floats are
+// float32, since rounding them would lose what the subtractions need.
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
 
-#include "framework/backend/cpu/conv/routes.hpp"
-#include "framework/backend/cpu/conv/sharing.hpp"
+#include "framework/backend/cpu/conv/algorithms.hpp"
+#include "framework/backend/cpu/conv/partition.hpp"
 #include "framework/backend/cpu/conv/winograd_kernels.hpp"
 
 namespace ember::detail::cpu {
@@ -58,8 +59,8 @@ struct WeightPoints {
   std::int64_t size;
 };
 
-template <class T>
-void kernel_to_points(const T* kernel, T* points, std::int64_t stride) {
+template <class S, class T>
+void transform_kernel(const S* kernel, T* points, std::int64_t stride) {
   const auto widen = [](T a, T b, T c) {
     return std::array<T, 4>{a, (a + c + b) / 2, (a + c - b) / 2, c};
   };
@@ -72,9 +73,9 @@ void kernel_to_points(const T* kernel, T* points, std::int64_t stride) {
   }
 }
 
-/// The transpose of `kernel_to_points`.
+/// The transpose of `transform_kernel`.
 template <class T>
-void points_to_kernel(const T* points, std::int64_t stride, T* kernel) {
+void transform_kernel_gradient(const T* points, std::int64_t stride, T* kernel) {
   const auto narrow = [](T a, T b, T c, T d) {
     return std::array<T, 3>{a + (b + c) / 2, (b - c) / 2, (b + c) / 2 + d};
   };
@@ -90,8 +91,10 @@ void points_to_kernel(const T* points, std::int64_t stride, T* kernel) {
 }
 
 /// One thread's points of a block of tiles, on the input's side and on the output's.
-template <class T>
+template <class S>
 class Block {
+  using T = Widened<S>;
+
  public:
   explicit Block(const Convolution& plan)
       : plan_(plan),
@@ -127,16 +130,16 @@ class Block {
     return {&outputs_[point * output_stride_], pitch};
   }
 
-  void read_input(const T* input) {
+  void read_input(const S* input) {
     const std::int64_t taps = plan_.axes[0].kernel;
     for (std::int64_t tap = 0; tap < taps; ++tap) {
       kernels_.from_input(in_input(tap), input, {&inputs_[tap * pitch], input_stride_}, taps);
     }
   }
-  void read_output(const T* output) {
+  void read_output(const S* output) {
     kernels_.from_output(in_output(), output, {outputs_.data(), output_stride_});
   }
-  [[nodiscard]] bool write_output(const T* bias, T* output) {
+  [[nodiscard]] bool write_output(const T* bias, S* output) {
     return kernels_.to_output(in_output(), {outputs_.data(), output_stride_},
                               bias == nullptr ? nullptr : bias + group_ * plan_.filters, output);
   }
@@ -182,7 +185,7 @@ class Block {
   }
 
   const Convolution& plan_;
-  WinogradKernels<T> kernels_ = winograd_kernels<T>();
+  WinogradKernels<S> kernels_ = winograd_kernels<S>();
   std::int64_t input_stride_;
   std::int64_t output_stride_;
   Scratch<T> inputs_;
@@ -207,18 +210,19 @@ bool suits_winograd(const Convolution& plan) {
          count_tiles(plan) >= 2 * block_tiles;
 }
 
-template <class T>
-bool output_by_winograd(const Convolution& plan, const T* input, const T* weight, const T* bias,
-                        T* output) {
+template <class S>
+bool forward_winograd(const Convolution& plan, const S* input, const S* weight,
+                      const Widened<S>* bias, S* output) {
+  using T = Widened<S>;
   const WeightPoints layout(plan);
   const Scratch<T> points(layout.size);
   layout.for_each_kernel(plan.groups, [&](std::int64_t kernel, std::int64_t point) {
-    kernel_to_points(weight + kernel, &points[point], layout.point_stride);
+    transform_kernel(weight + kernel, &points[point], layout.point_stride);
   });
   const std::int64_t blocks = ceil_div(count_tiles(plan), block_tiles);
   std::atomic<bool> finite = true;
-  share(plan, plan.groups * blocks, [&](std::int64_t begin, std::int64_t end) {
-    Block<T> block(plan);
+  parallel_pieces(plan, plan.groups * blocks, [&](std::int64_t begin, std::int64_t end) {
+    Block<S> block(plan);
     for (std::int64_t i = begin; i < end && finite; ++i) {
       block.select(i / blocks, i % blocks);
       block.read_input(input);
@@ -236,16 +240,18 @@ bool output_by_winograd(const Convolution& plan, const T* input, const T* weight
   return finite;
 }
 
-template <class T>
-bool add_weight_by_winograd(const Convolution& plan, const T* input, const T* output, T* weight) {
+template <class S>
+bool backward_weight_winograd(const Convolution& plan, const S* input, const S* output,
+                              Widened<S>* weight) {
+  using T = Widened<S>;
   const WeightPoints layout(plan);
   const Scratch<T> points(layout.size);
   std::fill_n(points.data(), layout.size, T{0});
-  const LongSum sum{.terms = ceil_div(count_tiles(plan), block_tiles),
-                    .blocks = plan.groups,
-                    .size = layout.size};
-  add_long_sum(plan, sum, points.data(), [&](std::int64_t group, IndexRange blocks, T* total) {
-    Block<T> block(plan);
+  const SplitReduction sum{.terms = ceil_div(count_tiles(plan), block_tiles),
+                           .blocks = plan.groups,
+                           .size = layout.size};
+  split_reduce(plan, sum, points.data(), [&](std::int64_t group, IndexRange blocks, T* total) {
+    Block<S> block(plan);
     for (std::int64_t i = blocks.begin; i < blocks.end; ++i) {
       block.select(group, i);
       block.read_input(input);
@@ -265,18 +271,17 @@ bool add_weight_by_winograd(const Convolution& plan, const T* input, const T* ou
   const std::int64_t size = plan.groups * layout.per_group * 9;
   const Scratch<T> gradient(size);
   layout.for_each_kernel(plan.groups, [&](std::int64_t kernel, std::int64_t point) {
-    points_to_kernel(&points[point], layout.point_stride, &gradient[kernel]);
+    transform_kernel_gradient(&points[point], layout.point_stride, &gradient[kernel]);
   });
   if (!all_finite(gradient.data(), size)) return false;
   for (std::int64_t i = 0; i < size; ++i) weight[i] += gradient[i];
   return true;
 }
 
-template bool output_by_winograd(const Convolution&, const float*, const float*, const float*,
-                                 float*);
-template bool output_by_winograd(const Convolution&, const double*, const double*, const double*,
-                                 double*);
-template bool add_weight_by_winograd(const Convolution&, const float*, const float*, float*);
-template bool add_weight_by_winograd(const Convolution&, const double*, const double*, double*);
+#define EMBER_INSTANTIATE(S)                                                                     \
+  template bool forward_winograd(const Convolution&, const S*, const S*, const Widened<S>*, S*); \
+  template bool backward_weight_winograd(const Convolution&, const S*, const S*, Widened<S>*);
+EMBER_FOR_EACH_FLOAT(EMBER_INSTANTIATE)
+#undef EMBER_INSTANTIATE
 
 }  // namespace ember::detail::cpu

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <span>
 
+#include "framework/core/dtype.hpp"
+
 namespace ember::detail::cpu {
 
 inline constexpr std::int64_t winograd_points = 16;
@@ -42,20 +44,22 @@ struct TileBlock {
   std::int64_t size;  ///< of the whole tensor
 };
 
-template <class T>
+template <class S>
 struct WinogradKernels {
+  using T = Widened<S>;
+
   std::int64_t lanes;
   /// Channel c goes to row `c * row_step` of the points.
-  void (*from_input)(const TileBlock& block, const T* input, Points<T> points,
+  void (*from_input)(const TileBlock& block, const S* input, Points<T> points,
                      std::int64_t row_step);
   /// Returns whether all outputs are finite before the bias, which may be null.
-  bool (*to_output)(const TileBlock& block, Points<T> points, const T* bias, T* output);
+  bool (*to_output)(const TileBlock& block, Points<T> points, const T* bias, S* output);
   /// The transpose of `to_output`.
-  void (*from_output)(const TileBlock& block, const T* output, Points<T> points);
+  void (*from_output)(const TileBlock& block, const S* output, Points<T> points);
 };
 
 /// The kernels for the target in use.
-template <class T>
-[[nodiscard]] WinogradKernels<T> winograd_kernels();
+template <class S>
+[[nodiscard]] WinogradKernels<S> winograd_kernels();
 
 }  // namespace ember::detail::cpu

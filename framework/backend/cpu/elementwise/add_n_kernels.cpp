@@ -1,12 +1,12 @@
-#include "framework/backend/cpu/add_n_kernels.hpp"
+#include "framework/backend/cpu/elementwise/add_n_kernels.hpp"
 
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "framework/backend/cpu/add_n_kernels.cpp"
+#define HWY_TARGET_INCLUDE "framework/backend/cpu/elementwise/add_n_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "framework/backend/cpu/pack-inl.hpp"
+#include "framework/backend/cpu/vector/pack-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {

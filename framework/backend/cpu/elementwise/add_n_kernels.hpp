@@ -7,8 +7,8 @@
 
 namespace ember::detail::cpu {
 
-/// As `Strip`, for a sum. Each term has a load instruction of its own, which is how the processor
-/// tells the streams apart to prefetch them: with four terms to a pass, a sum took twice as long.
+/// As `Strip`, for a sum. Each term has a load instruction of its own, which is how the hardware
+/// prefetcher tells streams apart: with four terms to a pass, a sum took twice as long.
 struct SumStrip {
   static constexpr int width = 8;
 

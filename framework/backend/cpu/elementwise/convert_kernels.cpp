@@ -1,12 +1,12 @@
 // Converts strips between dtypes, for each target.
 
-#include "framework/backend/cpu/strip.hpp"
+#include "framework/backend/cpu/elementwise/strip.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "framework/backend/cpu/convert_kernels.cpp"
+#define HWY_TARGET_INCLUDE "framework/backend/cpu/elementwise/convert_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "framework/backend/cpu/pack-inl.hpp"
+#include "framework/backend/cpu/vector/pack-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {

@@ -1,10 +1,10 @@
-// Kernels that fill a tensor from nothing: random numbers and sequences.
+// Kernels that take no input: random numbers and sequences.
 
 #include <algorithm>
 
 #include "framework/backend/cpu/cpu.hpp"
-#include "framework/backend/integer_formulas.hpp"
-#include "framework/backend/random_formulas.hpp"
+#include "framework/backend/formulas/integer.hpp"
+#include "framework/backend/formulas/random.hpp"
 #include "framework/core/parallel.hpp"
 
 namespace ember::detail::cpu {
@@ -41,11 +41,11 @@ void fill_with_floats(const Distribution& distribution, RandomState state, const
   if (distribution.kind == Distribution::Kind::normal) {
     fill_by_blocks<S>(
         out, [=](std::uint64_t block) { return normal_block<T>(state, block); },
-        [=](T normal) { return spread_normal<S>(normal, a, b); });
+        [=](T normal) { return scale_normal<S>(normal, a, b); });
   } else {
     fill_by_blocks<S>(
-        out, [=](std::uint64_t block) { return unit_block<T>(state, block); },
-        [=](T unit) { return spread_unit<S>(unit, a, b); });
+        out, [=](std::uint64_t block) { return uniform_block<T>(state, block); },
+        [=](T unit) { return scale_uniform<S>(unit, a, b); });
   }
 }
 

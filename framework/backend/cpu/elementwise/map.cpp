@@ -1,12 +1,12 @@
-// Feeds the strip kernels, tile by tile through ports. So one kernel per formula serves every
-// broadcast, layout and mix of dtypes.
+// The elementwise driver. It tiles the loop, and packs each operand's tile into a contiguous strip
+// if need be. So one kernel per formula serves every broadcast, layout and mix of dtypes.
 
 #include <hwy/cache_control.h>
 
 #include <algorithm>
 
 #include "framework/backend/cpu/cpu.hpp"
-#include "framework/backend/cpu/port.hpp"
+#include "framework/backend/cpu/elementwise/tile_operand.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/parallel.hpp"
 
@@ -15,22 +15,44 @@ namespace {
 
 using Inputs = std::span<const MapInput>;
 
-/// A result this large would only push its own inputs out of the last-level cache.
+/// A result this large gets non-temporal stores: it would only evict its own inputs from the LLC.
 constexpr std::int64_t streaming_bytes = std::int64_t{16} << 20;
 
 /// The kernel of a call, and the dtype that it works in. A copy has no kernel.
 struct Work {
   StripKernel kernel;
   DType dtype;
-  std::int64_t grain;  ///< the elements that are worth a thread's while
+  std::int64_t grain;  ///< the fewest elements per task
 };
 
+/// The elements per task. There is no default, so the compiler asks for each new map's.
+std::int64_t grain_for(Map map) {
+  using enum Map;
+  // clang-format off
+  switch (map) {
+    // A few instructions per vector, so bound by memory.
+    case identity: case neg: case abs: case sign: case square: case reciprocal: case sqrt:
+    case rsqrt: case floor: case ceil: case round: case trunc: case add: case add_four:
+    case add_scaled: case sub: case mul: case div: case div_trunc: case maximum: case minimum:
+    case clamp: case where: case lerp: case eq: case ne: case lt: case le: case gt: case ge:
+    case logical_not: case logical_and: case logical_or: case isnan: case isinf: case isfinite:
+    case relu: case leaky_relu: case relu_backward: case tanh_backward: case sigmoid_backward:
+    case weighted:
+      return 32768;
+    // A polynomial or an exact remainder, so bound by arithmetic.
+    case floor_divide: case remainder: case fmod: case pow: case exp: case expm1: case log:
+    case log1p: case log2: case sin: case cos: case tan: case erf: case erfc: case atan2:
+    case logaddexp: case tanh: case sigmoid: case logsigmoid: case silu: case gelu: case gelu_tanh:
+    case elu: case softplus: case silu_backward: case gelu_backward: case gelu_tanh_backward:
+      return 8192;
+    case count: break;
+  }
+  // clang-format on
+  fail("there is no elementwise function number {}", static_cast<int>(map));
+}
+
 Work work_for(Map map, DType compute) {
-  const bool is_costly = (map >= Map::floor_divide && map <= Map::pow) ||
-                         (map >= Map::exp && map <= Map::logaddexp) ||
-                         (map >= Map::tanh && map != Map::leaky_relu && map < Map::relu_backward) ||
-                         map >= Map::silu_backward;
-  const std::int64_t grain = is_costly ? 8192 : 32768;
+  const std::int64_t grain = grain_for(map);
   if (map == Map::identity) return {nullptr, compute, grain};
   const DType dtype = compute == DType::boolean ? DType::uint8 : widened(compute);
   const StripKernel kernel = map_kernel(map, dtype);
@@ -57,17 +79,17 @@ bool run_flat(const Work& work, Inputs inputs, const Tensor& out) {
   if (work.kernel == nullptr || !is_flat(out)) return false;
 
   const std::int64_t size = size_of(work.dtype);
-  Repeated constants[max_map_inputs];
+  Splat constants[max_map_inputs];
   Strip whole{.out = out.bytes(), .count = out.numel()};
   for (std::size_t k = 0; k < inputs.size(); ++k) {
     const Tensor* tensor = inputs[k].tensor;
     if (tensor != nullptr && is_flat(*tensor)) {
       whole.inputs[k] = tensor->bytes();
-      whole.masks[k] = Strip::moving;
+      whole.masks[k] = Strip::advancing;
     } else if (tensor == nullptr || tensor->numel() == 1) {
       const Scalar value =
           tensor == nullptr ? inputs[k].number : value_at(tensor->bytes(), tensor->dtype());
-      constants[k] = Repeated(value, work.dtype);
+      constants[k] = Splat(value, work.dtype);
       whole.inputs[k] = constants[k].bytes;
     } else {
       return false;
@@ -92,6 +114,21 @@ bool run_flat(const Work& work, Inputs inputs, const Tensor& out) {
   return true;
 }
 
+/// Neither does a conversion between contiguous tensors, which goes straight to the result.
+bool convert_flat(const Work& work, Inputs inputs, const Tensor& out) {
+  const Tensor* const from = work.kernel == nullptr ? inputs[0].tensor : nullptr;
+  if (from == nullptr || from->dtype() == work.dtype || out.dtype() != work.dtype ||
+      from->numel() != out.numel() || !from->is_contiguous() || !out.is_contiguous()) {
+    return false;
+  }
+  const ConvertKernel kernel = convert_kernel(from->dtype(), out.dtype());
+  parallel_for(out.numel(), work.grain, [&](std::int64_t begin, std::int64_t end) {
+    kernel(from->bytes() + begin * size_of(from->dtype()),
+           out.bytes() + begin * size_of(out.dtype()), end - begin);
+  });
+  return true;
+}
+
 class TiledLoop {
  public:
   TiledLoop(const Work& work, Inputs inputs, const Tensor& out, const LoopPart& part)
@@ -99,10 +136,11 @@ class TiledLoop {
         tiling_(part.plan),
         input_count_(static_cast<int>(inputs.size())),
         streaming_(should_stream(inputs, out)) {
-    const Port::Role role = work.kernel != nullptr ? Port::Role::input : Port::Role::copied;
-    ports_[0] = Port(out, Port::Role::result, work.dtype, part, tiling_, 0);
+    const TileOperand::Role role =
+        work.kernel != nullptr ? TileOperand::Role::input : TileOperand::Role::copied;
+    operands_[0] = TileOperand(out, TileOperand::Role::result, work.dtype, part, tiling_, 0);
     for (int k = 1; k <= input_count_; ++k)
-      ports_[k] = Port(inputs[k - 1], role, work.dtype, part, tiling_, k);
+      operands_[k] = TileOperand(inputs[k - 1], role, work.dtype, part, tiling_, k);
   }
 
   void run() const {
@@ -112,10 +150,10 @@ class TiledLoop {
 
  private:
   void run_tiles(std::int64_t begin, std::int64_t end) const {
-    Port::Staged staged[max_map_inputs];
+    TileOperand::Staged staged[max_map_inputs];
     TileBuffer results;
     TileBuffer spare;
-    const Port& out = ports_[0];
+    const TileOperand& out = operands_[0];
     LoopCursor cursor(tiling_.outer, 0, begin);
     for (std::int64_t tile = begin; tile < end; ++tile, cursor.advance()) {
       std::byte* const target = out.at(cursor.offset(0));
@@ -123,13 +161,13 @@ class TiledLoop {
                   .count = tiling_.size_at(cursor)};
       strip.streaming = streaming_ && out.is_direct() && is_aligned(target);
       for (int k = 0; k < input_count_; ++k) {
-        const Port& port = ports_[k + 1];
-        strip.inputs[k] = port.fetch(cursor.offset(k + 1), strip.count, staged[k], spare);
-        strip.masks[k] = port.mask();
+        const TileOperand& operand = operands_[k + 1];
+        strip.inputs[k] = operand.fetch(cursor.offset(k + 1), strip.count, staged[k], spare);
+        strip.masks[k] = operand.mask();
       }
       if (work_.kernel != nullptr) work_.kernel(strip);
       const void* computed = work_.kernel != nullptr ? strip.out : strip.inputs[0];
-      out.deliver(static_cast<const std::byte*>(computed), cursor.offset(0), strip.count, spare);
+      out.write_back(static_cast<const std::byte*>(computed), cursor.offset(0), strip.count, spare);
     }
     if (streaming_) hwy::FlushStream();
   }
@@ -138,7 +176,7 @@ class TiledLoop {
   Tiling tiling_;
   int input_count_;
   bool streaming_;
-  std::array<Port, LoopPlan::max_operands> ports_;
+  std::array<TileOperand, LoopPlan::max_operands> operands_;
 };
 
 }  // namespace
@@ -146,7 +184,7 @@ class TiledLoop {
 void CpuBackend::map(Map map, DType compute, Inputs inputs, const Tensor& out) {
   if (out.numel() == 0) return;
   const Work work = work_for(map, compute);
-  if (run_flat(work, inputs, out)) return;
+  if (run_flat(work, inputs, out) || convert_flat(work, inputs, out)) return;
 
   std::array<const Layout*, LoopPlan::max_operands> layouts{&out.layout()};
   for (std::size_t k = 0; k < inputs.size(); ++k) {

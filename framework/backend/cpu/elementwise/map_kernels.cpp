@@ -2,14 +2,14 @@
 
 #include <utility>
 
-#include "framework/backend/cpu/strip.hpp"
-#include "framework/backend/integer_formulas.hpp"
+#include "framework/backend/cpu/elementwise/strip.hpp"
+#include "framework/backend/formulas/integer.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "framework/backend/cpu/map_kernels.cpp"
+#define HWY_TARGET_INCLUDE "framework/backend/cpu/elementwise/map_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "framework/backend/cpu/math-inl.hpp"
+#include "framework/backend/cpu/vector/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
@@ -17,7 +17,7 @@ namespace {
 
 namespace floats {
 #define EMBER_FORMULA HWY_INLINE
-#include "framework/backend/formulas-inl.hpp"
+#include "framework/backend/formulas/float-inl.hpp"
 #undef EMBER_FORMULA
 }  // namespace floats
 

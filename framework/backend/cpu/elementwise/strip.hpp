@@ -3,14 +3,14 @@
 #include <array>
 #include <cstdint>
 
-#include "framework/backend/map.hpp"
+#include "framework/backend/plans/map.hpp"
 
 namespace ember::detail::cpu {
 
 /// The work of one call of a vector kernel: `count` neighbouring elements of one dtype.
 struct Strip {
   /// The mask of an input whose elements follow one another.
-  static constexpr std::int64_t moving = -1;
+  static constexpr std::int64_t advancing = -1;
   /// The mask of an input that is one value, repeated over `widest_vector` bytes.
   static constexpr std::int64_t constant = 0;
 
@@ -19,7 +19,7 @@ struct Strip {
   /// Element i of input k is `inputs[k][i & masks[k]]`.
   std::array<std::int64_t, max_map_inputs> masks = {};
   std::int64_t count = 0;
-  /// Write past the caches. `out` is then aligned to `widest_vector`.
+  /// Use non-temporal stores. `out` is then aligned to `widest_vector`.
   bool streaming = false;
 };
 

@@ -1,4 +1,4 @@
-#include "framework/backend/cpu/port.hpp"
+#include "framework/backend/cpu/elementwise/tile_operand.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -14,7 +14,7 @@ void repeat(Scalar value, DType dtype, std::byte* to, std::int64_t count) {
 
 }  // namespace
 
-Repeated::Repeated(Scalar value, DType dtype) {
+Splat::Splat(Scalar value, DType dtype) {
   dispatch(dtype, [&]<class T>() {
     std::fill_n(reinterpret_cast<T*>(bytes), widest_vector / sizeof(T), value.to<T>());
   });
@@ -25,8 +25,8 @@ Scalar value_at(const std::byte* element, DType dtype) {
       dtype, [&]<class T>() { return Scalar(Widened<T>{*reinterpret_cast<const T*>(element)}); });
 }
 
-Port::Port(const MapInput& value, Role role, DType work, const LoopPart& part, const Tiling& tiling,
-           int operand)
+TileOperand::TileOperand(const MapInput& value, Role role, DType work, const LoopPart& part,
+                         const Tiling& tiling, int operand)
     : number_(value.number), work_(work), role_(role) {
   if (value.tensor == nullptr) return;
   dtype_ = value.tensor->dtype();
@@ -36,9 +36,10 @@ Port::Port(const MapInput& value, Role role, DType work, const LoopPart& part, c
     convert_ = role == Role::result ? convert_kernel(work, dtype_) : convert_kernel(dtype_, work);
 }
 
-void Port::stage(std::int64_t offset, std::int64_t count, Staged& staged, TileBuffer& spare) const {
+void TileOperand::stage(std::int64_t offset, std::int64_t count, Staged& staged,
+                        TileBuffer& spare) const {
   std::byte* const buffer = staged.buffer.bytes;
-  staged.port = this;
+  staged.operand = this;
   staged.offset = offset;
   staged.count = count;
   if (access_.kind() == Kind::constant) {
@@ -52,8 +53,8 @@ void Port::stage(std::int64_t offset, std::int64_t count, Staged& staged, TileBu
   }
 }
 
-void Port::deliver(const std::byte* computed, std::int64_t offset, std::int64_t count,
-                   TileBuffer& spare) const {
+void TileOperand::write_back(const std::byte* computed, std::int64_t offset, std::int64_t count,
+                             TileBuffer& spare) const {
   std::byte* const target = at(offset);
   if (is_direct()) {
     if (computed != target)

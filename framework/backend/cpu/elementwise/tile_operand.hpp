@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "framework/backend/cpu/strip.hpp"
-#include "framework/backend/cpu/tiling.hpp"
+#include "framework/backend/cpu/elementwise/strip.hpp"
+#include "framework/backend/cpu/elementwise/tiling.hpp"
 
 namespace ember::detail::cpu {
 
@@ -13,9 +13,9 @@ struct alignas(widest_vector) TileBuffer {
 };
 
 /// One value, as a kernel reads a constant input.
-struct alignas(widest_vector) Repeated {
-  Repeated() = default;
-  Repeated(Scalar value, DType dtype);
+struct alignas(widest_vector) Splat {
+  Splat() = default;
+  Splat(Scalar value, DType dtype);
 
   std::byte bytes[widest_vector];
 };
@@ -24,7 +24,7 @@ struct alignas(widest_vector) Repeated {
 
 /// An operand as the tiles see it. One that is contiguous in the kernel's dtype is used in place,
 /// and any other goes through a buffer that stays in cache.
-class Port {
+class TileOperand {
  public:
   enum class Role : std::uint8_t {
     input,
@@ -35,15 +35,15 @@ class Port {
   /// An input's buffer, and which tile it holds: a broadcast input is often the same next time.
   struct Staged {
     TileBuffer buffer;
-    const Port* port = nullptr;
+    const TileOperand* operand = nullptr;
     std::int64_t offset = 0;
     std::int64_t count = 0;
   };
 
-  Port() = default;
+  TileOperand() = default;
   /// For the plans' operand number `operand`, and a kernel that works in `work`.
-  Port(const MapInput& value, Role role, DType work, const LoopPart& part, const Tiling& tiling,
-       int operand);
+  TileOperand(const MapInput& value, Role role, DType work, const LoopPart& part,
+              const Tiling& tiling, int operand);
 
   [[nodiscard]] std::byte* at(std::int64_t offset) const {
     return data_ + offset * size_of(dtype_);
@@ -52,21 +52,21 @@ class Port {
     return access_.kind() == TileAccess::Kind::contiguous && convert_ == nullptr;
   }
   [[nodiscard]] std::int64_t mask() const {
-    return access_.kind() == TileAccess::Kind::constant ? Strip::constant : Strip::moving;
+    return access_.kind() == TileAccess::Kind::constant ? Strip::constant : Strip::advancing;
   }
 
   /// The `count` elements of the input's tile at `offset`, as the kernel reads them.
   [[nodiscard]] const std::byte* fetch(std::int64_t offset, std::int64_t count, Staged& staged,
                                        TileBuffer& spare) const {
     if (is_direct()) return at(offset);
-    if (staged.port != this || staged.offset != offset || staged.count < count)
+    if (staged.operand != this || staged.offset != offset || staged.count < count)
       stage(offset, count, staged, spare);
     return staged.buffer.bytes;
   }
 
   /// Writes the kernel's `count` results to the tile at `offset`.
-  void deliver(const std::byte* computed, std::int64_t offset, std::int64_t count,
-               TileBuffer& spare) const;
+  void write_back(const std::byte* computed, std::int64_t offset, std::int64_t count,
+                  TileBuffer& spare) const;
 
  private:
   void stage(std::int64_t offset, std::int64_t count, Staged& staged, TileBuffer& spare) const;

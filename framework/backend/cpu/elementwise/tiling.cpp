@@ -1,4 +1,4 @@
-#include "framework/backend/cpu/tiling.hpp"
+#include "framework/backend/cpu/elementwise/tiling.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -124,7 +124,7 @@ int transposed_axis(const LoopPlan& plan) {
   return 0;
 }
 
-PoolVector<LoopPart> block_transposes(const LoopPlan& plan) {
+SmallBlockVector<LoopPart> block_transposes(const LoopPlan& plan) {
   const int across = transposed_axis(plan);
   if (across == 0) return {{plan}};
 
@@ -134,7 +134,7 @@ PoolVector<LoopPart> block_transposes(const LoopPlan& plan) {
   const auto& [extent, strides] = plan.axes[0];
   if (extent <= transpose_block) return {{paired}};
 
-  PoolVector<LoopPart> parts{{paired}};
+  SmallBlockVector<LoopPart> parts{{paired}};
   LoopPlan& blocks = parts[0].plan;
   std::copy_backward(paired.axes.begin() + 2, paired.axes.begin() + paired.rank,
                      blocks.axes.begin() + paired.rank + 1);

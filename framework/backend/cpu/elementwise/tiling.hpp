@@ -4,12 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "framework/core/loop_plan.hpp"
-#include "framework/core/pool.hpp"
+#include "framework/core/memory/small_blocks.hpp"
+#include "framework/core/tensor/loop_plan.hpp"
 
 namespace ember::detail::cpu {
 
-/// The most elements in a tile. Every operand's tile fits in the first-level cache at once.
+/// The most elements in a tile. Every operand's tile fits in L1 at once.
 inline constexpr std::int64_t tile_capacity = 1024;
 
 /// Where one operand's elements lie within a tile, relative to the tile's first.
@@ -36,7 +36,7 @@ class TileAccess {
   Kind kind_ = Kind::constant;
   std::int64_t run_ = 1;   ///< elements per run
   std::int64_t step_ = 1;  ///< the stride within a run
-  PoolVector<std::int64_t> run_starts_;
+  SmallBlockVector<std::int64_t> run_starts_;
 };
 
 /// A loop cut into tiles. A tile spans as many inner axes as fit, so kernels see long strips even
@@ -66,6 +66,6 @@ struct LoopPart {
 
 /// Where an operand is transposed against the first, reorders the loop so that tiles are nearly
 /// square and whole cache lines of both get used. What does not divide evenly is a second part.
-[[nodiscard]] PoolVector<LoopPart> block_transposes(const LoopPlan& plan);
+[[nodiscard]] SmallBlockVector<LoopPart> block_transposes(const LoopPlan& plan);
 
 }  // namespace ember::detail::cpu

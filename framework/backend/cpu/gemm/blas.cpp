@@ -1,17 +1,18 @@
 // OpenBLAS is opened on first use. Linked in, it would start a spinning thread per core in every
 // program, whether or not that ever needed it.
 
-#include "framework/backend/cpu/blas.hpp"
+#include "framework/backend/cpu/gemm/blas.hpp"
 
 #include <cblas.h>
 #include <dlfcn.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <condition_variable>
 #include <limits>
 #include <mutex>
 #include <optional>
+
+#include "framework/core/system/host.hpp"
 
 namespace ember::detail::cpu {
 namespace {
@@ -24,14 +25,6 @@ struct Library {
   decltype(&openblas_get_num_procs) get_cores = nullptr;
   decltype(&openblas_get_parallel) get_flavour = nullptr;
 };
-
-/// OpenBLAS reserves a large buffer per thread, and retries for ever if that is refused.
-bool memory_is_limited() {
-  return std::ranges::any_of(std::initializer_list<int>{RLIMIT_AS, RLIMIT_DATA}, [](int resource) {
-    rlimit limit{};
-    return getrlimit(resource, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
-  });
-}
 
 std::optional<Library> open_library() {
   void* handle = dlopen(EMBER_OPENBLAS_LIBRARY, RTLD_NOW | RTLD_LOCAL);
@@ -55,9 +48,9 @@ std::optional<Library> open_library() {
 
 /// Keeps OpenBLAS on the calling thread. Its thread count is one for the whole process, so the
 /// first caller in lowers it and the last one out puts it back.
-class Turn {
+class SingleThreadedScope {
  public:
-  explicit Turn(const Library& blas) : blas_(blas) {
+  explicit SingleThreadedScope(const Library& blas) : blas_(blas) {
     std::unique_lock lock(mutex);
     // It has a fixed number of buffers, enough for one caller per core.
     vacancy.wait(lock, [&] { return callers == 0 || callers < blas.get_cores(); });
@@ -65,9 +58,9 @@ class Turn {
     host_threads = blas.get_threads();
     blas.set_threads(1);
   }
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
-  ~Turn() {
+  SingleThreadedScope(const SingleThreadedScope&) = delete;
+  SingleThreadedScope& operator=(const SingleThreadedScope&) = delete;
+  ~SingleThreadedScope() {
     const std::lock_guard lock(mutex);
     if (--callers == 0) blas_.set_threads(host_threads);
     vacancy.notify_one();
@@ -82,24 +75,25 @@ class Turn {
   const Library& blas_;
 };
 
-/// A matrix as BLAS describes it: lines of neighbouring elements, `pitch` apart.
-struct Lines {
+/// A matrix as BLAS describes it: whether it is transposed, and its leading dimension.
+struct BlasLayout {
   CBLAS_TRANSPOSE order;
-  blasint pitch;
+  blasint leading;
 };
 
 template <class T>
-std::optional<Lines> lines_of(Matrix<T> matrix, std::int64_t rows, std::int64_t columns) {
+std::optional<BlasLayout> blas_layout(Matrix<T> matrix, std::int64_t rows, std::int64_t columns) {
   const bool by_rows = matrix.column_stride == 1 && matrix.row_stride >= columns;
   const bool by_columns = matrix.row_stride == 1 && matrix.column_stride >= rows;
-  const std::int64_t pitch = by_rows ? matrix.row_stride : matrix.column_stride;
-  const bool fits = std::max({rows, columns, pitch}) <= std::numeric_limits<blasint>::max();
+  const std::int64_t leading = by_rows ? matrix.row_stride : matrix.column_stride;
+  const bool fits = std::max({rows, columns, leading}) <= std::numeric_limits<blasint>::max();
   if (!fits || !(by_rows || by_columns)) return std::nullopt;
-  return Lines{by_rows ? CblasNoTrans : CblasTrans, static_cast<blasint>(pitch)};
+  return BlasLayout{by_rows ? CblasNoTrans : CblasTrans, static_cast<blasint>(leading)};
 }
 
 const Library* usable_library() {
-  if (memory_is_limited()) return nullptr;
+  // OpenBLAS reserves a large buffer per thread, and retries for ever if that is refused.
+  if (memory_rlimit()) return nullptr;
   static const std::optional<Library> library = open_library();
   return library ? &*library : nullptr;
 }
@@ -112,9 +106,9 @@ auto routine(const Library& blas, double /*type*/) { return blas.dgemm; }
 template <class T>
 bool multiply_by_blas(const Product<T>& product) {
   const auto& [m, n, k, a, b, c, addend] = product;
-  const auto left = lines_of(a, m, k);
-  const auto right = lines_of(b, k, n);
-  const auto result = lines_of(c, m, n);
+  const auto left = blas_layout(a, m, k);
+  const auto right = blas_layout(b, k, n);
+  const auto result = blas_layout(c, m, n);
   if (!left || !right || !result) return false;
   const Library* blas = usable_library();
   if (blas == nullptr) return false;
@@ -123,10 +117,10 @@ bool multiply_by_blas(const Product<T>& product) {
   if (adds && addend.data != c.data) {
     for (std::int64_t i = 0; i < m; ++i) std::copy_n(&addend(i, 0), n, &c(i, 0));
   }
-  const Turn turn(*blas);
+  const SingleThreadedScope single_threaded(*blas);
   routine(*blas, T())(CblasRowMajor, left->order, right->order, static_cast<blasint>(m),
-                      static_cast<blasint>(n), static_cast<blasint>(k), 1, a.data, left->pitch,
-                      b.data, right->pitch, adds ? 1 : 0, c.data, result->pitch);
+                      static_cast<blasint>(n), static_cast<blasint>(k), 1, a.data, left->leading,
+                      b.data, right->leading, adds ? 1 : 0, c.data, result->leading);
   return true;
 }
 

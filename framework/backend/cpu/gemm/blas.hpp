@@ -1,6 +1,6 @@
 #pragma once
 
-#include "framework/backend/cpu/gemm.hpp"
+#include "framework/backend/cpu/gemm/gemm.hpp"
 
 namespace ember::detail::cpu {
 

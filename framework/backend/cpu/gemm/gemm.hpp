@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "framework/core/half.hpp"
+
 namespace ember::detail::cpu {
 
 /// Where the elements of a matrix lie. Strides count elements, and may be 0 for an input.
@@ -23,17 +25,18 @@ struct Matrix {
   [[nodiscard]] Matrix<const T> as_input() const { return {data, row_stride, column_stride}; }
 };
 
-/// `c = a @ b + addend`, for `a` [m, k], `b` [k, n] and `c` [m, n].
-template <class T>
+/// `c = a @ b + addend`, for `a` [m, k], `b` [k, n] and `c` [m, n]. Products of 16-bit floats add
+/// up in float32, and `Out` is either `float` or `T`, to which the sums are rounded once.
+template <class T, class Out = T>
 struct Product {
   std::int64_t m = 0;
   std::int64_t n = 0;
   std::int64_t k = 0;
   Matrix<const T> a = {};
   Matrix<const T> b = {};
-  Matrix<T> c = {};
+  Matrix<Out> c = {};
   /// Null for none, a bias with one stride of 0, or `c.as_input()` to accumulate.
-  Matrix<const T> addend = {};
+  Matrix<const Out> addend = {};
 
   /// The product that gives up to `rows` by `columns` elements of the result, from this one on.
   [[nodiscard]] Product tile(std::int64_t row, std::int64_t column, std::int64_t rows,
@@ -46,8 +49,8 @@ struct Product {
             c.from(row, column),
             addend.from(row, column)};
   }
-  /// The product of up to `depth` of the k terms of each sum, from this one on.
-  [[nodiscard]] Product layer(std::int64_t first, std::int64_t depth) const {
+  /// The partial product over up to `depth` values of k, from `first` on.
+  [[nodiscard]] Product k_slice(std::int64_t first, std::int64_t depth) const {
     return {m, n, std::min(depth, k - first), a.from(0, first), b.from(first, 0), c, addend};
   }
   /// The same result, by way of its transpose.
@@ -61,16 +64,16 @@ struct Product {
   return m * n == 0 ? 0 : (m * n + 4 * (m + n)) * k;
 }
 
-/// Below this cost, calling on another thread takes longer than it saves.
-inline constexpr std::int64_t least_shared_cost = 1 << 18;
+/// Below this cost, waking another thread takes longer than it saves.
+inline constexpr std::int64_t min_parallel_cost = 1 << 18;
 
-/// Computes a product of floats or doubles on the calling thread, which may be inside
-/// `parallel_for`. It is fastest where `b` and `c` have a column stride of 1.
-template <class T>
-void gemm(const Product<T>& product);
+/// Computes a product of floats on the calling thread, which may be inside `parallel_for`. It is
+/// fastest where `b` and `c` have a column stride of 1.
+template <class T, class Out = T>
+void gemm(const Product<T, Out>& product);
 
-/// Shares a product among the threads, in tiles that depend on its shape and strides alone.
-template <class T>
-void parallel_gemm(const Product<T>& product);
+/// Splits a product among the threads, in tiles that depend on its shape and strides alone.
+template <class T, class Out = T>
+void parallel_gemm(const Product<T, Out>& product);
 
 }  // namespace ember::detail::cpu

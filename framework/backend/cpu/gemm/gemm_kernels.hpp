@@ -1,9 +1,9 @@
 #pragma once
 
-// The routes that `gemm` chooses among. Each takes a product with no extent of 0, whose `c` and
+// The kernels that `gemm` chooses among. Each takes a product with no extent of 0, whose `c` and
 // `addend` have a column stride of 1.
 
-#include "framework/backend/cpu/gemm.hpp"
+#include "framework/backend/cpu/gemm/gemm.hpp"
 
 namespace ember::detail::cpu {
 
@@ -14,5 +14,9 @@ void multiply_by_panels(const Product<T>& product);
 /// Takes dot products, which needs no copy of `b`. Both operands have a stride of 1 along k.
 template <class T>
 void multiply_by_dots(const Product<T>& product);
+
+/// Either of those, for 16-bit floats.
+template <class T, class Out>
+void multiply_halves(const Product<T, Out>& product, bool by_dots);
 
 }  // namespace ember::detail::cpu

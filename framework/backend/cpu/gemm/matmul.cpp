@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/backend/cpu/cpu.hpp"
-#include "framework/backend/cpu/gemm.hpp"
-#include "framework/backend/tensor_ops.hpp"
-#include "framework/core/loop_plan.hpp"
+#include "framework/backend/cpu/gemm/gemm.hpp"
 #include "framework/core/parallel.hpp"
+#include "framework/core/tensor/loop_plan.hpp"
 
 namespace ember::detail::cpu {
 namespace {
@@ -63,9 +63,9 @@ void multiply_integers(const Product<T>& product) {
 }
 
 template <class T>
-void multiply(const Product<T>& product, bool shared) {
+void multiply_one(const Product<T>& product, bool shared) {
   if constexpr (std::integral<T>) {
-    const std::int64_t rows = ceil_div(least_shared_cost, product_cost(1, product.n, product.k));
+    const std::int64_t rows = ceil_div(min_parallel_cost, product_cost(1, product.n, product.k));
     parallel_for(product.m, shared ? rows : product.m, [&](std::int64_t begin, std::int64_t end) {
       multiply_integers(product.tile(begin, 0, end - begin, product.n));
     });
@@ -85,14 +85,14 @@ void multiply_batch(const Tensor& a, const Tensor& b, const Tensor& bias, const 
                    .b = first_matrix<const T>(b),
                    .c = first_matrix<T>(out)};
   if (bias.defined()) first.addend = {bias.data<T>(), 0, bias.stride(0)};
-  if (out.dim() == 2) return multiply(first, true);
+  if (out.dim() == 2) return multiply_one(first, true);
 
   LoopPlan plan = plan_batch(a, b, out);
   fold_into_rows(plan.axes[0], first);
   const std::int64_t count = plan.count();
   const std::int64_t cost = product_cost(first.m, first.n, first.k);
-  const bool shared = count < many_products && cost >= least_shared_cost * count;
-  const std::int64_t grain = shared ? count : ceil_div(least_shared_cost / 2, cost + 1024);
+  const bool shared = count < many_products && cost >= min_parallel_cost * count;
+  const std::int64_t grain = shared ? count : ceil_div(min_parallel_cost / 2, cost + 1024);
   parallel_for(count, grain, [&](std::int64_t begin, std::int64_t end) {
     LoopCursor cursor(plan, 0, begin);
     for (std::int64_t i = begin; i < end; ++i, cursor.advance()) {
@@ -100,19 +100,9 @@ void multiply_batch(const Tensor& a, const Tensor& b, const Tensor& bias, const 
       product.a.data += cursor.offset(left);
       product.b.data += cursor.offset(right);
       product.c.data += cursor.offset(result);
-      multiply(product, shared);
+      multiply_one(product, shared);
     }
   });
-}
-
-/// A float32 copy in which what was broadcast stays broadcast.
-Tensor in_float32(const Tensor& tensor) {
-  if (!tensor.defined()) return tensor;
-  Tensor distinct = tensor;
-  for (int dim = 0; dim < tensor.dim(); ++dim) {
-    if (tensor.stride(dim) == 0) distinct = distinct.narrow(dim, 0, 1);
-  }
-  return converted(distinct, DType::float32).expand(tensor.shape());
 }
 
 }  // namespace
@@ -120,15 +110,7 @@ Tensor in_float32(const Tensor& tensor) {
 void CpuBackend::matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) {
   if (out.numel() == 0) return;
   if (a.size(-1) == 0) return bias.defined() ? copy(bias, out) : fill(out, 0);
-  dispatch(out.dtype(), [&]<class T>() {
-    if constexpr (std::same_as<T, Widened<T>>) {
-      multiply_batch<T>(a, b, bias, out);
-    } else {
-      const Tensor wide = out.empty_like(DType::float32);
-      multiply_batch<float>(in_float32(a), in_float32(b), in_float32(bias), wide);
-      copy(wide, out);
-    }
-  });
+  dispatch(out.dtype(), [&]<class T>() { multiply_batch<T>(a, b, bias, out); });
 }
 
 }  // namespace ember::detail::cpu

@@ -7,39 +7,42 @@
 #include "framework/core/parallel.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "framework/backend/cpu/cross_entropy.cpp"
+#define HWY_TARGET_INCLUDE "framework/backend/cpu/nn/cross_entropy.cpp"
 #include <hwy/foreach_target.h>
 
-#include "framework/backend/cpu/lines-inl.hpp"
+#include "framework/backend/cpu/reduce/lines-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// The elements that are worth a thread's while.
+/// The fewest elements per task.
 constexpr std::int64_t grain = 16384;
 
 /// A row's loss is the sum over classes of `-share * log(probability)`. The target's share is
-/// `kept_` times its weight, and smoothing gives every class `spread_` times its weight more.
-template <class T>
+/// `confidence_` times its weight, and smoothing gives every class `smoothing_` times its weight
+/// more.
+template <class S>
 class Loss {
+  using T = Widened<S>;
+
  public:
   Loss(const CrossEntropy& plan, const Tensor& logits)
       : kind_(plan.kind),
         rows_(logits.size(0)),
         line_{logits.size(1)},
-        logits_(logits.data<T>()),
+        logits_(logits.data<S>()),
         targets_(plan.targets.data<std::int64_t>()),
         weights_(plan.weights.data_or_null<T>()),
         ignored_(plan.ignored),
-        kept_(static_cast<T>(1 - plan.smoothing)),
-        spread_(static_cast<T>(plan.smoothing / static_cast<double>(line_.length))),
-        tops_(plan.memo.data<T>()),
-        log_totals_(tops_ + rows_),
+        confidence_(static_cast<T>(1 - plan.smoothing)),
+        smoothing_(static_cast<T>(plan.smoothing / static_cast<double>(line_.length))),
+        maxima_(plan.saved_stats.data<T>()),
+        log_totals_(maxima_ + rows_),
         losses_(log_totals_ + rows_),
         divisor_(losses_ + rows_) {
     if (plan.smoothing > 0) {
-      all_spread_ = spread_ * sum([&](Spot at) EMBER_INLINED { return weights_at(at); });
+      total_smoothing_ = smoothing_ * sum([&](Cursor at) EMBER_INLINED { return weights_at(at); });
     }
   }
 
@@ -54,11 +57,11 @@ class Loss {
       *out = static_cast<T>(std::accumulate(losses, losses + rows_, 0.0) / *divisor_);
   }
 
-  void backward(const T* gradient, T* out) const {
+  void backward(const T* gradient, S* out) const {
     const bool each = kind_ == CrossEntropy::Kind::each;
     for_rows([&](std::int64_t begin, std::int64_t end) HWY_ATTR {
       for (std::int64_t row = begin; row < end; ++row) {
-        slope_of(row, gradient[each ? row : 0] / *divisor_, out + row * line_.length);
+        backward_row(row, gradient[each ? row : 0] / *divisor_, out + row * line_.length);
       }
     });
   }
@@ -70,11 +73,11 @@ class Loss {
 
   template <class Term>
   HWY_INLINE T sum(Term term) const {
-    return hn::GetLane(line_.fold(Plus(), term).raw);
+    return hn::GetLane(line_.fold(SumOp(), term).raw);
   }
-  HWY_INLINE Pack<T> weights_at(Spot at) const { return weights_ ? at(weights_) : Pack<T>(1); }
+  HWY_INLINE Pack<T> weights_at(Cursor at) const { return weights_ ? at(weights_) : Pack<T>(1); }
   T weight_of(std::int64_t target) const { return weights_ ? weights_[target] : 1; }
-  const T* logits_of(std::int64_t row) const { return logits_ + row * line_.length; }
+  const S* logits_of(std::int64_t row) const { return logits_ + row * line_.length; }
 
   double counted_weight() const {
     if (!weights_)
@@ -86,74 +89,81 @@ class Loss {
     return total;
   }
 
-  /// Kept apart, a row's top and log total lose nothing however large the logits are.
+  /// Keeping a row's maximum and the log of its sum apart loses no precision, however large the
+  /// logits are.
   void normalise(std::int64_t begin, std::int64_t end) const {
     for (std::int64_t row = begin; row < end; ++row) {
-      const Exponentials<T> found = exponentials(line_, logits_of(row));
-      tops_[row] = hn::GetLane(found.top.raw);
+      const MaxAndSumExp<T> found = max_and_sum_exp(line_, logits_of(row));
+      maxima_[row] = hn::GetLane(found.max.raw);
       log_totals_[row] = hn::GetLane(divisor(found).raw);
     }
     T* const totals = log_totals_ + begin;
-    Along<T>{end - begin}.each([&](Spot at) EMBER_INLINED { at.put(log(at(totals)), totals); });
+    RowWalk<T>{end - begin}.each([&](Cursor at) EMBER_INLINED { at.put(log(at(totals)), totals); });
   }
 
   HWY_INLINE T loss_of(std::int64_t row) const {
     const std::int64_t target = targets_[row];
     if (target == ignored_) return 0;
-    const T* const x = logits_of(row);
-    const T top = tops_[row];
+    const S* const x = logits_of(row);
+    const T max = maxima_[row];
     const T log_total = log_totals_[row];
-    const T plain = kept_ * weight_of(target) * (top - x[target] + log_total);
-    if (spread_ == 0) return plain;
-    return plain + spread_ * sum([&](Spot at) EMBER_INLINED {
-                     return weights_at(at) * (top - at(x) + log_total);
+    // A class without a share adds nothing, even if its logit is -inf.
+    const T own = confidence_ * weight_of(target);
+    const T term = max - x[target] + log_total;
+    const T plain = own == 0 && std::isinf(term) ? 0 : own * term;
+    if (smoothing_ == 0) return plain;
+    return plain + smoothing_ * sum([&](Cursor at) EMBER_INLINED {
+                     const Pack<T> weights = weights_at(at);
+                     const Pack<T> terms = max - at(x) + log_total;
+                     return select(weights == 0 && isinf(terms), Pack<T>(0), weights * terms);
                    });
   }
 
-  HWY_INLINE void slope_of(std::int64_t row, T gradient, T* out) const {
+  HWY_INLINE void backward_row(std::int64_t row, T gradient, S* out) const {
     const std::int64_t target = targets_[row];
-    if (target == ignored_) return void(std::fill_n(out, line_.length, T{0}));
-    const T* const x = logits_of(row);
-    const T top = tops_[row];
+    if (target == ignored_) return void(std::fill_n(out, line_.length, S{0}));
+    const S* const x = logits_of(row);
+    const T max = maxima_[row];
     const T log_total = log_totals_[row];
-    const T own = kept_ * weight_of(target);
-    const T all_shares = own + all_spread_;
-    const T spread = spread_;
-    line_.each([&](Spot at) EMBER_INLINED {
-      Pack<T> share = select(lane_numbers<T>() == target - at.index, own, 0);
-      if (spread != 0) share = share + spread * weights_at(at);
-      at.put((exp(at(x) - top - log_total) * all_shares - share) * gradient, out);
+    const T own = confidence_ * weight_of(target);
+    const T all_shares = own + total_smoothing_;
+    const T smoothing = smoothing_;
+    line_.each([&](Cursor at) EMBER_INLINED {
+      Pack<T> share = select(lane_indices<T>() == target - at.index, own, 0);
+      if (smoothing != 0) share = share + smoothing * weights_at(at);
+      at.put((exp(at(x) - max - log_total) * all_shares - share) * gradient, out);
     });
   }
 
   CrossEntropy::Kind kind_;
   std::int64_t rows_;
-  Along<T> line_;
-  const T* logits_;
+  RowWalk<T> line_;
+  const S* logits_;
   const std::int64_t* targets_;
   const T* weights_;
   std::int64_t ignored_;
-  T kept_;
-  T spread_;
-  T all_spread_ = 0;
-  // The parts of the memo.
-  T* tops_;
+  T confidence_;
+  T smoothing_;
+  T total_smoothing_ = 0;
+  // The parts of `saved_stats`.
+  T* maxima_;
   T* log_totals_;
   T* losses_;
   T* divisor_;
 };
 
-template <class T>
+template <class S, class T = Widened<S>>
 void run(const CrossEntropy& plan, const Tensor& logits, const Tensor& gradient,
          const Tensor& out) {
-  const Loss<T> loss(plan, logits);
-  if (gradient.defined()) return loss.backward(gradient.data<T>(), out.data<T>());
+  const Loss<S> loss(plan, logits);
+  if (gradient.defined()) return loss.backward(gradient.data<T>(), out.data<S>());
   loss.forward(out.data<T>());
 }
 
 void loss_kernel(const CrossEntropy& plan, const Tensor& logits, const Tensor& gradient,
                  const Tensor& out) {
-  (out.dtype() == DType::float32 ? run<float> : run<double>)(plan, logits, gradient, out);
+  dispatch_floating("cross_entropy", logits.dtype(),
+                    [&]<class S>() { run<S>(plan, logits, gradient, out); });
 }
 
 }  // namespace

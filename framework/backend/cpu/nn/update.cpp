@@ -4,28 +4,28 @@
 #include <utility>
 
 #include "framework/backend/cpu/cpu.hpp"
-#include "framework/backend/cpu/prefetch.hpp"
+#include "framework/backend/cpu/rows/prefetch.hpp"
 #include "framework/core/parallel.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "framework/backend/cpu/update.cpp"
+#define HWY_TARGET_INCLUDE "framework/backend/cpu/nn/update.cpp"
 #include <hwy/foreach_target.h>
 
-#include "framework/backend/cpu/pack-inl.hpp"
+#include "framework/backend/cpu/vector/pack-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
 namespace {
 
 #define EMBER_FORMULA HWY_INLINE
-#include "framework/backend/update_formulas-inl.hpp"
+#include "framework/backend/formulas/update-inl.hpp"
 #undef EMBER_FORMULA
 
 constexpr std::int64_t elements_per_task = 16384;
 
-/// A stretch of the parameter and its gradient, which is null where it is zero.
+/// A contiguous run of the parameter and its gradient, which is null where it is zero.
 template <class S>
-struct Stretch {
+struct Run {
   std::int64_t start;
   std::int64_t count;
   const S* gradient;
@@ -37,23 +37,23 @@ struct Table {
   explicit Table(const UpdateTensors& tensors)
       : parameter(tensors.parameter.data<S>()),
         gradient(tensors.gradient.data<const S>()),
-        numbers(tensors.rows.data_or_null<const std::int64_t>()),
+        row_ids(tensors.rows.data_or_null<const std::int64_t>()),
         is_dense(!tensors.rows.defined()),
         stored(tensors.rows.numel()),
         height(is_dense ? 1 : tensors.parameter.size(0)),
         width(is_dense ? tensors.parameter.numel() : tensors.parameter.size(1)) {}
 
-  [[nodiscard]] HWY_INLINE Stretch<S> stored_row(std::int64_t i) const {
-    return {numbers[i] * width, width, gradient + i * width};
+  [[nodiscard]] HWY_INLINE Run<S> stored_row(std::int64_t i) const {
+    return {row_ids[i] * width, width, gradient + i * width};
   }
 
-  /// Calls `visit` with stretches that cover the rows from `row` up to `end`.
+  /// Calls `visit` with runs that cover the rows from `row` up to `end`.
   template <class Visit>
   HWY_INLINE void walk(std::int64_t row, std::int64_t end, Visit visit) const {
-    for (std::int64_t i = std::lower_bound(numbers, numbers + stored, row) - numbers; row < end;
+    for (std::int64_t i = std::lower_bound(row_ids, row_ids + stored, row) - row_ids; row < end;
          ++i) {
-      const std::int64_t next = i < stored ? std::min(numbers[i], end) : end;
-      visit(Stretch<S>{row * width, (next - row) * width, nullptr});
+      const std::int64_t next = i < stored ? std::min(row_ids[i], end) : end;
+      visit(Run<S>{row * width, (next - row) * width, nullptr});
       if (next < end) visit(stored_row(i));
       row = next + 1;
     }
@@ -61,7 +61,7 @@ struct Table {
 
   S* parameter;
   const S* gradient;
-  const std::int64_t* numbers;
+  const std::int64_t* row_ids;
   bool is_dense;
   std::int64_t stored;
   std::int64_t height;
@@ -73,33 +73,31 @@ std::int64_t rows_per_task(std::int64_t width) {
 }
 
 template <class S>
-HWY_INLINE Pack<Widened<S>> gradient_at(Stretch<S> stretch, std::int64_t i) {
-  return stretch.gradient != nullptr ? load(stretch.gradient + i, stretch.count - i)
-                                     : Pack<Widened<S>>();
+HWY_INLINE Pack<Widened<S>> gradient_at(Run<S> run, std::int64_t i) {
+  return run.gradient != nullptr ? load(run.gradient + i, run.count - i) : Pack<Widened<S>>();
 }
 
 /// `states` holds as many arrays as the rule has state for each element.
 template <UpdateRule::Kind kind, class S, class T = Widened<S>>
-HWY_INLINE void step_stretch(Factors<Pack<T>> factors, S* parameter, T* const* states,
-                             Stretch<S> stretch) {
+HWY_INLINE void step_run(Factors<Pack<T>> factors, S* parameter, T* const* states, Run<S> run) {
   constexpr int count = kind == UpdateRule::Kind::rowwise_adagrad ? 0 : state_count(kind);
-  parameter += stretch.start;
+  parameter += run.start;
   T* state[max_update_states] = {};
-  for (int k = 0; k < count; ++k) state[k] = states[k] + stretch.start;
+  for (int k = 0; k < count; ++k) state[k] = states[k] + run.start;
 
-  for (std::int64_t i = 0; i < stretch.count; i += Pack<T>::lanes) {
-    const std::int64_t left = stretch.count - i;
+  for (std::int64_t i = 0; i < run.count; i += Pack<T>::lanes) {
+    const std::int64_t left = run.count - i;
     Pack<T> p = load(parameter + i, left);
     Pack<T> s[max_update_states];
     for (int k = 0; k < count; ++k) s[k] = load(state[k] + i, left);
-    take_step<kind>(factors, p, gradient_at(stretch, i), s);
+    take_step<kind>(factors, p, gradient_at(run, i), s);
     store(p, parameter + i, left);
     for (int k = 0; k < count; ++k) store(s[k], state[k] + i, left);
   }
 }
 
 /// The rule for rows that the gradient does not store.
-UpdateRule idle(UpdateRule rule) {
+UpdateRule for_unstored_rows(UpdateRule rule) {
   if (rule.lazy_shrink) rule.shrink = 1;
   return rule;
 }
@@ -134,12 +132,11 @@ class ElementStepper {
   }
 
  private:
-  using Kernel = void (*)(const ElementStepper&, const Factors<Pack<T>>&, Stretch<S>);
+  using Kernel = void (*)(const ElementStepper&, const Factors<Pack<T>>&, Run<S>);
 
   template <UpdateRule::Kind kind>
-  static void kernel(const ElementStepper& self, const Factors<Pack<T>>& factors,
-                     Stretch<S> stretch) {
-    step_stretch<kind>(factors, self.table_.parameter, self.states_, stretch);
+  static void kernel(const ElementStepper& self, const Factors<Pack<T>>& factors, Run<S> run) {
+    step_run<kind>(factors, self.table_.parameter, self.states_, run);
   }
 
   template <std::size_t... kinds>
@@ -168,9 +165,9 @@ class ElementStepper {
 
   HWY_NOINLINE void step_all_rows(std::int64_t begin, std::int64_t end) const {
     const Factors<Pack<T>> factors(rule_);
-    const Factors<Pack<T>> idle_factors(idle(rule_));
-    table_.walk(begin, end, [&](Stretch<S> stretch) {
-      kernel_(*this, stretch.gradient != nullptr ? factors : idle_factors, stretch);
+    const Factors<Pack<T>> idle_factors(for_unstored_rows(rule_));
+    table_.walk(begin, end, [&](Run<S> run) {
+      kernel_(*this, run.gradient != nullptr ? factors : idle_factors, run);
     });
   }
 
@@ -208,17 +205,16 @@ class SliceStepper {
 
  private:
   /// Partial sums are kept short and added in double, so that a long slice loses no accuracy.
-  [[nodiscard]] HWY_INLINE double squares(const Factors<Pack<T>>& factors,
-                                          Stretch<S> stretch) const {
+  [[nodiscard]] HWY_INLINE double squares(const Factors<Pack<T>>& factors, Run<S> run) const {
     constexpr std::int64_t partial_length = 64 * Pack<T>::lanes;
-    const S* parameter = table_.parameter + stretch.start;
+    const S* parameter = table_.parameter + run.start;
     double total = 0;
-    for (std::int64_t i = 0; i < stretch.count;) {
+    for (std::int64_t i = 0; i < run.count;) {
       Pack<T> sum;
-      for (const std::int64_t end = std::min(i + partial_length, stretch.count); i < end;
+      for (const std::int64_t end = std::min(i + partial_length, run.count); i < end;
            i += Pack<T>::lanes) {
         const Pack<T> g =
-            adjusted(factors, load(parameter + i, stretch.count - i), gradient_at(stretch, i));
+            adjusted(factors, load(parameter + i, run.count - i), gradient_at(run, i));
         sum = sum + g * g;
       }
       total += hn::GetLane(hn::SumOfLanes(typename Pack<T>::Tag(), sum.raw));
@@ -226,17 +222,17 @@ class SliceStepper {
     return total;
   }
 
-  /// `stretches(visit)` calls `visit` with each part of the slice that takes the step.
-  template <class Stretches>
+  /// `for_each_run(visit)` calls `visit` with each part of the slice that takes the step.
+  template <class ForEachRun>
   HWY_INLINE void step_slice(Factors<Pack<T>> factors, std::int64_t slice,
-                             Stretches stretches) const {
+                             ForEachRun for_each_run) const {
     double total = 0;
-    stretches([&](Stretch<S> stretch) { total += squares(factors, stretch); });
+    for_each_run([&](Run<S> run) { total += squares(factors, run); });
     Pack<T> sum(sums_[slice]);
     factors.lr = slice_rate(factors, sum, Pack<T>(total / static_cast<double>(length_)));
     sums_[slice] = hn::GetLane(sum.raw);
-    stretches([&](Stretch<S> stretch) {
-      step_stretch<UpdateRule::Kind::rowwise_adagrad>(factors, table_.parameter, &sums_, stretch);
+    for_each_run([&](Run<S> run) {
+      step_run<UpdateRule::Kind::rowwise_adagrad>(factors, table_.parameter, &sums_, run);
     });
   }
 
@@ -245,7 +241,7 @@ class SliceStepper {
     for (std::int64_t slice = begin; slice < end; ++slice) {
       step_slice(factors, slice, [&](auto visit) {
         if (table_.is_dense) {
-          visit(Stretch<S>{slice * length_, length_, table_.gradient + slice * length_});
+          visit(Run<S>{slice * length_, length_, table_.gradient + slice * length_});
         } else {
           table_.walk(slice * rows_per_slice_, (slice + 1) * rows_per_slice_, visit);
         }
@@ -254,7 +250,7 @@ class SliceStepper {
   }
 
   [[nodiscard]] HWY_INLINE std::int64_t slice_of(std::int64_t i) const {
-    return rows_per_slice_ == 1 ? table_.numbers[i] : table_.numbers[i] / rows_per_slice_;
+    return rows_per_slice_ == 1 ? table_.row_ids[i] : table_.row_ids[i] / rows_per_slice_;
   }
 
   /// Steps the slices whose first stored row is in the range.
@@ -268,7 +264,7 @@ class SliceStepper {
       }
       const std::int64_t slice = slice_of(first);
       std::int64_t next = first + 1;
-      while (next < table_.stored && table_.numbers[next] < (slice + 1) * rows_per_slice_) ++next;
+      while (next < table_.stored && table_.row_ids[next] < (slice + 1) * rows_per_slice_) ++next;
       step_slice(factors, slice, [&](auto visit) {
         for (std::int64_t i = first; i < next; ++i) visit(table_.stored_row(i));
       });

@@ -1,23 +1,23 @@
-// The way of a tile through pooling: into a padded buffer, through its axes, and out.
+// Pools one tile: packs it into a padded buffer, reduces each axis, and writes it out.
 
 #include <algorithm>
 #include <cstring>
 #include <limits>
 
-#include "framework/backend/cpu/pool_tiles.hpp"
+#include "framework/backend/cpu/pool/tiles.hpp"
 #include "framework/core/parallel.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "framework/backend/cpu/pool_kernels.cpp"
+#define HWY_TARGET_INCLUDE "framework/backend/cpu/pool/kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "framework/backend/cpu/pool_fold-inl.hpp"
+#include "framework/backend/cpu/pool/fold-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// The elements that are worth a thread's while.
+/// The fewest elements per task.
 constexpr std::int64_t grain = 32768;
 
 /// What each window's sum is divided by: the product of a factor from each axis.
@@ -74,18 +74,20 @@ HWY_INLINE void store_spaced(Pack<T> x, T* to) {
 }
 
 template <class T>
-Lookahead::Stream stream_of(const T* first, std::int64_t count) {
+Prefetcher::Stream stream_of(const T* first, std::int64_t count) {
   return {reinterpret_cast<const std::byte*>(first), count * std::int64_t{sizeof(T)}};
 }
 
-template <class T, Fold fold>
+template <class S, Fold fold>
 class Kernel {
+  using T = Widened<S>;
+
  public:
   Kernel(const Tiles& tiles, const Tensor& source, const Tensor& out, const Tensor& positions)
       : tiles_(tiles),
         divisors_(tiles.plan),
-        source_(source.data<T>()),
-        out_(out.data<T>()),
+        source_(source.data<S>()),
+        out_(out.data<S>()),
         positions_(positions.data_or_null<Position>()),
         planes_(out.numel() /
                 (tiles.axes[0].output * tiles.axes[1].output * tiles.axes[2].output)) {}
@@ -100,7 +102,7 @@ class Kernel {
   }
 
  private:
-  using Buffer = Folder<T, fold>;
+  using Buffer = AxisReducer<T, fold>;
   using Position = hwy::MakeSigned<T>;
   using Pitches = std::array<std::int64_t, max_window_axes>;  ///< of a plane, a slice and a row
 
@@ -109,7 +111,7 @@ class Kernel {
 
   /// The innermost axis goes first, so that the first of equal maxima wins in row-major order.
   void run(const Tile& tile, Buffer& buffer) const {
-    buffer.lookahead = lookahead_of(tile);
+    buffer.prefetcher = prefetcher_for(tile);
     if (tile.reads_one_piece && !tiles_.is_backward) {
       copy_piece_in(tile, buffer);
     } else {
@@ -128,8 +130,8 @@ class Kernel {
     if (!copied_piece_out(tile, buffer)) copy_out(tile, buffer, pitches);
   }
 
-  /// A tile without wide gaps fetches its results' place, and the source that follows its own.
-  [[nodiscard]] Lookahead lookahead_of(const Tile& tile) const {
+  /// A tile without wide gaps prefetches its destination, and the source of the next tile.
+  [[nodiscard]] Prefetcher prefetcher_for(const Tile& tile) const {
     const std::int64_t read = tile.read.size();
     if (read <= 0 || std::max(read, tile.written.size()) > tile.size()) return {};
     const std::int64_t left = planes_ * source_plane() - tile.read.end;
@@ -145,25 +147,27 @@ class Kernel {
     Mask<T> nan = isnan(Pack<T>());
     constexpr std::int64_t run = 128;
     for (std::int64_t i = 0, size = tile.size(); i < size; i += run) {
-      buffer.lookahead.step();
+      buffer.prefetcher.step();
       copy_row(source_ + tile.read.begin + i, std::min(run, size - i), buffer.values() + i, nan);
     }
     buffer.may_hold_nan = any(nan);
-    if constexpr (fold == Fold::placed_max) {
+    if constexpr (fold == Fold::max_with_indices) {
       const std::int64_t first = tile.read.begin % source_plane();
       const std::int64_t count = tile.size() / tile.planes.size();
       for (std::int64_t i = 0; i < tile.size(); i += count) {
-        number_row(first, count, buffer.place_of(buffer.values() + i));
+        fill_indices(first, count, buffer.index_of(buffer.values() + i));
       }
     }
   }
 
-  /// False where the results must go by rows: to be picked, divided or mended.
+  /// False where the results must go by rows: to be subsampled, divided or have their indices
+  /// fixed.
   [[nodiscard]] bool copied_piece_out(const Tile& tile, const Buffer& buffer) const {
     if (!tile.writes_one_piece || fold == Fold::sum) return false;
     T* const from = buffer.values();
-    if constexpr (fold == Fold::placed_max) {
-      return !copy_places(from, buffer.place_of(from), tile.written.size(), tile.written.begin);
+    if constexpr (fold == Fold::max_with_indices) {
+      return !copy_with_indices(from, buffer.index_of(from), tile.written.size(),
+                                tile.written.begin);
     } else {
       write_row(from, tile.written.size(), out_ + tile.written.begin);
       return true;
@@ -186,18 +190,19 @@ class Kernel {
       for (; written < end; written += lanes) store(Pack<T>(padding), written);
     };
     for (std::int64_t p = 0; p < tile.planes.size() && count > 0; ++p) {
-      const T* plane = source_ + (tile.planes.begin + p) * source_plane();
+      const S* plane = source_ + (tile.planes.begin + p) * source_plane();
       for (std::int64_t d = deep.source.begin; d < deep.source.end; ++d) {
         const std::int64_t z = deep.offset + (d - deep.source.begin) * tiles_.spacing[0];
         T* to = buffer.values() + (p * deep.extent + z) * slice + high.offset * pitch + wide.offset;
         for (std::int64_t h = high.source.begin; h < high.source.end; ++h, to += row_step) {
           const std::int64_t at = (d * height + h) * width + wide.source.begin;
-          buffer.lookahead.step();
+          buffer.prefetcher.step();
           pad_up_to(to);
-          written = is_backward ? spread_row(plane + at, count, divisors_.of_row(d, h),
+          written = is_backward ? dilate_row(plane + at, count, divisors_.of_row(d, h),
                                              wide.source.begin, to)
                                 : copy_row(plane + at, count, to, nan);
-          if constexpr (fold == Fold::placed_max) number_row(at, count, buffer.place_of(to));
+          if constexpr (fold == Fold::max_with_indices)
+            fill_indices(at, count, buffer.index_of(to));
         }
       }
     }
@@ -206,7 +211,7 @@ class Kernel {
   }
 
   /// Returns the end of what it wrote, and notes in `nan` whether it met one.
-  HWY_INLINE static T* copy_row(const T* from, std::int64_t count, T* to, Mask<T>& nan) {
+  HWY_INLINE static T* copy_row(const S* from, std::int64_t count, T* to, Mask<T>& nan) {
     each_vector<T>(count, [&](std::int64_t i, std::int64_t n) HWY_ATTR {
       const Pack<T> value = load(from + i, n);
       if constexpr (fold != Fold::sum) nan = nan || isnan(value);
@@ -215,8 +220,8 @@ class Kernel {
     return to + count;
   }
 
-  /// The same for the gradients of a row of windows from `first` on, divided and spaced out.
-  HWY_INLINE T* spread_row(const T* from, std::int64_t count, T divisor, std::int64_t first,
+  /// The same for the gradients of a row of windows from `first` on, divided and dilated.
+  HWY_INLINE T* dilate_row(const S* from, std::int64_t count, T divisor, std::int64_t first,
                            T* to) const {
     const std::int64_t spacing = tiles_.spacing[2];
     const std::int64_t length = (count - 1) * spacing + 1;
@@ -234,7 +239,7 @@ class Kernel {
     return to + length;
   }
 
-  HWY_INLINE static void number_row(std::int64_t first, std::int64_t count, T* to) {
+  HWY_INLINE static void fill_indices(std::int64_t first, std::int64_t count, T* to) {
     const typename Pack<T>::BitsTag tag;
     using Bits = hwy::MakeUnsigned<T>;
     auto numbers = hn::Add(hn::Iota(tag, 0), hn::Set(tag, static_cast<Bits>(first)));
@@ -256,9 +261,9 @@ class Kernel {
         const std::int64_t slice = (tile.planes.begin + p) * tiles_.axes[0].output + d;
         std::int64_t at = (slice * tiles_.axes[1].output + high.begin) * width + wide.begin;
         for (std::int64_t h = high.begin; h < high.end; ++h, from += pitches[2], at += width) {
-          if constexpr (fold == Fold::placed_max) {
-            if (copy_places(from, buffer.place_of(from), wide.size(), at))
-              mend_places(d, h, wide, at);
+          if constexpr (fold == Fold::max_with_indices) {
+            if (copy_with_indices(from, buffer.index_of(from), wide.size(), at))
+              fix_indices(d, h, wide, at);
           } else if (divides) {
             divide_row(from, wide, divisors_.of_row(d, h), out_ + at);
           } else {
@@ -269,12 +274,12 @@ class Kernel {
     }
   }
 
-  HWY_INLINE static void write_row(const T* from, std::int64_t count, T* to) {
+  HWY_INLINE static void write_row(const T* from, std::int64_t count, S* to) {
     each_vector<T>(
         count, [&](std::int64_t i, std::int64_t n) HWY_ATTR { store(load(from + i), to + i, n); });
   }
 
-  HWY_INLINE void divide_row(const T* from, IndexRange windows, T divisor, T* to) const {
+  HWY_INLINE void divide_row(const T* from, IndexRange windows, T divisor, S* to) const {
     const T* factors = divisors_.along_row() + windows.begin;
     each_vector<T>(windows.size(), [&](std::int64_t i, std::int64_t n) HWY_ATTR {
       store(load(from + i) / (load(factors + i, n) * divisor), to + i, n);
@@ -282,22 +287,22 @@ class Kernel {
   }
 
   /// Writes maxima and their positions. Returns whether the padding may have won one.
-  HWY_INLINE bool copy_places(const T* from, const T* places, std::int64_t count,
-                              std::int64_t at) const {
-    T* const values = out_ + at;
+  HWY_INLINE bool copy_with_indices(const T* from, const T* indices, std::int64_t count,
+                                    std::int64_t at) const {
+    S* const values = out_ + at;
     Position* const positions = positions_ + at;
     Mask<T> lowest = Pack<T>() == padding;
     each_vector<T>(count, [&](std::int64_t i, std::int64_t n) HWY_ATTR {
       const Pack<T> value = load(from + i, n);
       lowest = lowest || value == padding;
       store(value, values + i, n);
-      std::memcpy(positions + i, places + i, n * sizeof(T));
+      std::memcpy(positions + i, indices + i, n * sizeof(T));
     });
     return any(lowest);
   }
 
   /// A window of nothing but -inf belongs to its first element, and not to the padding.
-  HWY_NOINLINE void mend_places(std::int64_t d, std::int64_t h, IndexRange windows,
+  HWY_NOINLINE void fix_indices(std::int64_t d, std::int64_t h, IndexRange windows,
                                 std::int64_t at) const {
     const Pooling& plan = tiles_.plan;
     const auto& [depth, height, width] = plan.axes;
@@ -310,26 +315,27 @@ class Kernel {
 
   const Tiles& tiles_;
   Divisors<T> divisors_;
-  const T* source_;
-  T* out_;
+  const S* source_;
+  S* out_;
   Position* positions_;
   std::int64_t planes_;
 };
 
-template <class T>
+template <class S>
 void pool_of(const Tiles& tiles, const Tensor& source, const Tensor& out, const Tensor& positions) {
   if (tiles.plan.kind != Pooling::Kind::max) {
-    Kernel<T, Fold::sum>(tiles, source, out, positions).run();
+    Kernel<S, Fold::sum>(tiles, source, out, positions).run();
   } else if (positions.defined()) {
-    Kernel<T, Fold::placed_max>(tiles, source, out, positions).run();
+    Kernel<S, Fold::max_with_indices>(tiles, source, out, positions).run();
   } else {
-    Kernel<T, Fold::max>(tiles, source, out, positions).run();
+    Kernel<S, Fold::max>(tiles, source, out, positions).run();
   }
 }
 
 void pool_kernel(const Tiles& tiles, const Tensor& source, const Tensor& out,
                  const Tensor& positions) {
-  (out.dtype() == DType::float32 ? pool_of<float> : pool_of<double>)(tiles, source, out, positions);
+  dispatch_floating("pool", out.dtype(),
+                    [&]<class S>() { pool_of<S>(tiles, source, out, positions); });
 }
 
 }  // namespace

@@ -1,15 +1,16 @@
-// Pooling: the choice of a method, and the one that takes any windows, one at a time.
+// Pooling: the choice of a method, and the fallback that takes any windows, one at a time.
 
 #include <algorithm>
 #include <cmath>
 #include <type_traits>
 #include <vector>
 
+#include "framework/backend/common/global_pooling.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/backend/cpu/cpu.hpp"
-#include "framework/backend/cpu/pool_tiles.hpp"
-#include "framework/backend/global_pooling.hpp"
-#include "framework/backend/tensor_ops.hpp"
-#include "framework/core/allocator.hpp"
+#include "framework/backend/cpu/elementwise/strip.hpp"
+#include "framework/backend/cpu/pool/tiles.hpp"
+#include "framework/core/memory/allocator.hpp"
 #include "framework/core/parallel.hpp"
 
 namespace ember::detail::cpu {
@@ -17,13 +18,13 @@ namespace {
 
 using Kind = Pooling::Kind;
 
-/// The elements that are worth a thread's while.
+/// The fewest elements per task.
 constexpr std::int64_t grain = 16384;
 /// So many float32 terms can be added one after another, within 1e-5 of their magnitudes.
-constexpr std::int64_t short_sum = 128;
+constexpr std::int64_t longest_float32_sum = 128;
 
 /// One window, in all axes.
-struct Box {
+struct Window {
   const Pooling& plan;
   const Taps& deep;
   const Taps& high;
@@ -56,21 +57,21 @@ struct Box {
 };
 
 /// The windows of a plane.
-class Boxes {
+class Windows {
  public:
-  explicit Boxes(const Pooling& plan) : plan_(plan) {
+  explicit Windows(const Pooling& plan) : plan_(plan) {
     for (int a = 0; a < max_window_axes; ++a) {
       const WindowAxis& axis = plan.axes[a];
       for (std::int64_t w = 0; w < axis.output; ++w) taps_[a].push_back(plan.taps(axis, w));
     }
   }
 
-  /// Calls `visit(box, i)` with the windows in order, counting from `i`.
+  /// Calls `visit(window, i)` with the windows in order, counting from `i`.
   template <class Visit>
   void each(std::int64_t i, Visit visit) const {
     for (const Taps& deep : taps_[0]) {
       for (const Taps& high : taps_[1]) {
-        for (const Taps& wide : taps_[2]) visit(Box{plan_, deep, high, wide}, i++);
+        for (const Taps& wide : taps_[2]) visit(Window{plan_, deep, high, wide}, i++);
       }
     }
   }
@@ -80,19 +81,17 @@ class Boxes {
   std::array<std::vector<Taps>, max_window_axes> taps_;
 };
 
-void each_plane(const Pooling& plan, const Tensor& pooled, FunctionRef<void(std::int64_t)> body) {
+void share_planes(const Pooling& plan, const Tensor& pooled,
+                  FunctionRef<void(std::int64_t, std::int64_t)> body) {
   const std::int64_t size = std::max(plan.input_plane(), plan.output_plane());
-  parallel_for(pooled.numel() / plan.output_plane(), ceil_div(grain, size),
-               [&](std::int64_t begin, std::int64_t end) {
-                 for (std::int64_t plane = begin; plane < end; ++plane) body(plane);
-               });
+  parallel_for(pooled.numel() / plan.output_plane(), ceil_div(grain, size), body);
 }
 
 template <class T>
-std::int64_t winner(const Box& box, const T* x) {
-  std::int64_t best = box.first();
-  T top = x[best];
-  box.each([&](std::int64_t at) {
+std::int64_t argmax(const Window& window, const T* x) {
+  std::int64_t best = window.first();
+  Widened<T> top = x[best];
+  window.each([&](std::int64_t at) {
     if (x[at] <= top || std::isnan(top)) return;
     top = x[at];
     best = at;
@@ -103,22 +102,24 @@ std::int64_t winner(const Box& box, const T* x) {
 template <class T, class Position>
 void pool_windows(const Pooling& plan, const Tensor& input, const Tensor& out,
                   const Tensor& positions) {
-  const Boxes boxes(plan);
+  const Windows all_windows(plan);
   T* const y = out.data<T>();
-  auto* const places = positions.data_or_null<Position>();
-  each_plane(plan, out, [&](std::int64_t plane) {
-    const T* x = input.data<T>() + plane * plan.input_plane();
-    boxes.each(plane * plan.output_plane(), [&](const Box& box, std::int64_t i) {
-      if (plan.kind == Kind::max) {
-        const std::int64_t best = winner(box, x);
-        y[i] = x[best];
-        if (places != nullptr) places[i] = static_cast<Position>(best);
-      } else {
-        double sum = 0;
-        box.each([&](std::int64_t at) { sum += x[at]; });
-        y[i] = static_cast<T>(sum / box.divisor());
-      }
-    });
+  auto* const indices = positions.data_or_null<Position>();
+  share_planes(plan, out, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t plane = begin; plane < end; ++plane) {
+      const T* x = input.data<T>() + plane * plan.input_plane();
+      all_windows.each(plane * plan.output_plane(), [&](const Window& window, std::int64_t i) {
+        if (plan.kind == Kind::max) {
+          const std::int64_t best = argmax(window, x);
+          y[i] = x[best];
+          if (indices != nullptr) indices[i] = static_cast<Position>(best);
+        } else {
+          double sum = 0;
+          window.each([&](std::int64_t at) { sum += x[at]; });
+          y[i] = static_cast<T>(static_cast<Widened<T>>(sum / window.divisor()));
+        }
+      });
+    }
   });
 }
 
@@ -130,47 +131,55 @@ bool overlaps_much(const Pooling& plan) {
         plan.adaptive ? ceil_div(axis.output, axis.input) + 1 : ceil_div(axis.span(), axis.stride);
     windows *= std::min(most, axis.output);
   }
-  return windows > short_sum;
+  return windows > longest_float32_sum;
 }
 
-/// Makes each plane of `out` what `add(sums, plane)` adds to zeros.
-template <class T, class Add>
-void accumulate(const Pooling& plan, const Tensor& gradient, const Tensor& out, Add add) {
+/// Makes each plane of `out` what `add(sums, plane)` adds to zeros of the type `Sum`.
+template <class T, class Sum, class Add>
+void accumulate_in(const Pooling& plan, const Tensor& gradient, const Tensor& out, Add add) {
   const std::int64_t size = plan.input_plane();
-  const bool in_double = std::is_same_v<T, float> && overlaps_much(plan);
-  each_plane(plan, gradient, [&](std::int64_t plane) {
-    T* const result = out.data<T>() + plane * size;
-    if (in_double) {
-      const Scratch<double> sums(size);
-      std::fill_n(sums.data(), size, 0);
-      add(sums.data(), plane);
-      std::copy_n(sums.data(), size, result);
-    } else {
-      std::fill_n(result, size, 0);
-      add(result, plane);
+  const ConvertKernel narrow = convert_kernel(dtype_of<Sum>, dtype_of<T>);
+  share_planes(plan, gradient, [&](std::int64_t begin, std::int64_t end) {
+    const Scratch<Sum> sums(std::is_same_v<T, Sum> ? 0 : size);
+    for (std::int64_t plane = begin; plane < end; ++plane) {
+      T* const result = out.data<T>() + plane * size;
+      if constexpr (std::is_same_v<T, Sum>) {
+        std::fill_n(result, size, 0);
+        add(result, plane);
+      } else {
+        std::fill_n(sums.data(), size, 0);
+        add(sums.data(), plane);
+        narrow(sums.data(), result, size);
+      }
     }
   });
 }
 
+template <class T, class Add>
+void accumulate(const Pooling& plan, const Tensor& gradient, const Tensor& out, Add add) {
+  if (overlaps_much(plan)) return accumulate_in<T, double>(plan, gradient, out, add);
+  accumulate_in<T, Widened<T>>(plan, gradient, out, add);
+}
+
 template <class T, class Position>
-void route(const Pooling& plan, const Tensor& gradient, const Tensor& positions,
-           const Tensor& out) {
+void max_backward(const Pooling& plan, const Tensor& gradient, const Tensor& positions,
+                  const Tensor& out) {
   const std::int64_t count = plan.output_plane();
   accumulate<T>(plan, gradient, out, [&](auto* sums, std::int64_t plane) {
     const T* g = gradient.data<T>() + plane * count;
-    const Position* places = positions.data<Position>() + plane * count;
-    for (std::int64_t i = 0; i < count; ++i) sums[places[i]] += g[i];
+    const Position* indices = positions.data<Position>() + plane * count;
+    for (std::int64_t i = 0; i < count; ++i) sums[indices[i]] += g[i];
   });
 }
 
 template <class T>
-void spread_windows(const Pooling& plan, const Tensor& gradient, const Tensor& out) {
-  const Boxes boxes(plan);
+void sum_backward(const Pooling& plan, const Tensor& gradient, const Tensor& out) {
+  const Windows all_windows(plan);
   const T* g = gradient.data<T>();
   accumulate<T>(plan, gradient, out, [&]<class Sum>(Sum* sums, std::int64_t plane) {
-    boxes.each(plane * plan.output_plane(), [&](const Box& box, std::int64_t i) {
-      const auto share = static_cast<Sum>(g[i] / box.divisor());
-      box.each([&](std::int64_t at) { sums[at] += share; });
+    all_windows.each(plane * plan.output_plane(), [&](const Window& window, std::int64_t i) {
+      const auto share = static_cast<Sum>(g[i] / window.divisor());
+      window.each([&](std::int64_t at) { sums[at] += share; });
     });
   });
 }
@@ -178,9 +187,12 @@ void spread_windows(const Pooling& plan, const Tensor& gradient, const Tensor& o
 /// Calls `body` with a value and a position of the types that the plan has for `dtype`.
 template <class Body>
 void with_types(const Pooling& plan, DType dtype, Body body) {
-  if (dtype == DType::float64) return body(double{}, std::int64_t{});
-  if (plan.position_dtype(dtype) == DType::int32) return body(float{}, std::int32_t{});
-  body(float{}, std::int64_t{});
+  dispatch_floating("pool", dtype, [&]<class T>() {
+    if constexpr (!std::is_same_v<T, double>) {
+      if (plan.position_dtype(dtype) == DType::int32) return body(T{}, std::int32_t{});
+    }
+    body(T{}, std::int64_t{});
+  });
 }
 
 }  // namespace
@@ -190,7 +202,7 @@ void CpuBackend::pool(const Pooling& plan, const Tensor& input, const Tensor& ou
   if (out.numel() == 0) return;
   if (is_global(plan)) return pool_globally(plan, input, out, positions);
   const bool fits_lanes =
-      !positions.defined() || size_of(positions.dtype()) == size_of(out.dtype());
+      !positions.defined() || size_of(positions.dtype()) == size_of(widened(out.dtype()));
   if (suits_tiles(plan) && fits_lanes) {
     return pool_tiles(Tiles::forward(plan), input, out, positions);
   }
@@ -203,12 +215,12 @@ void CpuBackend::pool_backward(const Pooling& plan, const Tensor& gradient, cons
                                const Tensor& out) {
   if (gradient.numel() == 0) return fill(out, 0);
   if (plan.kind != Kind::max) {
-    if (is_global(plan)) return spread_globally(plan, gradient, out);
+    if (is_global(plan)) return pool_globally_backward(plan, gradient, out);
     if (suits_tiles(plan)) return pool_tiles(Tiles::backward(plan), gradient, out, {});
   }
   with_types(plan, out.dtype(), [&]<class T, class Position>(T, Position) {
-    if (plan.kind == Kind::max) return route<T, Position>(plan, gradient, positions, out);
-    spread_windows<T>(plan, gradient, out);
+    if (plan.kind == Kind::max) return max_backward<T, Position>(plan, gradient, positions, out);
+    sum_backward<T>(plan, gradient, out);
   });
 }
 

@@ -1,4 +1,4 @@
-#include "framework/backend/cpu/pool_tiles.hpp"
+#include "framework/backend/cpu/pool/tiles.hpp"
 
 #include <algorithm>
 

@@ -4,16 +4,15 @@
 //
 // A tile is copied into a buffer together with its padding. There every axis is a fixed distance in
 // one flat array, so one loop serves all axes, and a large window is built from smaller ones in a
-// few passes. The gradient of a sum is a sum too: of the upstream gradient, spread out by the
-// stride.
+// few passes. The gradient of a sum is a sum too: of the upstream gradient, dilated by the stride.
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
 
-#include "framework/backend/cpu/prefetch.hpp"
-#include "framework/backend/pooling.hpp"
-#include "framework/core/tensor.hpp"
+#include "framework/backend/cpu/rows/prefetch.hpp"
+#include "framework/backend/plans/pooling.hpp"
+#include "framework/core/tensor/tensor.hpp"
 
 namespace ember::detail::cpu {
 
@@ -70,9 +69,8 @@ class Tiles {
   std::array<std::int64_t, max_window_axes> windows_per_tile_ = {};
 };
 
-/// Fetches what comes next into the cache a few lines at a time, so that memory works while a tile
-/// is being computed.
-struct Lookahead {
+/// Prefetches a few cache lines at a time, so that memory traffic overlaps with computing a tile.
+struct Prefetcher {
   struct Stream {
     const std::byte* next = nullptr;
     std::int64_t bytes = 0;
@@ -92,7 +90,7 @@ struct Lookahead {
   Stream out;
 };
 
-/// Tensors are as `Backend::pool` takes them. Any `positions` are as wide as the values.
+/// Tensors are as `Backend::pool` takes them. Any `positions` are as wide as the widened values.
 void pool_tiles(const Tiles& tiles, const Tensor& source, const Tensor& out,
                 const Tensor& positions);
 

@@ -1,18 +1,18 @@
-// Running sums. Floats are added in float64. Where lines are too few for the threads, they are cut
+// Prefix sums. Floats are added in float64. Where lines are too few for the threads, they are cut
 // into chunks: a first pass finds each chunk's total, and a second starts from the totals before.
 
 #include <algorithm>
 
 #include "framework/backend/cpu/cpu.hpp"
-#include "framework/core/allocator.hpp"
+#include "framework/core/memory/allocator.hpp"
 #include "framework/core/parallel.hpp"
 
 namespace ember::detail::cpu {
 namespace {
 
-/// The elements that are worth a thread's while.
-constexpr std::int64_t grain = 65536;
-constexpr std::int64_t enough_tasks = 16;
+/// The fewest elements per task.
+constexpr std::int64_t scan_grain = 65536;
+constexpr std::int64_t enough_scan_tasks = 16;
 /// The most neighbouring lines that are summed together.
 constexpr std::int64_t widest_band = 1024;
 
@@ -27,7 +27,7 @@ class Scanner {
         out_(out.data<T>() + (reversed ? (length_ - 1) * inner_ : 0)),
         width_(std::min(inner_, widest_band)),
         bands_(input.size(0) * ceil_div(inner_, width_)),
-        chunk_(bands_ < enough_tasks ? std::min(length_, grain / width_) : length_),
+        chunk_(bands_ < enough_scan_tasks ? std::min(length_, scan_grain / width_) : length_),
         chunks_(ceil_div(length_, chunk_)) {}
 
   void run() const {
@@ -49,7 +49,7 @@ class Scanner {
   /// A task is one chunk of one band.
   template <class Body>
   void for_each_task(Body body) const {
-    parallel_for(bands_ * chunks_, ceil_div(grain, chunk_ * width_),
+    parallel_for(bands_ * chunks_, ceil_div(scan_grain, chunk_ * width_),
                  [&](std::int64_t begin, std::int64_t end) {
                    for (std::int64_t task = begin; task < end; ++task) body(task);
                  });

@@ -1,14 +1,14 @@
-// Feeds the reducers. A tile is a run of results along one kept axis, and a block is the tile's
+// The reduction driver. A tile is a run of results along one kept axis, and a block is the tile's
 // elements over a run of one reduced axis. Blocks are read in place where one of the two axes is
-// contiguous, and packed into a buffer otherwise. Their summaries merge in pairs, so the rounding
-// error grows only with the logarithm of the length.
+// contiguous, and packed into a buffer otherwise. Their partial results merge pairwise, so the
+// rounding error grows only with the logarithm of the length.
 
 #include <algorithm>
 
 #include "framework/backend/cpu/cpu.hpp"
-#include "framework/backend/cpu/reduce_kernels.hpp"
-#include "framework/core/loop_plan.hpp"
+#include "framework/backend/cpu/reduce/reduce_kernels.hpp"
 #include "framework/core/parallel.hpp"
+#include "framework/core/tensor/loop_plan.hpp"
 
 namespace ember::detail::cpu {
 namespace {
@@ -20,23 +20,26 @@ enum Operand : std::uint8_t { source, result, place };
 
 /// An axis this long fills a vector.
 constexpr std::int64_t long_enough = 16;
-/// The elements of a block that must stay in the first-level cache.
+/// The elements of a block that must stay in L1.
 constexpr std::int64_t block_capacity = 4096;
 /// The longest and shortest pieces that are walked across.
-constexpr std::int64_t most_rows = 256;
-constexpr std::int64_t fewest_rows = 16;
+constexpr std::int64_t max_rows = 256;
+constexpr std::int64_t min_rows = 16;
 /// With fewer tiles than this, their lines are cut into chunks for the threads to share.
 constexpr std::int64_t enough_tasks = 16;
 
-/// The elements that are worth a thread's while.
+/// The fewest elements per task.
 std::int64_t grain_of(const Reduce& plan) {
-  return plan.kind > Reduce::Kind::mean || plan.positions.defined() ? 16384 : 65536;
+  using enum Reduce::Kind;
+  const Reduce::Kind kind = plan.kind;
+  const bool is_costly = kind == logsumexp || kind == variance || kind == stddev || kind == norm;
+  return is_costly || plan.positions.defined() ? 16384 : 65536;
 }
 
 /// Copies elements between strided runs of two dtypes.
-class Mover {
+class StridedCopy {
  public:
-  Mover(DType from, DType to) : from_(from), to_(to) {}
+  StridedCopy(DType from, DType to) : from_(from), to_(to) {}
 
   void operator()(const std::byte* from, std::int64_t from_stride, std::byte* to,
                   std::int64_t to_stride, std::int64_t count) const {
@@ -155,10 +158,10 @@ class Reducer {
   void choose_axes() {
     blocks_.choose(long_enough);
     const Axis& reduced = blocks_.axis();
-    // Short rows that lie side by side are better walked in place, if there are many of them.
-    const bool side_by_side =
+    // Short adjacent rows are better walked in place, if there are many of them.
+    const bool by_columns =
         tiles_.plan().axes[0].strides[source] == 1 && reduced.extent >= long_enough;
-    tiles_.choose(side_by_side ? 1 : long_enough);
+    tiles_.choose(by_columns ? 1 : long_enough);
     const Axis& kept = tiles_.axis();
 
     if (kept.strides[source] == 1 && reduced.strides[source] != 1) {
@@ -172,16 +175,16 @@ class Reducer {
   }
 
   void cut_axes() {
-    const std::int64_t most_lines = Partials::capacity / size_of(dtype_);
+    const std::int64_t max_lines = Partials::capacity / size_of(dtype_);
     if (along_) {
       const std::int64_t length = std::max<std::int64_t>(blocks_.cut(block_capacity), 1);
       const std::int64_t capacity = in_place_ ? 4 * block_capacity : block_capacity;
-      tiles_.cut(std::min(most_lines, capacity / length));
+      tiles_.cut(std::min(max_lines, capacity / length));
     } else {
-      const std::int64_t rows = std::clamp<std::int64_t>(blocks_.axis().extent, 1, fewest_rows);
+      const std::int64_t rows = std::clamp<std::int64_t>(blocks_.axis().extent, 1, min_rows);
       const std::int64_t lines =
-          tiles_.cut(in_place_ ? most_lines : std::min(most_lines, block_capacity / rows));
-      blocks_.cut(std::clamp(block_capacity / lines, fewest_rows, most_rows));
+          tiles_.cut(in_place_ ? max_lines : std::min(max_lines, block_capacity / rows));
+      blocks_.cut(std::clamp(block_capacity / lines, min_rows, max_rows));
     }
   }
 
@@ -190,8 +193,8 @@ class Reducer {
     LoopCursor tile(tiles_.plan(), 0, begin);
     for (std::int64_t i = begin; i < end; ++i, tile.advance()) {
       LoopCursor block(blocks_.plan(), 0, 0);
-      summarise(tile, block, blocks_.plan().count(), partials);
-      deliver(tile, partials);
+      reduce_blocks(tile, block, blocks_.plan().count(), partials);
+      write_back(tile, partials);
     }
   }
 
@@ -204,29 +207,29 @@ class Reducer {
       const std::int64_t chunk = task % chunks;
       const std::int64_t first = blocks * chunk / chunks;
       LoopCursor block(blocks_.plan(), 0, first);
-      summarise(LoopCursor(tiles_.plan(), 0, task / chunks), block,
-                blocks * (chunk + 1) / chunks - first, partials[task]);
+      reduce_blocks(LoopCursor(tiles_.plan(), 0, task / chunks), block,
+                    blocks * (chunk + 1) / chunks - first, partials[task]);
     });
     LoopCursor tile(tiles_.plan(), 0, 0);
     for (std::int64_t i = 0; i < tiles; ++i, tile.advance()) {
       Partials* const own = partials + i * chunks;
       for (std::int64_t chunk = 1; chunk < chunks; ++chunk) kernels_.merge(*own, own[chunk]);
-      deliver(tile, *own);
+      write_back(tile, *own);
     }
   }
 
-  /// Summarises the next `count` blocks of a tile, and moves `block` past them.
-  void summarise(const LoopCursor& tile, LoopCursor& block, std::int64_t count,
-                 Partials& into) const {
-    summarise_one(tile, block, into);
+  /// Reduces the next `count` blocks of a tile, and moves `block` past them.
+  void reduce_blocks(const LoopCursor& tile, LoopCursor& block, std::int64_t count,
+                     Partials& into) const {
+    reduce_block(tile, block, into);
     for (std::int64_t done = 1; done < count; done *= 2) {
       Partials next;
-      summarise(tile, block, std::min(done, count - done), next);
+      reduce_blocks(tile, block, std::min(done, count - done), next);
       kernels_.merge(into, next);
     }
   }
 
-  void summarise_one(const LoopCursor& tile, LoopCursor& at, Partials& into) const {
+  void reduce_block(const LoopCursor& tile, LoopCursor& at, Partials& into) const {
     const Block block{.data = input_.bytes() +
                               (tile.offset(source) + at.offset(source)) * size_of(input_.dtype()),
                       .lines = tiles_.run_at(tile),
@@ -254,7 +257,7 @@ class Reducer {
     const std::int64_t width = along_ ? block.length : block.lines;
     const std::int64_t step = (along_ ? blocks_ : tiles_).axis().strides[source];
     const auto* const from = static_cast<const std::byte*>(block.data);
-    const Mover move(input_.dtype(), dtype_);
+    const StridedCopy move(input_.dtype(), dtype_);
     Buffer buffer;
     if (block.stride == width * step) {
       move(from, step, buffer.bytes, 1, rows * width);
@@ -269,13 +272,13 @@ class Reducer {
     apply(block, into);
   }
 
-  void deliver(const LoopCursor& tile, Partials& partials) const {
+  void write_back(const LoopCursor& tile, Partials& partials) const {
     const auto address = [&](const Tensor& to, Operand operand) {
       return to.bytes() + tile.offset(operand) * size_of(to.dtype());
     };
     const auto send = [&](const std::byte* from, const Tensor& to, Operand operand) {
-      Mover(dtype_, to.dtype())(from, 1, address(to, operand), tiles_.axis().strides[operand],
-                                partials.lines);
+      StridedCopy(dtype_, to.dtype())(from, 1, address(to, operand), tiles_.axis().strides[operand],
+                                      partials.lines);
     };
     const bool is_direct =
         out_.dtype() == dtype_ && (partials.lines == 1 || tiles_.axis().strides[result] == 1);

@@ -1,12 +1,12 @@
 #pragma once
 
-// What the reduction driver and its vector kernels say to each other.
+// The interface between the reduction driver and its vector kernels.
 
 #include <cstddef>
 #include <cstdint>
 
-#include "framework/backend/cpu/strip.hpp"
-#include "framework/backend/reduction.hpp"
+#include "framework/backend/cpu/elementwise/strip.hpp"
+#include "framework/backend/plans/reduction.hpp"
 
 namespace ember::detail::cpu {
 
@@ -21,7 +21,7 @@ struct Block {
   std::int64_t position_step;
 };
 
-/// What is known so far of several lines: one or two numbers for each.
+/// The partial results of several lines: one or two numbers for each.
 struct alignas(widest_vector) Partials {
   static constexpr std::int64_t capacity = 4096;  ///< bytes
 
@@ -34,7 +34,7 @@ struct alignas(widest_vector) Partials {
 struct ReduceKernels {
   /// For a block whose pieces are contiguous.
   void (*along)(const Block& block, double parameter, Partials& out);
-  /// For a block whose pieces lie side by side.
+  /// For a block whose pieces are neighbouring columns.
   void (*across)(const Block& block, double parameter, Partials& out);
   void (*merge)(Partials& into, const Partials& other);
   /// Writes a result for each line. `out` may be `partials.first`.

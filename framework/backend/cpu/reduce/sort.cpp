@@ -1,19 +1,19 @@
-// Sorting, by unsigned keys that rise with the elements. Long lines go through the radix sort of
-// `group`. Short ones, and those of which only a few elements are wanted, are sorted by comparison.
+// Sorting, by order-preserving unsigned keys. Long lines go through the radix sort of `group`.
+// Short ones, and those of which only a few elements are wanted, are sorted by comparison.
 
 #include <algorithm>
 #include <array>
 
 #include "framework/backend/cpu/cpu.hpp"
-#include "framework/backend/sort_key.hpp"
-#include "framework/core/allocator.hpp"
-#include "framework/core/loop_plan.hpp"
+#include "framework/backend/formulas/sort_key.hpp"
+#include "framework/core/memory/allocator.hpp"
 #include "framework/core/parallel.hpp"
+#include "framework/core/tensor/loop_plan.hpp"
 
 namespace ember::detail::cpu {
 namespace {
 
-/// The elements that are worth a thread's while.
+/// The fewest elements per task.
 constexpr std::int64_t grain = 8192;
 constexpr std::int64_t shortest_for_radix = 128;
 

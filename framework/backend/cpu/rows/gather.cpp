@@ -1,15 +1,15 @@
-// Kernels that read or write elements at places that the data decide.
+// Kernels that read or write elements at data-dependent indices.
 
 #include <algorithm>
 #include <array>
 #include <numeric>
 #include <type_traits>
 
+#include "framework/backend/common/dispatch_bits.hpp"
 #include "framework/backend/cpu/cpu.hpp"
-#include "framework/backend/dispatch_bits.hpp"
-#include "framework/core/loop_plan.hpp"
+#include "framework/core/memory/small_blocks.hpp"
 #include "framework/core/parallel.hpp"
-#include "framework/core/pool.hpp"
+#include "framework/core/tensor/loop_plan.hpp"
 
 namespace ember::detail::cpu {
 namespace {
@@ -93,24 +93,23 @@ class Scatterer {
 
   void run() const {
     const LoopPlan::Axis& inner = lines_.axes[0];
-    const bool side_by_side =
-        inner.extent > 1 && inner.strides[of_table] < along_.strides[of_table];
+    const bool by_columns = inner.extent > 1 && inner.strides[of_table] < along_.strides[of_table];
     // A sum in order has one right answer, so the split may follow the number of threads.
     const std::int64_t parts = std::min<std::int64_t>(
         lines_.count() * along_.extent / elements_per_task, get_num_threads());
     const bool one_index = lines_.rank == 1 && inner.strides[of_index] == 0;
-    if (parts > 1 && one_index && (side_by_side || inner.extent == 1)) {
+    if (parts > 1 && one_index && (by_columns || inner.extent == 1)) {
       parallel_for(places_, ceil_div(places_, parts),
                    [this](std::int64_t low, std::int64_t high) { fill_places(low, high); });
       return;
     }
     const std::int64_t grain =
-        std::max<std::int64_t>(elements_per_task / along_.extent, side_by_side ? 64 : 1);
+        std::max<std::int64_t>(elements_per_task / along_.extent, by_columns ? 64 : 1);
     parallel_for(lines_.count(), grain, [&](std::int64_t begin, std::int64_t end) {
       for_each_run(
           lines_, begin, end,
           [&](std::int64_t value, std::int64_t index, std::int64_t place, std::int64_t count) {
-            if (side_by_side) {
+            if (by_columns) {
               sweep(values_ + value, index_ + index, table_ + place, along_,
                     {count, inner.strides});
             } else {
@@ -160,7 +159,7 @@ class Scatterer {
     }
   }
 
-  /// Where all lines share their indices: the steps that lead to [low, high), sifted without
+  /// Where all lines share their indices: the steps that lead to [low, high), filtered without
   /// branches.
   void fill_places(std::int64_t low, std::int64_t high) const {
     const Axis along = along_;
@@ -195,7 +194,7 @@ class Scatterer {
 };
 
 /// Up to this many terms, a float32 sum in order is within 1e-5 of the sum of magnitudes.
-constexpr std::int64_t longest_narrow_sum = 128;
+constexpr std::int64_t longest_float32_sum = 128;
 
 }  // namespace
 
@@ -225,7 +224,7 @@ void CpuBackend::scatter(Scatter kind, const Tensor& values, int dim, const Tens
   }
   dispatch(table.dtype(), [&]<class T>() {
     if constexpr (std::is_same_v<T, Widened<T>>) {
-      if (!std::is_same_v<T, float> || index.size(dim) <= longest_narrow_sum)
+      if (!std::is_same_v<T, float> || index.size(dim) <= longest_float32_sum)
         return Scatterer<Add, T, T>(values, dim, index, table).run();
     }
     if constexpr (std::is_same_v<Widened<T>, float>) {
@@ -240,7 +239,8 @@ void CpuBackend::scatter(Scatter kind, const Tensor& values, int dim, const Tens
 Tensor CpuBackend::find_true(const Tensor& mask) {
   constexpr std::int64_t grain = 2 * elements_per_task;
   const auto* const flags = mask.data<const std::uint8_t>();
-  PoolVector<std::int64_t> before(static_cast<std::size_t>(ceil_div(mask.numel(), grain)) + 1);
+  SmallBlockVector<std::int64_t> before(static_cast<std::size_t>(ceil_div(mask.numel(), grain)) +
+                                        1);
   parallel_for(mask.numel(), grain, [&](std::int64_t begin, std::int64_t end) {
     before[begin / grain + 1] = std::accumulate(flags + begin, flags + end, 0);
   });

@@ -3,14 +3,14 @@
 #include <algorithm>
 
 #include "framework/backend/cpu/cpu.hpp"
-#include "framework/backend/cpu/prefetch.hpp"
+#include "framework/backend/cpu/rows/prefetch.hpp"
 #include "framework/core/parallel.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "framework/backend/cpu/gather_dot.cpp"
+#define HWY_TARGET_INCLUDE "framework/backend/cpu/rows/gather_dot.cpp"
 #include <hwy/foreach_target.h>
 
-#include "framework/backend/cpu/pack-inl.hpp"
+#include "framework/backend/cpu/vector/pack-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {

@@ -1,19 +1,19 @@
-// Shares the segments of a GatherReduce among threads. Each row of the result has one writer.
+// Splits the segments of a GatherReduce among threads. Each row of the result has one writer.
 
 #include <algorithm>
 #include <cstring>
 
+#include "framework/backend/common/gather_setup.hpp"
 #include "framework/backend/cpu/cpu.hpp"
-#include "framework/backend/gather_plan.hpp"
-#include "framework/core/allocator.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/memory/allocator.hpp"
 #include "framework/core/parallel.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "framework/backend/cpu/gather_reduce.cpp"
+#define HWY_TARGET_INCLUDE "framework/backend/cpu/rows/gather_reduce.cpp"
 #include <hwy/foreach_target.h>
 
-#include "framework/backend/cpu/segment-inl.hpp"
+#include "framework/backend/cpu/rows/segment-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
@@ -21,7 +21,7 @@ namespace {
 
 using Kind = GatherReduce::Kind;
 
-template <class S>
+template <class S, class Stored = S>
 class SegmentLoop {
  public:
   SegmentLoop(const GatherReduce& plan, const Tensor& table, const Tensor& out)
@@ -36,7 +36,7 @@ class SegmentLoop {
         counts_(plan.counts.data_or_null<std::int64_t>()),
         winners_(plan.winners.data_or_null<std::int64_t>()) {}
 
-  /// Work is counted as slots plus segments, so tasks are even however skewed the lengths.
+  /// Work is counted as slots plus segments, so the load is balanced however skewed the lengths.
   void run() const {
     const std::int64_t work = slots_ + segments_;
     parallel_for(work, grain_, [this](std::int64_t begin, std::int64_t end) {
@@ -46,8 +46,8 @@ class SegmentLoop {
     // A segment that is left out is longer than a task, so it was the last of its own.
     for (std::int64_t end = grain_, previous = -1; end < work; end += grain_) {
       const std::int64_t segment = first_from(end) - 1;
-      if (segment != previous && is_shared(start(segment + 1) - start(segment)))
-        sum_together(segment);
+      if (segment != previous && is_split(start(segment + 1) - start(segment)))
+        sum_in_parallel(segment);
       previous = segment;
     }
   }
@@ -73,12 +73,12 @@ class SegmentLoop {
     return low;
   }
 
-  [[nodiscard]] HWY_INLINE bool is_shared(std::int64_t length) const {
+  [[nodiscard]] HWY_INLINE bool is_split(std::int64_t length) const {
     return length > 4 * grain_ && kind_ != Kind::max;
   }
 
   void reduce_range(std::int64_t first, std::int64_t last) const {
-    const SegmentReducer<S> reducer = reducer_;  // a local, which the stores below cannot alias
+    const auto reducer = reducer_;  // a local, which the stores below cannot alias
     for (std::int64_t segment = first; segment < last; ++segment) {
       const std::int64_t begin = start(segment);
       const std::int64_t end = start(segment + 1);
@@ -86,7 +86,7 @@ class SegmentLoop {
       if (counts_ != nullptr) counts_[segment] = count;
       if (kind_ == Kind::max) {
         find_max(segment, begin, count > 0 ? end : begin);
-      } else if (!is_shared(end - begin)) {
+      } else if (!is_split(end - begin)) {
         reducer.sum(begin, end, kind_ == Kind::mean ? count : 1, out_ + segment * width_);
       }
     }
@@ -107,7 +107,7 @@ class SegmentLoop {
   }
 
   /// One long segment on all threads.
-  void sum_together(std::int64_t segment) const {
+  void sum_in_parallel(std::int64_t segment) const {
     const std::int64_t first = start(segment);
     const std::int64_t length = start(segment + 1) - first;
     const std::int64_t part_size = std::max(grain_, ceil_div(length, 256));
@@ -129,7 +129,7 @@ class SegmentLoop {
     reducer_.sum(begin, end, 1, out);
   }
 
-  SegmentReducer<S> reducer_;
+  SegmentReducer<S, Stored> reducer_;
   Kind kind_;
   const std::int64_t* offsets_;
   std::int64_t slots_;
@@ -142,6 +142,7 @@ class SegmentLoop {
 };
 
 void reduce_segments(const GatherReduce& plan, const Tensor& table, const Tensor& out) {
+  if (plan.scale_offset.defined()) return SegmentLoop<float, std::uint8_t>(plan, table, out).run();
   dispatch_floating("gather_reduce", table.dtype(),
                     [&]<class S>() { SegmentLoop<S>(plan, table, out).run(); });
 }

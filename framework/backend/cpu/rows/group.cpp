@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "framework/backend/cpu/cpu.hpp"
-#include "framework/core/allocator.hpp"
+#include "framework/core/memory/allocator.hpp"
+#include "framework/core/memory/small_blocks.hpp"
 #include "framework/core/parallel.hpp"
-#include "framework/core/pool.hpp"
 
 namespace ember::detail::cpu {
 namespace {
@@ -96,21 +96,21 @@ class Grouper {
   void sort_by_digit(int shift, int bits) {
     const std::int64_t buckets = std::int64_t{1} << bits;
     const Item mask = low_bits(bits);
-    const Scratch<std::int64_t> tallies(parts_ * buckets);
+    const Scratch<std::int64_t> histograms(parts_ * buckets);
     for_each_part(
-        [=, &tallies, items = items_](std::int64_t part, std::int64_t begin, std::int64_t end) {
-          std::int64_t* const tally = &tallies[part * buckets];
-          std::fill_n(tally, buckets, 0);
-          for (std::int64_t i = begin; i < end; ++i) ++tally[items[i] >> shift & mask];
+        [=, &histograms, items = items_](std::int64_t part, std::int64_t begin, std::int64_t end) {
+          std::int64_t* const histogram = &histograms[part * buckets];
+          std::fill_n(histogram, buckets, 0);
+          for (std::int64_t i = begin; i < end; ++i) ++histogram[items[i] >> shift & mask];
         });
     std::int64_t start = 0;
     for (std::int64_t bucket = 0; bucket < buckets; ++bucket) {
       for (std::int64_t part = 0; part < parts_; ++part)
-        start += std::exchange(tallies[part * buckets + bucket], start);
+        start += std::exchange(histograms[part * buckets + bucket], start);
     }
-    for_each_part([=, &tallies, items = items_, sorted = spare_](
+    for_each_part([=, &histograms, items = items_, sorted = spare_](
                       std::int64_t part, std::int64_t begin, std::int64_t end) {
-      std::int64_t* const next = &tallies[part * buckets];
+      std::int64_t* const next = &histograms[part * buckets];
       for (std::int64_t i = begin; i < end; ++i) {
         const Item item = items[i];
         sorted[next[item >> shift & mask]++] = item;
@@ -125,7 +125,7 @@ class Grouper {
     Groups groups{{}, {}, Tensor::empty({count_}, DType::int64)};
     const Item* const items = items_;
     Item* const starts = spare_;
-    PoolVector<std::int64_t> before(static_cast<std::size_t>(parts_) + 1);
+    SmallBlockVector<std::int64_t> before(static_cast<std::size_t>(parts_) + 1);
     for_each_part(
         [=, &before, order = groups.order.data<std::int64_t>(), mask = low_bits(position_bits_)](
             std::int64_t part, std::int64_t begin, std::int64_t end) {

@@ -6,10 +6,10 @@
 #include "framework/core/parallel.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "framework/backend/cpu/indices.cpp"
+#define HWY_TARGET_INCLUDE "framework/backend/cpu/rows/indices.cpp"
 #include <hwy/foreach_target.h>
 
-#include "framework/backend/cpu/pack-inl.hpp"
+#include "framework/backend/cpu/vector/pack-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {

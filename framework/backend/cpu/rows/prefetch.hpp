@@ -6,11 +6,11 @@
 
 namespace ember::detail::cpu {
 
-/// How many rows ahead of its work a kernel asks for scattered rows.
+/// How many rows ahead of its work a kernel prefetches scattered rows.
 inline constexpr std::int64_t prefetch_distance = 64;
 
-/// Asks for the start of a row; the processor finds the rest of a long one by itself. It goes to
-/// the second-level cache, which can wait for several times as many lines as the first.
+/// Prefetches the start of a row; the hardware prefetcher finds the rest of a long one. It goes to
+/// L2, which can have several times as many misses outstanding as L1.
 template <class T>
 [[gnu::always_inline]] inline void prefetch_row(const T* row, std::int64_t width) {
   const std::int64_t bytes = std::min<std::int64_t>(width * std::int64_t{sizeof(T)}, 512);

@@ -11,23 +11,25 @@
 #include <algorithm>
 #include <bit>
 
-#include "framework/backend/cpu/pack-inl.hpp"
-#include "framework/backend/cpu/prefetch.hpp"
-#include "framework/backend/rows.hpp"
+#include "framework/backend/cpu/rows/prefetch.hpp"
+#include "framework/backend/cpu/vector/dequantize-inl.hpp"
+#include "framework/backend/plans/rows.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
 
-/// A GatherReduce on a table of `S`, as plain pointers.
-template <class S>
+/// A GatherReduce that gives `S`, as plain pointers. Its table holds `Stored`: `S`, or 8-bit codes.
+template <class S, class Stored>
 class SegmentReducer {
   using T = Widened<S>;
   using P = Pack<T>;
+  static constexpr bool is_quantized = std::same_as<Stored, std::uint8_t>;
 
  public:
   SegmentReducer(const GatherReduce& plan, const Tensor& table)
-      : table_(table.data<const S>()),
-        more_rows_(plan.more_rows.data_or_null<const S>()),
+      : table_(table.data<const Stored>()),
+        more_rows_(plan.more_rows.data_or_null<const Stored>()),
+        scale_offset_(plan.scale_offset.data_or_null<const float>()),
         own_rows_(more_rows_ != nullptr ? table.size(0) : INT64_MAX),
         row_stride_(table.stride(0)),
         width_(table.size(1)),
@@ -83,7 +85,7 @@ class SegmentReducer {
     return rows_ != nullptr ? rows_[entry] : entry;
   }
 
-  [[nodiscard]] HWY_INLINE const S* address_of(std::int64_t row) const {
+  [[nodiscard]] HWY_INLINE const Stored* address_of(std::int64_t row) const {
     const bool is_own = row < own_rows_;
     return (is_own ? table_ : more_rows_) +
            (is_own ? row * row_stride_ : (row - own_rows_) * width_);
@@ -96,22 +98,32 @@ class SegmentReducer {
   }
 
   /// Entries that are out of order make `rows_` a scattered read too, which must come first.
-  HWY_INLINE void look_ahead(std::int64_t slot) const {
+  HWY_INLINE void prefetch_for(std::int64_t slot) const {
     if (order_ != nullptr && rows_ != nullptr)
       __builtin_prefetch(rows_ + order_[slot + 2 * prefetch_distance]);
-    if (prefetches_) prefetch_row(address_of(row_of(entry_at(slot + prefetch_distance))), width_);
+    if (!prefetches_) return;
+    const std::int64_t row = row_of(entry_at(slot + prefetch_distance));
+    prefetch_row(address_of(row), width_);
+    if constexpr (is_quantized) prefetch_row(scale_offset_ + 2 * row, 2);
   }
 
   /// Loads a block of the slot's row, unless it is skipped.
   template <int packs>
   HWY_INLINE bool fetch(std::int64_t slot, std::int64_t column, P (&values)[packs]) const {
-    if (column == 0 && slot + 2 * prefetch_distance < slots_) look_ahead(slot);
+    if (column == 0 && slot + 2 * prefetch_distance < slots_) prefetch_for(slot);
     const std::int64_t entry = entry_at(slot);
     const std::int64_t row = row_of(entry);
     if (row == skip_) return false;
     const std::int64_t lanes = lanes_at<packs>(column);
-    const S* const block = address_of(row) + column;
-    for (int k = 0; k < packs; ++k) values[k] = load(block + k * P::lanes, lanes);
+    const Stored* const block = address_of(row) + column;
+    for (int k = 0; k < packs; ++k) {
+      if constexpr (is_quantized) {
+        const float* const pair = scale_offset_ + 2 * row;
+        values[k] = load_dequantized(block + k * P::lanes, lanes, pair[0], pair[1]);
+      } else {
+        values[k] = load(block + k * P::lanes, lanes);
+      }
+    }
     if (HWY_UNLIKELY(weights_ != nullptr)) {
       for (P& value : values) value = value * T{weights_[entry]};
     }
@@ -199,8 +211,9 @@ class SegmentReducer {
     }
   }
 
-  const S* table_;
-  const S* more_rows_;
+  const Stored* table_;
+  const Stored* more_rows_;
+  const float* scale_offset_;
   std::int64_t own_rows_;
   std::int64_t row_stride_;
   std::int64_t width_;

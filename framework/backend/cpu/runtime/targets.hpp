@@ -3,10 +3,10 @@
 // A source with vector code is compiled once per target by Highway:
 //
 //     #undef HWY_TARGET_INCLUDE
-//     #define HWY_TARGET_INCLUDE "framework/backend/cpu/this_file.cpp"
+//     #define HWY_TARGET_INCLUDE "framework/backend/cpu/FOLDER/this_file.cpp"
 //     #include <hwy/foreach_target.h>
 //
-//     #include "framework/backend/cpu/pack-inl.hpp"
+//     #include "framework/backend/cpu/vector/pack-inl.hpp"
 //
 //     HWY_BEFORE_NAMESPACE();
 //     namespace ember::detail::cpu::HWY_NAMESPACE { void kernel(...) { ... } }

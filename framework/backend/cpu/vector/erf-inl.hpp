@@ -7,7 +7,7 @@
 #define EMBER_ERF_INL
 #endif
 
-#include "framework/backend/cpu/math/exp-inl.hpp"
+#include "framework/backend/cpu/vector/exp-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
@@ -37,8 +37,8 @@ HWY_INLINE Pack<T> erfc(Pack<T> x) {
                            -0.465562135F, 0.415274411F, 0.27434656F, -0.212264776F, -0.205371693F);
 
   // The square is never rounded before its reduction, since exp would magnify that error.
-  const Pack<T> rounded = mul_add(a * a, -math::log2_e<T>, math::rounder<T>);
-  const Pack<T> n = rounded - math::rounder<T>;
+  const Pack<T> rounded = mul_add(a * a, -math::log2_e<T>, math::round_magic<T>);
+  const Pack<T> n = rounded - math::round_magic<T>;
   constexpr T ln2_short = 0x1.62E4p-1F;  // its products with n are exact
   const Pack<T> reduced = mul_add(n, -1.42860677e-6F, mul_add(-a, a, n * -ln2_short));
   const Pack<T> excess = math::expm1_near_zero(reduced);
@@ -59,10 +59,10 @@ HWY_INLINE Pack<T> normal_cdf(Pack<T> x) {
       math::polynomial(t, 0.0998048931F, 0.0983968377F, 0.104565896F, 0.0298450198F, 0.208764628F,
                        -0.215648606F, 0.304543793F, -0.156803101F, 0.026530616F);
   const Pack<T> slope = a * (-math::log2_e<T> / 2);
-  const Pack<T> rounded = mul_add(slope, a, math::rounder<T>);
+  const Pack<T> rounded = mul_add(slope, a, math::round_magic<T>);
   // Fits 2^r on [-1/2, 1/2].
   const Pack<T> density =
-      math::polynomial(mul_add(slope, a, math::rounder<T> - rounded), 1.0F, 0.693147004F,
+      math::polynomial(mul_add(slope, a, math::round_magic<T> - rounded), 1.0F, 0.693147004F,
                        0.240222424F, 0.0555073433F, 0.0096715074F, 0.0013264569F);
   const Pack<T> tail = (t * math::power_of_two(rounded)) * (ratio * density);
   return select(x < 0, tail, 1 - tail);

@@ -7,7 +7,7 @@
 #define EMBER_EXP_INL
 #endif
 
-#include "framework/backend/cpu/math/parts-inl.hpp"
+#include "framework/backend/cpu/vector/math_common-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
@@ -33,16 +33,16 @@ HWY_INLINE Pack<T> expm1_near_zero(Pack<T> r) {
 /// e^x as `2^n (1 + excess)`.
 template <class T>
 struct Exponential {
-  Pack<T> rounded;  ///< `n + rounder`
+  Pack<T> rounded;  ///< `n + round_magic`
   Pack<T> n;
   Pack<T> excess;
 };
 
 template <class T>
 HWY_INLINE Exponential<T> exponential(Pack<T> x) {
-  const Pack<T> rounded = mul_add(x, log2_e<T>, rounder<T>);
-  const Pack<T> n = rounded - rounder<T>;
-  return {rounded, n, expm1_near_zero(mul_add(n, -ln2_rest<T>, mul_add(n, -ln2<T>, x)))};
+  const Pack<T> rounded = mul_add(x, log2_e<T>, round_magic<T>);
+  const Pack<T> n = rounded - round_magic<T>;
+  return {rounded, n, expm1_near_zero(mul_add(n, -ln2_lo<T>, mul_add(n, -ln2<T>, x)))};
 }
 
 /// e^x - 1 for |x| <= 80.

@@ -7,7 +7,7 @@
 #define EMBER_FMOD_INL
 #endif
 
-#include "framework/backend/cpu/math/parts-inl.hpp"
+#include "framework/backend/cpu/vector/math_common-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
@@ -21,7 +21,7 @@ HWY_INLINE Pack<T> fmod(Pack<T> a, Pack<T> b) {
   const Pack<T> rest = mul_add(-quotient, divisor, abs(a));
   const Pack<T> result = copysign(select(rest < 0, rest + divisor, rest), a);
   const Mask<T> rare = quotient >= 1 / std::numeric_limits<T>::epsilon() || isinf(b);
-  return math::except_where(rare, result, [](T x, T y) { return std::fmod(x, y); }, a, b);
+  return math::with_scalar_fallback(rare, result, [](T x, T y) { return std::fmod(x, y); }, a, b);
 }
 
 }  // namespace ember::detail::cpu::HWY_NAMESPACE

@@ -1,13 +1,13 @@
-// Between vectors of neighbours and vectors of every other element. Compiled once per target.
+// Interleaves and deinterleaves pairs of vectors. Compiled once per target.
 
-#if defined(EMBER_ZIP_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef EMBER_ZIP_INL
-#undef EMBER_ZIP_INL
+#if defined(EMBER_INTERLEAVE_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef EMBER_INTERLEAVE_INL
+#undef EMBER_INTERLEAVE_INL
 #else
-#define EMBER_ZIP_INL
+#define EMBER_INTERLEAVE_INL
 #endif
 
-#include "framework/backend/cpu/pack-inl.hpp"
+#include "framework/backend/cpu/vector/pack-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
@@ -20,7 +20,7 @@ struct Pair {
 
 /// The even and the odd elements of two consecutive vectors.
 template <class T>
-HWY_INLINE Pair<T> unzip(Pack<T> low, Pack<T> high) {
+HWY_INLINE Pair<T> deinterleave(Pack<T> low, Pack<T> high) {
 #if HWY_TARGET == HWY_SCALAR
   return {low, high};
 #else
@@ -29,9 +29,9 @@ HWY_INLINE Pair<T> unzip(Pack<T> low, Pack<T> high) {
 #endif
 }
 
-/// The reverse of `unzip`.
+/// The reverse of `deinterleave`.
 template <class T>
-HWY_INLINE Pair<T> zip(Pack<T> even, Pack<T> odd) {
+HWY_INLINE Pair<T> interleave(Pack<T> even, Pack<T> odd) {
 #if HWY_TARGET == HWY_SCALAR
   return {even, odd};
 #else

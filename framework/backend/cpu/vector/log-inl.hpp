@@ -7,7 +7,7 @@
 #define EMBER_LOG_INL
 #endif
 
-#include "framework/backend/cpu/math/parts-inl.hpp"
+#include "framework/backend/cpu/vector/math_common-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
@@ -29,8 +29,8 @@ HWY_INLINE Factored<T> factor_normal(Pack<T> x) {
   const auto biased = hn::ShiftRight<fraction_bits<T>>(moved);
   const auto significand =
       hn::Sub(hn::Add(to_bits(x), one), hn::ShiftLeft<fraction_bits<T>>(biased));
-  const Pack<T> rounded = from_bits<T>(hn::Or(biased, to_bits(Pack<T>(rounder<T>))));
-  return {rounded - (rounder<T> + exponent_bias<T>), from_bits<T>(significand) - 1};
+  const Pack<T> rounded = from_bits<T>(hn::Or(biased, to_bits(Pack<T>(round_magic<T>))));
+  return {rounded - (round_magic<T> + exponent_bias<T>), from_bits<T>(significand) - 1};
 }
 
 template <class T>
@@ -59,8 +59,8 @@ HWY_INLINE Pack<T> log1p_near_zero(Pack<T> f) {
 
 /// `exponent * ln 2 + rest`
 template <class T>
-HWY_INLINE Pack<T> add_octaves(Pack<T> exponent, Pack<T> rest) {
-  return mul_add(exponent, ln2<T>, mul_add(exponent, ln2_rest<T>, rest));
+HWY_INLINE Pack<T> add_exponent_ln2(Pack<T> exponent, Pack<T> rest) {
+  return mul_add(exponent, ln2<T>, mul_add(exponent, ln2_lo<T>, rest));
 }
 
 /// Completes a logarithm that is right where x is positive and finite.
@@ -75,7 +75,7 @@ HWY_INLINE Pack<T> with_log_edges(Pack<T> x, Pack<T> logarithm) {
 template <VectorReal T>
 HWY_INLINE Pack<T> log(Pack<T> x) {
   const auto [exponent, excess] = math::factor(x);
-  return math::with_log_edges(x, math::add_octaves(exponent, math::log1p_near_zero(excess)));
+  return math::with_log_edges(x, math::add_exponent_ln2(exponent, math::log1p_near_zero(excess)));
 }
 
 template <VectorReal T>
@@ -89,7 +89,7 @@ HWY_INLINE Pack<T> log1p(Pack<T> x) {
   const Pack<T> sum = 1 + x;
   const auto [exponent, excess] = math::factor_normal(sum);
   const Pack<T> lost = (x - (sum - 1)) / sum;  // what rounding the sum took from its logarithm
-  const Pack<T> result = math::add_octaves(exponent, math::log1p_near_zero(excess) + lost);
+  const Pack<T> result = math::add_exponent_ln2(exponent, math::log1p_near_zero(excess) + lost);
   return copysign(math::with_log_edges(sum, result), x);
 }
 

@@ -1,8 +1,8 @@
 // The C library's functions on Packs, with its results at zeros, infinities and NaN, and within
 // 4 ULP elsewhere. A lane's result never depends on its neighbours. Compiled once per target.
 //
-// The polynomials in math/ are minimax fits by the Remez exchange, weighted by their effect on the
-// function's relative error. tests/tools/ulp_sweep.cpp measures what comes of them.
+// The polynomials in this folder are minimax fits by the Remez exchange, weighted by their effect
+// on the function's relative error. tests/tools/ulp_sweep.cpp measures what comes of them.
 
 #if defined(EMBER_MATH_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef EMBER_MATH_INL
@@ -11,17 +11,17 @@
 #define EMBER_MATH_INL
 #endif
 
-#include "framework/backend/cpu/math/erf-inl.hpp"
-#include "framework/backend/cpu/math/exp-inl.hpp"
-#include "framework/backend/cpu/math/fmod-inl.hpp"
-#include "framework/backend/cpu/math/log-inl.hpp"
-#include "framework/backend/cpu/math/pow-inl.hpp"
-#include "framework/backend/cpu/math/trig-inl.hpp"
+#include "framework/backend/cpu/vector/erf-inl.hpp"
+#include "framework/backend/cpu/vector/exp-inl.hpp"
+#include "framework/backend/cpu/vector/fmod-inl.hpp"
+#include "framework/backend/cpu/vector/log-inl.hpp"
+#include "framework/backend/cpu/vector/pow-inl.hpp"
+#include "framework/backend/cpu/vector/trig-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
 
-// Where math/ has no overload for the type or the target, the C library takes each lane.
+// Where there is no vector overload for the type or the target, the C library takes each lane.
 
 #define EMBER_FROM_C(name)                                      \
   template <class T>                                            \

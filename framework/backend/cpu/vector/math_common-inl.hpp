@@ -1,13 +1,13 @@
-// What the vector math functions are made of. Compiled once per target.
+// The building blocks of the vector math functions. Compiled once per target.
 
-#if defined(EMBER_PARTS_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef EMBER_PARTS_INL
-#undef EMBER_PARTS_INL
+#if defined(EMBER_MATH_COMMON_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef EMBER_MATH_COMMON_INL
+#undef EMBER_MATH_COMMON_INL
 #else
-#define EMBER_PARTS_INL
+#define EMBER_MATH_COMMON_INL
 #endif
 
-#include "framework/backend/cpu/pack-inl.hpp"
+#include "framework/backend/cpu/vector/pack-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
@@ -30,9 +30,10 @@ inline constexpr int fraction_bits = std::numeric_limits<T>::digits - 1;
 template <class T>
 inline constexpr int exponent_bias = std::numeric_limits<T>::max_exponent - 1;
 
-/// Adding this to a small number rounds it to a whole one, which ends up in the sum's last bits.
+/// The magic number: adding it to a small number rounds that to an integer, which ends up in the
+/// sum's last bits.
 template <class T>
-inline constexpr T rounder = T{1.5} / std::numeric_limits<T>::epsilon();
+inline constexpr T round_magic = T{1.5} / std::numeric_limits<T>::epsilon();
 
 template <class T>
 constexpr T by_type(float narrow, double wide) {
@@ -43,7 +44,7 @@ constexpr T by_type(float narrow, double wide) {
 template <class T>
 inline constexpr T ln2 = T(0.6931471805599453);
 template <class T>
-inline constexpr T ln2_rest = by_type<T>(-1.90465421e-9F, 2.3190468138462996e-17);
+inline constexpr T ln2_lo = by_type<T>(-1.90465421e-9F, 2.3190468138462996e-17);
 template <class T>
 inline constexpr T log2_e = T(1.4426950408889634);
 
@@ -64,12 +65,12 @@ HWY_INLINE Pack<T> polynomial(Pack<T> x, T first, T second, Rest... rest) {
 // These keep a NaN in x. On x86 that takes one instruction, which then gives its second operand.
 
 template <class T>
-HWY_INLINE Pack<T> at_most(Pack<T> x, Like<T> limit) {
+HWY_INLINE Pack<T> at_most(Pack<T> x, PackArg<T> limit) {
   return HWY_ARCH_X86 ? Pack<T>(hn::Min(limit.raw, x.raw)) : select(x > limit, limit, x);
 }
 
 template <class T>
-HWY_INLINE Pack<T> at_least(Pack<T> x, Like<T> limit) {
+HWY_INLINE Pack<T> at_least(Pack<T> x, PackArg<T> limit) {
   return HWY_ARCH_X86 ? Pack<T>(hn::Max(limit.raw, x.raw)) : select(x < limit, limit, x);
 }
 
@@ -79,7 +80,7 @@ HWY_INLINE Pack<T> times_sign(Pack<T> x, Pack<T> sign) {
   return hn::Xor(x.raw, hn::And(sign.raw, hn::SignBit(typename Pack<T>::Tag())));
 }
 
-/// 2^n, given `n + rounder`, for a whole n in the range of normal numbers.
+/// 2^n, given `n + round_magic`, for a whole n in the range of normal numbers.
 template <class T>
 HWY_INLINE Pack<T> power_of_two(Pack<T> rounded) {
   const auto exponent = hn::ShiftLeft<fraction_bits<T>>(to_bits(rounded));
@@ -96,8 +97,8 @@ HWY_INLINE Pack<T> scale(Pack<T> x, Pack<T> n) {
     return decltype(x.raw){_mm512_maskz_scalef_pd(0xFF, x.raw.raw, n.raw.raw)};
   }
 #else
-  const Pack<T> half = mul_add(n, 0.5, rounder<T>);
-  const Pack<T> other_half = n - (half - rounder<T>)+rounder<T>;
+  const Pack<T> half = mul_add(n, 0.5, round_magic<T>);
+  const Pack<T> other_half = n - (half - round_magic<T>)+round_magic<T>;
   return x * power_of_two(half) * power_of_two(other_half);
 #endif
 }
@@ -109,7 +110,8 @@ HWY_NOINLINE void replace_lanes(Pack<T>& result, Mask<T> rare, Function function
 
 /// `result`, but for the rare lanes, which get a scalar function of `x...` from code out of line.
 template <class Function, class T, class... Rest>
-HWY_INLINE Pack<T> except_where(Mask<T> rare, Pack<T> result, Function function, Rest... x) {
+HWY_INLINE Pack<T> with_scalar_fallback(Mask<T> rare, Pack<T> result, Function function,
+                                        Rest... x) {
   if (HWY_LIKELY(!any(rare))) return result;
   Pack<T> replaced = result;
   replace_lanes(replaced, rare, function, x...);

@@ -15,10 +15,10 @@
 #include <cstdint>
 #include <limits>
 
-#include "framework/backend/cpu/half-inl.hpp"
-#include "framework/backend/cpu/targets.hpp"
+#include "framework/backend/cpu/runtime/targets.hpp"
+#include "framework/backend/cpu/vector/half-inl.hpp"
 #include "framework/core/dtype.hpp"
-#include "framework/core/sanitizers.hpp"
+#include "framework/core/memory/sanitizers.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
@@ -51,7 +51,7 @@ struct Mask {
 
 /// A Pack parameter that also takes a plain number.
 template <class T>
-using Like = std::type_identity_t<Pack<T>>;
+using PackArg = std::type_identity_t<Pack<T>>;
 
 /// Each lane's representation, as an unsigned integer.
 template <class T>
@@ -85,6 +85,8 @@ HWY_INLINE Pack<Widened<S>> load(const S* from, std::int64_t count) {
   if constexpr (has_masked_memory && std::same_as<S, Widened<S>>) {
     const typename P::Tag tag;
     return hn::MaskedLoad(hn::FirstN(tag, static_cast<std::size_t>(count)), tag, from);
+  } else if constexpr (has_masked_memory) {
+    return halves::load(from, static_cast<std::size_t>(count));
   } else {
     HWY_ALIGN S lanes[P::lanes] = {};
     for (std::int64_t i = 0; i < count; ++i) lanes[i] = from[i];
@@ -108,6 +110,8 @@ HWY_INLINE void store(Pack<Widened<S>> value, S* to, std::int64_t count) {
   if constexpr (has_masked_memory && std::same_as<S, Widened<S>>) {
     const typename P::Tag tag;
     hn::BlendedStore(value.raw, hn::FirstN(tag, static_cast<std::size_t>(count)), tag, to);
+  } else if constexpr (has_masked_memory) {
+    halves::store(value.raw, to, static_cast<std::size_t>(count));
   } else {
     HWY_ALIGN S lanes[P::lanes];
     store(value, lanes);
@@ -160,7 +164,7 @@ HWY_INLINE bool any(Mask<T> mask) {
 }
 
 template <class T>
-HWY_INLINE Pack<T> select(Mask<T> mask, Like<T> yes, Like<T> no) {
+HWY_INLINE Pack<T> select(Mask<T> mask, PackArg<T> yes, PackArg<T> no) {
   return hn::IfThenElse(mask.raw, yes.raw, no.raw);
 }
 
@@ -183,12 +187,12 @@ HWY_INLINE Pack<T> lanewise(Function function, Pack<T> first, Rest... rest) {
 
 /// `a * b + c`: fused on the vector targets, rounded twice on the scalar one.
 template <class T>
-HWY_INLINE Pack<T> mul_add(Pack<T> a, Like<T> b, Like<T> c) {
+HWY_INLINE Pack<T> mul_add(Pack<T> a, PackArg<T> b, PackArg<T> c) {
   return hn::MulAdd(a.raw, b.raw, c.raw);
 }
 
 template <class T>
-HWY_INLINE Pack<T> copysign(Like<T> magnitude, Pack<T> sign) {
+HWY_INLINE Pack<T> copysign(PackArg<T> magnitude, Pack<T> sign) {
   return hn::CopySign(magnitude.raw, sign.raw);
 }
 
@@ -227,12 +231,12 @@ HWY_INLINE Mask<T> isinf(Pack<T> x) {
 
 /// NaN wins, and of equal values the first, on every target.
 template <class T>
-HWY_INLINE Pack<T> maximum(Pack<T> a, Like<T> b) {
+HWY_INLINE Pack<T> maximum(Pack<T> a, PackArg<T> b) {
   return select(a >= b || isnan(a), a, b);
 }
 
 template <class T>
-HWY_INLINE Pack<T> minimum(Pack<T> a, Like<T> b) {
+HWY_INLINE Pack<T> minimum(Pack<T> a, PackArg<T> b) {
   return select(a <= b || isnan(a), a, b);
 }
 

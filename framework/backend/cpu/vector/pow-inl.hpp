@@ -7,7 +7,7 @@
 #define EMBER_POW_INL
 #endif
 
-#include "framework/backend/cpu/math/log-inl.hpp"
+#include "framework/backend/cpu/vector/log-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
@@ -22,9 +22,9 @@ HWY_INLINE Pack<T> raise(Pack<T> exponent, Pack<T> excess, Pack<T> power) {
   // Fits log2((1 + s) / (1 - s)) / s as a function of s^2 in [0, 0.02944].
   const Pack<T> slope = polynomial(s * s, 2.8853900817901508, 0.96179667327437, 0.5770835962246729,
                                    0.4116721138845366, 0.3407402961660109);
-  const Pack<T> octaves = at_least(at_most(power * mul_add(slope, s, exponent), 200), -200);
-  const Pack<T> rounded = octaves + rounder<T>;
-  const Pack<T> r = octaves - (rounded - rounder<T>);
+  const Pack<T> log2_result = at_least(at_most(power * mul_add(slope, s, exponent), 200), -200);
+  const Pack<T> rounded = log2_result + round_magic<T>;
+  const Pack<T> r = log2_result - (rounded - round_magic<T>);
   // Fits 2^r on [-1/2, 1/2].
   return power_of_two(rounded) * polynomial(r, 1.0, 0.6931472028430292, 0.2402264791571606,
                                             0.05550332497708598, 0.009618437158612866,

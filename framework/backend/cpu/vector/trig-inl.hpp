@@ -7,7 +7,7 @@
 #define EMBER_TRIG_INL
 #endif
 
-#include "framework/backend/cpu/math/parts-inl.hpp"
+#include "framework/backend/cpu/vector/math_common-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
@@ -15,7 +15,7 @@ namespace ember::detail::cpu::HWY_NAMESPACE {
 namespace math {
 
 inline constexpr float half_pi = 1.57079637F;
-inline constexpr float half_pi_rest = -4.37113883e-8F;
+inline constexpr float half_pi_lo = -4.37113883e-8F;
 
 /// Three floats of pi / 2 reduce angles up to this one. The C library takes those beyond.
 inline constexpr float largest_angle = 0x1p17F;
@@ -23,15 +23,15 @@ inline constexpr float largest_angle = 0x1p17F;
 /// An angle as `n pi / 2 + rest`, with |rest| <= 0.8.
 template <class T>
 struct Angle {
-  Pack<T> rounded;  ///< `n + rounder`, whose last two bits are the quadrant
+  Pack<T> rounded;  ///< `n + round_magic`, whose last two bits are the quadrant
   Pack<T> rest;
 };
 
 template <class T>
 HWY_INLINE Angle<T> reduce_angle(Pack<T> x) {
-  const Pack<T> rounded = mul_add(x, 0.636619772F, rounder<T>);
-  const Pack<T> n = rounded - rounder<T>;
-  const Pack<T> rest = mul_add(n, -half_pi_rest, mul_add(n, -half_pi, x));
+  const Pack<T> rounded = mul_add(x, 0.636619772F, round_magic<T>);
+  const Pack<T> n = rounded - round_magic<T>;
+  const Pack<T> rest = mul_add(n, -half_pi_lo, mul_add(n, -half_pi, x));
   return {rounded, mul_add(n, 1.71512451e-15F, rest)};
 }
 
@@ -59,7 +59,7 @@ HWY_INLINE Pack<T> sine(Angle<T> angle) {
 template <VectorFloat T>
 HWY_INLINE Pack<T> sin(Pack<T> x) {
   const Pack<T> result = math::times_sign(math::sine(math::reduce_angle(abs(x))), x);
-  return math::except_where(
+  return math::with_scalar_fallback(
       abs(x) > math::largest_angle, result, [](T lane) { return std::sin(lane); }, x);
 }
 
@@ -67,7 +67,7 @@ template <VectorFloat T>
 HWY_INLINE Pack<T> cos(Pack<T> x) {
   const auto [rounded, rest] = math::reduce_angle(x);
   const Pack<T> result = math::sine<T>({rounded + 1, rest});
-  return math::except_where(
+  return math::with_scalar_fallback(
       abs(x) > math::largest_angle, result, [](T lane) { return std::cos(lane); }, x);
 }
 
@@ -81,7 +81,7 @@ HWY_INLINE Pack<T> tan(Pack<T> x) {
                        -0.000318346691F, 0.00457990263F);
   const Pack<T> tan_r = mul_add(z * cubic, r, r);
   const Pack<T> result = math::times_sign(select(math::is_odd(rounded), -1 / tan_r, tan_r), x);
-  return math::except_where(
+  return math::with_scalar_fallback(
       abs(x) > math::largest_angle, result, [](T lane) { return std::tan(lane); }, x);
 }
 
@@ -100,8 +100,7 @@ HWY_INLINE Pack<T> atan2(Pack<T> y, Pack<T> x) {
 
   const Mask<T> leftward = copysign(1, x) < 0;
   const Pack<T> turns = select(steep, 1, select(leftward, 2, 0));
-  const Pack<T> rest =
-      mul_add(turns, math::half_pi_rest, select(steep != leftward, -octant, octant));
+  const Pack<T> rest = mul_add(turns, math::half_pi_lo, select(steep != leftward, -octant, octant));
   return copysign(mul_add(turns, math::half_pi, rest), y);
 }
 

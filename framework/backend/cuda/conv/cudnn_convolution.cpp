@@ -1,7 +1,7 @@
 #include <array>
+#include <optional>
 
-#include "framework/backend/cuda/cudnn_descriptors.hpp"
-#include "framework/core/fail.hpp"
+#include "framework/backend/cuda/runtime/cudnn_descriptors.hpp"
 
 namespace ember::detail::cuda {
 namespace {
@@ -9,7 +9,7 @@ namespace {
 using Unknown = Convolution::Unknown;
 
 constexpr std::size_t largest_workspace = std::size_t{1} << 30;
-constexpr std::size_t most_remembered = 4096;
+constexpr std::size_t max_cached_algorithms = 4096;
 
 struct Descriptors {
   Descriptors(const Convolution& plan, DType dtype)
@@ -41,7 +41,8 @@ struct Descriptors {
   CudnnOwned<cudnnConvolutionDescriptor_t> windows;
 };
 
-/// One of the three directions. Its functions all take two known tensors and then the unknown one.
+/// Forward, backward-data or backward-filter. Its functions all take two known tensors and then the
+/// unknown one.
 template <class First, class Second, class Result, class Candidate, class Algorithm>
 struct Direction {
   cudnnStatus_t (*candidates)(cudnnHandle_t, First, Second, cudnnConvolutionDescriptor_t, Result,
@@ -60,17 +61,34 @@ Direction(cudnnStatus_t (*)(cudnnHandle_t, First, Second, cudnnConvolutionDescri
                             Algorithm, std::size_t*),
           Run) -> Direction<First, Second, Result, Candidate, Algorithm>;
 
-struct Choice {
+// Winograd's algorithm and the FFT let inputs under a masked tap disturb a result, which breaks a
+// causal convolution. Looking for such taps would make the host wait.
+
+bool mixes_taps(cudnnConvolutionFwdAlgo_t algorithm) {
+  return algorithm == CUDNN_CONVOLUTION_FWD_ALGO_FFT ||
+         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING ||
+         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD ||
+         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED;
+}
+
+bool mixes_taps(cudnnConvolutionBwdDataAlgo_t algorithm) {
+  return algorithm != CUDNN_CONVOLUTION_BWD_DATA_ALGO_0 &&
+         algorithm != CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
+}
+
+bool mixes_taps(cudnnConvolutionBwdFilterAlgo_t /*algorithm*/) { return false; }
+
+struct AlgorithmChoice {
   int algorithm;
   cudnnMathType_t math;
   std::size_t workspace;
 };
 
-/// The algorithms that a device has chosen, by every number that bears on the choice.
-struct Choices {
-  explicit Choices(const Queue& /*queue*/) {}
+/// A device's chosen algorithms, keyed by every parameter that affects the choice.
+struct AlgorithmCache {
+  explicit AlgorithmCache(const Queue& /*queue*/) {}
 
-  std::map<std::vector<std::int64_t>, Choice> known;
+  std::map<std::vector<std::int64_t>, std::optional<AlgorithmChoice>> known;
 };
 
 class Convolver {
@@ -81,9 +99,9 @@ class Convolver {
         dtype_(tensors.input.dtype()),
         descriptors_(call.plan, dtype_),
         cudnn_(queue),
-        choices_(queue) {}
+        cache_(queue) {}
 
-  void run() const {
+  [[nodiscard]] bool run() const {
     const std::pair input(descriptors_.input.get(), tensors_.input.bytes());
     const std::pair weight(descriptors_.weight.get(), tensors_.weight.bytes());
     const std::pair output(descriptors_.output.get(), tensors_.output.bytes());
@@ -104,6 +122,7 @@ class Convolver {
                              EMBER_IMPORTED(cudnn, cudnnConvolutionBackwardFilter)},
                    input, output, weight);
     }
+    return false;
   }
 
  private:
@@ -111,37 +130,42 @@ class Convolver {
   using Operand = std::pair<Descriptor, std::byte*>;
 
   template <class First, class Second, class Result, class Candidate, class Algorithm>
-  void run(const Direction<First, Second, Result, Candidate, Algorithm>& direction,
-           Operand<First> first, Operand<Second> second, Operand<Result> result) const {
-    auto& known = choices_->known;
+  [[nodiscard]] bool run(const Direction<First, Second, Result, Candidate, Algorithm>& direction,
+                         Operand<First> first, Operand<Second> second,
+                         Operand<Result> result) const {
+    auto& known = cache_->known;
     const std::vector<std::int64_t> problem = key();
     auto found = known.find(problem);
     if (found == known.end()) {
-      if (known.size() == most_remembered) known.clear();
+      if (known.size() == max_cached_algorithms) known.clear();
       found =
           known.emplace(problem, choose(direction, first.first, second.first, result.first)).first;
     }
-    const Choice& choice = found->second;
+    const std::optional<AlgorithmChoice>& known_choice = found->second;
+    if (!known_choice) return false;
+    const AlgorithmChoice& choice = *known_choice;
     descriptors_.set_math(choice.math);
-    check(direction.run(
-              cudnn_->handle, Factor(1, dtype_).get(), first.first, first.second, second.first,
-              second.second, descriptors_.windows.get(), static_cast<Algorithm>(choice.algorithm),
-              workspace(choice.workspace, tensors_.input.device()).bytes(), choice.workspace,
-              Factor(call_.adds ? 1 : 0, dtype_).get(), result.first, result.second),
+    check(direction.run(cudnn_->handle, ScalingFactor(1, dtype_).get(), first.first, first.second,
+                        second.first, second.second, descriptors_.windows.get(),
+                        static_cast<Algorithm>(choice.algorithm),
+                        workspace(choice.workspace, tensors_.input.device()).bytes(),
+                        choice.workspace, ScalingFactor(call_.adds ? 1 : 0, dtype_).get(),
+                        result.first, result.second),
           "a convolution");
+    return true;
   }
 
-  /// The first in cuDNN's ranking that repeats its results, at the precision that was asked for.
-  /// Timing them instead would let one run choose otherwise than the next.
+  /// The first deterministic algorithm among cuDNN's heuristics, at the precision that was asked
+  /// for. Autotuning would let the choice differ from run to run.
   template <class First, class Second, class Result, class Candidate, class Algorithm>
-  [[nodiscard]] Choice choose(
+  [[nodiscard]] std::optional<AlgorithmChoice> choose(
       const Direction<First, Second, Result, Candidate, Algorithm>& direction, First first,
       Second second, Result result) const {
     // cuDNN's default math rounds float32 to TF32.
     const bool is_strict = dtype_ == DType::float32 && !call_.tf32;
-    descriptors_.set_math(is_strict                  ? CUDNN_FMA_MATH
-                          : dtype_ == DType::float16 ? CUDNN_TENSOR_OP_MATH
-                                                     : CUDNN_DEFAULT_MATH);
+    descriptors_.set_math(is_strict              ? CUDNN_FMA_MATH
+                          : size_of(dtype_) == 2 ? CUDNN_TENSOR_OP_MATH
+                                                 : CUDNN_DEFAULT_MATH);
     std::array<Candidate, 32> ranking = {};
     int count = 0;
     check(direction.candidates(cudnn_->handle, first, second, descriptors_.windows.get(), result,
@@ -149,22 +173,21 @@ class Convolver {
           "ranking a convolution's algorithms");
     for (const Candidate& candidate : std::span(ranking).first(count)) {
       if (candidate.status != CUDNN_STATUS_SUCCESS ||
-          candidate.determinism != CUDNN_DETERMINISTIC ||
+          candidate.determinism != CUDNN_DETERMINISTIC || mixes_taps(candidate.algo) ||
           candidate.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION) {
         continue;
       }
-      Choice choice{candidate.algo, is_strict ? CUDNN_FMA_MATH : candidate.mathType, 0};
+      AlgorithmChoice choice{candidate.algo, is_strict ? CUDNN_FMA_MATH : candidate.mathType, 0};
       descriptors_.set_math(choice.math);
       const cudnnStatus_t status =
           direction.workspace_size(cudnn_->handle, first, second, descriptors_.windows.get(),
                                    result, candidate.algo, &choice.workspace);
       if (status == CUDNN_STATUS_SUCCESS && choice.workspace <= workspace_limit()) return choice;
     }
-    fail("cuDNN has no deterministic algorithm for a {} convolution of {} by {}", dtype_,
-         call_.plan.input_shape(), call_.plan.weight_shape());
+    return std::nullopt;
   }
 
-  /// Large tensors may need room in proportion.
+  /// Large tensors may need a workspace in proportion.
   [[nodiscard]] std::size_t workspace_limit() const {
     const std::int64_t elements = tensors_.input.numel() + tensors_.output.numel();
     return std::max(largest_workspace, static_cast<std::size_t>(2 * elements * size_of(dtype_)));
@@ -190,16 +213,16 @@ class Convolver {
   const ConvolutionTensors& tensors_;
   DType dtype_;
   Descriptors descriptors_;
-  Exclusive<Cudnn> cudnn_;
-  Exclusive<Choices> choices_;
+  LockedHandle<Cudnn> cudnn_;
+  LockedHandle<AlgorithmCache> cache_;
 };
 
 }  // namespace
 
-void cudnn_convolve(Queue& queue, const CudnnConvolution& call, const ConvolutionTensors& tensors) {
+bool cudnn_convolve(Queue& queue, const CudnnConvolution& call, const ConvolutionTensors& tensors) {
   CudnnConvolution lifted = call;
   lifted.plan.rank = static_cast<int>(cudnn_axes(call.plan.axes).size());
-  Convolver(queue, lifted, tensors).run();
+  return Convolver(queue, lifted, tensors).run();
 }
 
 }  // namespace ember::detail::cuda

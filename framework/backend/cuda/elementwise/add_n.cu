@@ -1,8 +1,8 @@
 // The sum of any number of terms.
 
 #include "framework/backend/cuda/cuda.hpp"
-#include "framework/backend/cuda/elements.cuh"
-#include "framework/backend/cuda/launch.cuh"
+#include "framework/backend/cuda/runtime/launch.cuh"
+#include "framework/backend/cuda/vector/elements.cuh"
 
 namespace ember::detail::cuda {
 namespace {

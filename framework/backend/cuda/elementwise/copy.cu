@@ -1,9 +1,9 @@
 // Copies within a device and between devices. Within one dtype, every bit is kept.
 
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/backend/cuda/cuda.hpp"
-#include "framework/backend/cuda/launch.cuh"
-#include "framework/backend/cuda/strips.cuh"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/cuda/runtime/launch.cuh"
+#include "framework/backend/cuda/vector/strided.cuh"
 
 namespace ember::detail::cuda {
 namespace {
@@ -27,9 +27,9 @@ constexpr int tile_threads = 8;  ///< along y
 struct Transposition {
   LoopPlan::Axis across;
   LoopPlan::Axis down;
-  Divisor tiles_across;
-  Divisor tiles_down;
-  Walk<2> rest;
+  FastDivmod tiles_across;
+  FastDivmod tiles_down;
+  OffsetCalculator<2> outer;
   std::int64_t tiles;
 };
 
@@ -37,11 +37,11 @@ struct Transposition {
 template <class Bits>
 __global__ void transpose_kernel(const __grid_constant__ Transposition plan, const Bits* from,
                                  Bits* to) {
-  __shared__ Bits tile[tile_side][tile_side + 1];  // the spare column spreads it over the banks
+  __shared__ Bits tile[tile_side][tile_side + 1];  // the padding avoids bank conflicts
   for (std::int64_t number = blockIdx.x; number < plan.tiles; number += gridDim.x) {
     const auto [band, tile_x] = plan.tiles_across.divide(number);
     const auto [matrix, tile_y] = plan.tiles_down.divide(band);
-    const auto offsets = plan.rest.at(matrix);
+    const auto offsets = plan.outer.at(matrix);
     const std::int64_t left = tile_x * tile_side;
     const std::int64_t top = tile_y * tile_side;
 #pragma unroll
@@ -73,10 +73,11 @@ std::optional<Transposition> as_transposition(LoopPlan plan) {
     const LoopPlan::Axis down = plan.axes[axis];
     if (down.strides[source] != 1 || std::min(across.extent, down.extent) < tile_side / 2) continue;
     std::swap(plan.axes[1], plan.axes[axis]);
-    const Divisor tiles_across(ceil_div(across.extent, tile_side));
-    const Divisor tiles_down(ceil_div(down.extent, tile_side));
+    const FastDivmod tiles_across(ceil_div(across.extent, tile_side));
+    const FastDivmod tiles_down(ceil_div(down.extent, tile_side));
     const std::int64_t tiles = tiles_across.value() * tiles_down.value() * plan.count(2);
-    return Transposition{across, down, tiles_across, tiles_down, Walk<2>(plan, 2), tiles};
+    return Transposition{across, down, tiles_across, tiles_down, OffsetCalculator<2>(plan, 2),
+                         tiles};
   }
   return {};
 }
@@ -111,7 +112,7 @@ void CudaBackend::copy(const Tensor& from, const Tensor& to) {
   const bool takes_bytes =
       to.is_contiguous() && to.dtype() == from.dtype() && to.numel() == from.numel();
   if (takes_bytes && (from.is_contiguous() || from.device() != to.device())) {
-    transfer(packed(from), to);
+    transfer(contiguous(from), to);
   } else if (from.device() != to.device()) {
     copy_into(on_device(from, to.device()), to);
   } else if (from.dtype() != to.dtype()) {

@@ -1,10 +1,10 @@
-// Kernels that fill a tensor from nothing: random numbers and sequences.
+// Kernels that take no input: random numbers and sequences.
 
 #include "framework/backend/cuda/cuda.hpp"
-#include "framework/backend/cuda/elements.cuh"
-#include "framework/backend/cuda/launch.cuh"
-#include "framework/backend/integer_formulas.hpp"
-#include "framework/backend/random_formulas.hpp"
+#include "framework/backend/cuda/runtime/launch.cuh"
+#include "framework/backend/cuda/vector/elements.cuh"
+#include "framework/backend/formulas/integer.hpp"
+#include "framework/backend/formulas/random.hpp"
 
 namespace ember::detail::cuda {
 namespace {
@@ -21,11 +21,11 @@ void draw_floats(Queue& queue, const Distribution& distribution, RandomState sta
   for_each(queue, ceil_div(size, lanes_of<T>), [=] __device__(std::int64_t block) {
     const auto number = static_cast<std::uint64_t>(block);
     const RandomBlock<T> drawn =
-        is_normal ? normal_block<T>(state, number) : unit_block<T>(state, number);
+        is_normal ? normal_block<T>(state, number) : uniform_block<T>(state, number);
     Packet<S, lanes_of<T>> values;
 #pragma unroll
     for (int i = 0; i < lanes_of<T>; ++i)
-      values[i] = is_normal ? spread_normal<S>(drawn[i], a, b) : spread_unit<S>(drawn[i], a, b);
+      values[i] = is_normal ? scale_normal<S>(drawn[i], a, b) : scale_uniform<S>(drawn[i], a, b);
     store(values, data + block * lanes_of<T>, size - block * lanes_of<T>);
   });
 }
@@ -39,19 +39,19 @@ void draw_integers(Queue& queue, std::int64_t low, std::int64_t high, RandomStat
   });
 }
 
-__device__ double term(double first, double gap, std::int64_t i) {
-  return first + static_cast<double>(i) * gap;
+__device__ double term(double first, double step, std::int64_t i) {
+  return first + static_cast<double>(i) * step;
 }
-__device__ std::int64_t term(std::int64_t first, std::int64_t gap, std::int64_t i) {
-  return integers::plus(first, integers::times(i, gap));
+__device__ std::int64_t term(std::int64_t first, std::int64_t step, std::int64_t i) {
+  return integers::plus(first, integers::times(i, step));
 }
 
 template <class T>
-void count_up(Queue& queue, T first, T gap, const Tensor& out) {
+void fill_sequence(Queue& queue, T first, T step, const Tensor& out) {
   void* const data = out.bytes();
   const DType dtype = out.dtype();
   for_each(queue, out.numel(),
-           [=] __device__(std::int64_t i) { store_as(term(first, gap, i), data, dtype, i); });
+           [=] __device__(std::int64_t i) { store_as(term(first, step, i), data, dtype, i); });
 }
 
 }  // namespace
@@ -67,8 +67,8 @@ void CudaBackend::random(const Distribution& distribution, RandomState state, co
 
 void CudaBackend::arange(Scalar start, Scalar step, const Tensor& out) {
   if (is_floating(start.dtype()) || is_floating(step.dtype()))
-    return count_up(queue_, start.to<double>(), step.to<double>(), out);
-  count_up(queue_, start.to<std::int64_t>(), step.to<std::int64_t>(), out);
+    return fill_sequence(queue_, start.to<double>(), step.to<double>(), out);
+  fill_sequence(queue_, start.to<std::int64_t>(), step.to<std::int64_t>(), out);
 }
 
 }  // namespace ember::detail::cuda

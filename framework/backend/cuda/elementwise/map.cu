@@ -1,16 +1,16 @@
 // Elementwise functions. There is one kernel for each dtype and number of operands, and it picks
-// the formula by a branch that all threads take alike. A kernel for each formula would take ten
-// times as long to compile.
+// the formula by a uniform branch. A kernel for each formula would take ten times as long to
+// compile.
 
 #include <utility>
 
-#include "framework/backend/as_stored.hpp"
+#include "framework/backend/common/as_stored.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/backend/cuda/cuda.hpp"
-#include "framework/backend/cuda/launch.cuh"
-#include "framework/backend/cuda/math.cuh"
-#include "framework/backend/cuda/strips.cuh"
-#include "framework/backend/integer_formulas.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/cuda/runtime/launch.cuh"
+#include "framework/backend/cuda/vector/math.cuh"
+#include "framework/backend/cuda/vector/strided.cuh"
+#include "framework/backend/formulas/integer.hpp"
 
 namespace ember::detail::cuda {
 namespace {
@@ -19,7 +19,7 @@ using Inputs = std::span<const MapInput>;
 
 namespace floats {
 #define EMBER_FORMULA __device__
-#include "framework/backend/formulas-inl.hpp"
+#include "framework/backend/formulas/float-inl.hpp"
 #undef EMBER_FORMULA
 }  // namespace floats
 

@@ -1,8 +1,8 @@
-#include "framework/backend/cuda/cublas.hpp"
+#include "framework/backend/cuda/gemm/cublas.hpp"
 
 #include <cublas_v2.h>
 
-#include "framework/backend/cuda/vendor.hpp"
+#include "framework/backend/cuda/runtime/vendor.hpp"
 #include "framework/backend/gpu_settings.hpp"
 #include "framework/core/fail.hpp"
 
@@ -20,14 +20,14 @@ struct Cublas {
   explicit Cublas(const Queue& queue) {
     EMBER_CUBLAS(cublasCreate, &handle);
     EMBER_CUBLAS(cublasSetStream, handle, queue.stream());
-    // Or partial sums of 16-bit floats may be rounded to 16 bits.
+    // Otherwise partial sums of 16-bit floats may be rounded to 16 bits.
     EMBER_CUBLAS(cublasSetMathMode, handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
   }
 
   cublasHandle_t handle = nullptr;
 };
 
-/// Matrices as cuBLAS sees them. It reads by columns, so a row-major matrix is its transpose.
+/// Matrices as cuBLAS sees them. It is column-major, so a row-major matrix is its transpose.
 struct Operand {
   explicit Operand(const Tensor& matrices)
       : operation(is_row_major(matrices) ? CUBLAS_OP_N : CUBLAS_OP_T) {
@@ -54,24 +54,26 @@ bool is_row_major(const Tensor& matrices) {
 }
 
 // The transpose of the result is that of `b` times that of `a`.
-void cublas_multiply(Queue& queue, const Tensor& a, const Tensor& b, bool adds, const Tensor& out) {
+void cublas_multiply(Queue& queue, const Tensor& a, const Tensor& b, GemmScales scales,
+                     const Tensor& out) {
   const Operand left(b);
   const Operand right(a);
   const Operand result(out);
-  const cudaDataType type = data_type(out.dtype());
-  const Factor alpha(1, out.dtype());
-  const Factor beta(adds ? 1 : 0, out.dtype());
-  const Exclusive<Cublas> cublas(queue);
+  const cudaDataType type = data_type(a.dtype());
+  const cudaDataType out_type = data_type(out.dtype());
+  const ScalingFactor alpha(scales.alpha, out.dtype());
+  const ScalingFactor beta(scales.beta, out.dtype());
+  const LockedHandle<Cublas> cublas(queue);
   if (out.size(0) == 1) {
     EMBER_CUBLAS(cublasGemmEx_64, cublas->handle, left.operation, right.operation, out.size(2),
                  out.size(1), a.size(2), alpha.get(), b.bytes(), type, left.leading, a.bytes(),
-                 type, right.leading, beta.get(), out.bytes(), type, result.leading,
-                 compute_type(out.dtype()), CUBLAS_GEMM_DEFAULT);
+                 type, right.leading, beta.get(), out.bytes(), out_type, result.leading,
+                 compute_type(a.dtype()), CUBLAS_GEMM_DEFAULT);
   } else {
     EMBER_CUBLAS(cublasGemmStridedBatchedEx_64, cublas->handle, left.operation, right.operation,
                  out.size(2), out.size(1), a.size(2), alpha.get(), b.bytes(), type, left.leading,
                  b.stride(0), a.bytes(), type, right.leading, a.stride(0), beta.get(), out.bytes(),
-                 type, result.leading, out.stride(0), out.size(0), compute_type(out.dtype()),
+                 out_type, result.leading, out.stride(0), out.size(0), compute_type(a.dtype()),
                  CUBLAS_GEMM_DEFAULT);
   }
 }

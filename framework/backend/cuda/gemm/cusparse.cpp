@@ -1,12 +1,12 @@
-// Products with a sparse matrix. cuSPARSE gets the cases that it is known to do right and
-// repeatably; the others go to `gather_reduce` and `gather_dot`.
+// Products with a sparse matrix. cuSPARSE gets the cases that it is known to do correctly and
+// deterministically; the others go to `gather_reduce` and `gather_dot`.
 
 #include <cusparse.h>
 
 #include <algorithm>
 
 #include "framework/backend/cuda/cuda.hpp"
-#include "framework/backend/cuda/vendor.hpp"
+#include "framework/backend/cuda/runtime/vendor.hpp"
 #include "framework/core/fail.hpp"
 
 #define EMBER_CUSPARSE(function, ...) \
@@ -57,10 +57,12 @@ Sparse csr(const Shape& shape, const Tensor& starts, const Tensor& columns, cons
   return {made, EMBER_IMPORTED(cusparse, cusparseDestroySpMat)};
 }
 
-/// Not 16-bit floats, with which it is inaccurate in CUDA 13.0; nothing empty; and 32-bit indices.
+/// cuSPARSE needs non-empty tensors and 32-bit indices, and in CUDA 13.0 is inaccurate with 16-bit
+/// floats.
 bool suits_cusparse(const Tensor& x, const Tensor& y, const Tensor& out) {
   const auto [fewest, most] = std::minmax({x.numel(), y.numel(), out.numel()});
-  return out.dtype() == widened(out.dtype()) && fewest > 0 && most < INT32_MAX && is_plain(out);
+  return out.dtype() == widened(out.dtype()) && fewest > 0 && most < INT32_MAX &&
+         is_aligned_contiguous(out);
 }
 
 }  // namespace
@@ -68,21 +70,21 @@ bool suits_cusparse(const Tensor& x, const Tensor& y, const Tensor& out) {
 void CudaBackend::sparse_matmul(const Tensor& indices, const Tensor& values, const Tensor& b,
                                 const Tensor& out) {
   if (!suits_cusparse(values, b, out)) return Backend::sparse_matmul(indices, values, b, out);
-  // No CSR algorithm repeats its results in CUDA 13.0.
+  // No CSR algorithm is deterministic in CUDA 13.0.
   constexpr cusparseSpMMAlg_t algorithm = CUSPARSE_SPMM_COO_ALG2;
   const Tensor rows = converted(indices.select(0, 0), DType::int32);
   const Tensor columns = converted(indices.select(0, 1), DType::int32);
-  const Tensor plain_values = plain(values);
-  const Tensor plain_b = plain(b);
-  const Sparse left = coo({out.size(0), b.size(0)}, rows, columns, plain_values);
-  const Dense right = dense(plain_b);
+  const Tensor aligned_values = aligned_contiguous(values);
+  const Tensor aligned_b = aligned_contiguous(b);
+  const Sparse left = coo({out.size(0), b.size(0)}, rows, columns, aligned_values);
+  const Dense right = dense(aligned_b);
   const Dense result = dense(out);
   const cudaDataType type = data_type(out.dtype());
-  const Factor alpha(1, out.dtype());
-  const Factor beta(0, out.dtype());
+  const ScalingFactor alpha(1, out.dtype());
+  const ScalingFactor beta(0, out.dtype());
   fill(out, 0);  // cuSPARSE does not promise to leave it unread, and 0 times NaN is NaN
 
-  const Exclusive<Cusparse> cusparse(queue_);
+  const LockedHandle<Cusparse> cusparse(queue_);
   std::size_t bytes = 0;
   EMBER_CUSPARSE(cusparseSpMM_bufferSize, cusparse->handle, as_is, as_is, alpha.get(), left.get(),
                  right.get(), beta.get(), result.get(), type, algorithm, &bytes);
@@ -95,22 +97,22 @@ void CudaBackend::sampled_matmul(const Tensor& indices, const Tensor& a, const T
   if (!suits_cusparse(a, b, out)) return Backend::sampled_matmul(indices, a, b, out);
   constexpr cusparseSDDMMAlg_t algorithm = CUSPARSE_SDDMM_ALG_DEFAULT;
   constexpr cusparseOperation_t transposed = CUSPARSE_OPERATION_TRANSPOSE;
-  const Tensor rows = counting(a.size(0) + 1, out.device());
+  const Tensor rows = iota_tensor(a.size(0) + 1, out.device());
   const Tensor wide_starts = rows.empty_like(DType::int64);
   count_below(indices.select(0, 0), rows, wide_starts);
   const Tensor starts = converted(wide_starts, DType::int32);
   const Tensor columns = converted(indices.select(0, 1), DType::int32);
-  const Tensor plain_a = plain(a);
-  const Tensor plain_b = plain(b);
-  const Dense left = dense(plain_a);
-  const Dense right = dense(plain_b);
+  const Tensor aligned_a = aligned_contiguous(a);
+  const Tensor aligned_b = aligned_contiguous(b);
+  const Dense left = dense(aligned_a);
+  const Dense right = dense(aligned_b);
   const Sparse result = csr({a.size(0), b.size(0)}, starts, columns, out);
   const cudaDataType type = data_type(out.dtype());
-  const Factor alpha(1, out.dtype());
-  const Factor beta(0, out.dtype());
+  const ScalingFactor alpha(1, out.dtype());
+  const ScalingFactor beta(0, out.dtype());
   fill(out, 0);
 
-  const Exclusive<Cusparse> cusparse(queue_);
+  const LockedHandle<Cusparse> cusparse(queue_);
   std::size_t bytes = 0;
   EMBER_CUSPARSE(cusparseSDDMM_bufferSize, cusparse->handle, as_is, transposed, alpha.get(),
                  left.get(), right.get(), beta.get(), result.get(), type, algorithm, &bytes);

@@ -1,10 +1,10 @@
 // The layouts and dtypes of matrix products. The arithmetic on floats is cuBLAS's.
 
-#include "framework/backend/cuda/cublas.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/backend/cuda/cuda.hpp"
-#include "framework/backend/cuda/launch.cuh"
-#include "framework/backend/cuda/walk.cuh"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/cuda/gemm/cublas.hpp"
+#include "framework/backend/cuda/runtime/launch.cuh"
+#include "framework/backend/cuda/vector/offset_calculator.cuh"
 
 namespace ember::detail::cuda {
 namespace {
@@ -26,34 +26,18 @@ Tensor readable(const Tensor& tensor) {
   return copied(distinct).expand(matrices.shape());
 }
 
-void multiply_floats(Queue& queue, const Tensor& a, const Tensor& b, const Tensor& bias,
-                     const Tensor& out) {
-  const auto layout = out.layout().reshape(batched(out));
-  if (!layout || !suits_cublas(out.view(*layout))) {
-    const Tensor whole = out.empty_like(out.dtype());
-    multiply_floats(queue, a, b, bias, whole);
-    return copy_into(whole, out);
-  }
-  if (bias.defined()) copy_into(bias, out);
-  const Tensor result = out.view(*layout);
-  if (is_row_major(result))
-    return cublas_multiply(queue, readable(a), readable(b), bias.defined(), result);
-  cublas_multiply(queue, readable(b).transpose(1, 2), readable(a).transpose(1, 2), bias.defined(),
-                  result.transpose(1, 2));
-}
-
 /// In 64 bits. The conversion afterwards wraps as narrower arithmetic would have.
 void multiply_integers(Queue& queue, const Tensor& a, const Tensor& b, const Tensor& bias,
                        const Tensor& out) {
-  const Tensor wide_a = packed(a, DType::int64);
-  const Tensor wide_b = packed(b, DType::int64);
+  const Tensor wide_a = contiguous(a, DType::int64);
+  const Tensor wide_b = contiguous(b, DType::int64);
   const Tensor wide_out = out.empty_like(DType::int64);
   bias.defined() ? copy_into(bias, wide_out) : fill(wide_out, 0);
   const auto* const left = wide_a.data<const std::uint64_t>();
   const auto* const right = wide_b.data<const std::uint64_t>();
   auto* const sums = wide_out.data<std::uint64_t>();
-  const Divisor m(out.size(-2));
-  const Divisor n(out.size(-1));
+  const FastDivmod m(out.size(-2));
+  const FastDivmod n(out.size(-1));
   const std::int64_t k = a.size(-1);
   for_each(queue, out.numel(), [=] __device__(std::int64_t i) {
     const auto [row, column] = n.divide(i);
@@ -68,10 +52,26 @@ void multiply_integers(Queue& queue, const Tensor& a, const Tensor& b, const Ten
 
 }  // namespace
 
+void multiply_floats(Queue& queue, const Tensor& a, const Tensor& b, GemmScales scales,
+                     const Tensor& out) {
+  const auto layout = out.layout().reshape(batched(out));
+  if (!layout || !suits_cublas(out.view(*layout))) {
+    const Tensor whole = scales.beta == 0 ? out.empty_like(out.dtype()) : copied(out);
+    multiply_floats(queue, a, b, scales, whole);
+    return copy_into(whole, out);
+  }
+  const Tensor result = out.view(*layout);
+  if (is_row_major(result)) return cublas_multiply(queue, readable(a), readable(b), scales, result);
+  cublas_multiply(queue, readable(b).transpose(1, 2), readable(a).transpose(1, 2), scales,
+                  result.transpose(1, 2));
+}
+
 void CudaBackend::matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& out) {
   if (out.numel() == 0) return;
   if (a.size(-1) == 0) return bias.defined() ? copy(bias, out) : fill(out, 0);
-  (is_floating(out.dtype()) ? multiply_floats : multiply_integers)(queue_, a, b, bias, out);
+  if (!is_floating(out.dtype())) return multiply_integers(queue_, a, b, bias, out);
+  if (bias.defined()) copy(bias, out);
+  multiply_floats(queue_, a, b, {.beta = bias.defined() ? 1.0 : 0.0}, out);
 }
 
 }  // namespace ember::detail::cuda

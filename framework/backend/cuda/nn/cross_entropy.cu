@@ -2,27 +2,36 @@
 // backward pass rebuilds each row's probabilities from two numbers.
 
 #include "framework/backend/cuda/cuda.hpp"
-#include "framework/backend/cuda/lines.cuh"
+#include "framework/backend/cuda/reduce/online_softmax.cuh"
 
 namespace ember::detail::cuda {
 namespace {
 
-/// A row's loss is the sum over classes of `-share * log(probability)`. The target's share is
-/// `kept` times its weight, and smoothing gives every class `spread` times its weight more.
+/// A class without a share adds nothing, even if its logit is -inf.
 template <class T>
+__device__ T weighted(T share, T term) {
+  return share == 0 && isinf(term) ? 0 : share * term;
+}
+
+/// A row's loss is the sum over classes of `-share * log(probability)`. The target's share is
+/// `confidence` times its weight, and smoothing gives every class `smoothing` times its weight
+/// more.
+template <class S>
 struct Loss {
+  using T = Widened<S>;
+
   Loss(const CrossEntropy& plan, const Tensor& input)
       : kind(plan.kind),
         rows(input.size(0)),
         classes(input.size(1)),
-        logits(input.data<T>()),
+        logits(input.data<S>()),
         targets(plan.targets.data<std::int64_t>()),
         weights(plan.weights.data_or_null<T>()),
         ignored(plan.ignored),
-        kept(static_cast<T>(1 - plan.smoothing)),
-        spread(classes > 0 ? static_cast<T>(plan.smoothing / static_cast<double>(classes)) : 0),
-        tops(plan.memo.data<T>()),
-        log_totals(tops + rows),
+        confidence(static_cast<T>(1 - plan.smoothing)),
+        smoothing(classes > 0 ? static_cast<T>(plan.smoothing / static_cast<double>(classes)) : 0),
+        maxima(plan.saved_stats.data<T>()),
+        log_totals(maxima + rows),
         losses(log_totals + rows),
         divisor(losses + rows) {}
 
@@ -30,112 +39,120 @@ struct Loss {
     return weights != nullptr ? weights[target] : 1;
   }
 
-  /// The sum over a row of each class's weight times `term(class)`, for a whole crew.
+  /// The sum over a row of each class's weight times `term(class)`, for every thread of its group.
   template <class Term>
-  [[nodiscard]] __device__ T weighted_sum(const Lines& lines, Term term) const {
+  [[nodiscard]] __device__ T weighted_sum(const BlockReduce& block, Term term) const {
     double sum = 0;
-    for (std::int64_t i = lines.rank(); i < classes; i += lines.size())
-      sum += weight_of(i) * term(i);
-    return static_cast<T>(lines.join(sum, Plus()));
+    for (std::int64_t i = block.rank(); i < classes; i += block.size())
+      sum += weighted(weight_of(i), static_cast<T>(term(i)));
+    return static_cast<T>(block.reduce(sum, Plus()));
   }
 
   CrossEntropy::Kind kind;
   std::int64_t rows;
   std::int64_t classes;
-  const T* logits;
+  const S* logits;
   const std::int64_t* targets;
   const T* weights;
   std::int64_t ignored;
-  T kept;
-  T spread;
-  // The parts of the memo. Kept apart, a top and a log total lose nothing however large they are.
-  T* tops;
+  T confidence;
+  T smoothing;
+  // The parts of `saved_stats`. Keeping the maximum and the log of the sum apart loses no
+  // precision, however large the logits.
+  T* maxima;
   T* log_totals;
   T* losses;
   T* divisor;
 };
 
-template <class T>
-__global__ void rows_kernel(Loss<T> loss, Lines lines, T* losses) {
-  lines.each([&](std::int64_t row, bool is_real) {
-    const T* const x = loss.logits + row * loss.classes;
-    const Exponentials<T> sum = exponentials(lines, x, loss.classes, 1);
+template <class S, class T = Widened<S>>
+__global__ void rows_kernel(Loss<S> loss, BlockReduce block, T* losses) {
+  block.for_each_line([&](std::int64_t row, bool in_bounds) {
+    const S* const x = loss.logits + row * loss.classes;
+    const OnlineSoftmax<T> sum = online_softmax(block, x, loss.classes, 1);
     const T log_total = log(sum.divisor());
-    const auto surprise = [&](std::int64_t i) { return sum.top - x[i] + log_total; };
-    const T smoothed = loss.spread != 0 ? loss.spread * loss.weighted_sum(lines, surprise) : 0;
-    if (!is_real || lines.rank() != 0) return;
-    loss.tops[row] = sum.top;
+    const auto neg_log_prob = [&](std::int64_t i) { return sum.max - widen(x[i]) + log_total; };
+    const T smoothed =
+        loss.smoothing != 0 ? loss.smoothing * loss.weighted_sum(block, neg_log_prob) : 0;
+    if (!in_bounds || block.rank() != 0) return;
+    loss.maxima[row] = sum.max;
     loss.log_totals[row] = log_total;
     const std::int64_t target = loss.targets[row];
-    losses[row] = target == loss.ignored
-                      ? 0
-                      : loss.kept * loss.weight_of(target) * surprise(target) + smoothed;
+    losses[row] =
+        target == loss.ignored
+            ? 0
+            : weighted(loss.confidence * loss.weight_of(target), neg_log_prob(target)) + smoothed;
   });
 }
 
 /// One block adds up the rows.
-template <class T>
-__global__ void __launch_bounds__(1024) total_kernel(Loss<T> loss, T* out) {
+template <class S, class T = Widened<S>>
+__global__ void __launch_bounds__(1024) total_kernel(Loss<S> loss, T* out) {
   double sum = 0;
   double weight = 0;
   for (std::int64_t row = threadIdx.x; row < loss.rows; row += blockDim.x) {
     sum += loss.losses[row];
     if (loss.targets[row] != loss.ignored) weight += loss.weight_of(loss.targets[row]);
   }
-  sum = join_crew(sum, Plus());
-  weight = join_crew(weight, Plus());
+  sum = block_x_reduce(sum, Plus());
+  weight = block_x_reduce(weight, Plus());
   if (threadIdx.x != 0) return;
   *loss.divisor = loss.kind == CrossEntropy::Kind::mean ? static_cast<T>(weight) : 1;
   *out = static_cast<T>(sum / *loss.divisor);
 }
 
-template <class T>
-__global__ void backward_kernel(Loss<T> loss, Lines lines, const T* gradient, T* out) {
-  constexpr int lanes = lanes_of<T>;
-  const T all_spread =
-      loss.spread != 0 ? loss.spread * loss.weighted_sum(lines, [](std::int64_t) { return 1; }) : 0;
-  lines.each([&](std::int64_t row, bool is_real) {
-    if (!is_real) return;
+template <class S, class T = Widened<S>>
+__global__ void backward_kernel(Loss<S> loss, BlockReduce block, const T* gradient, S* out) {
+  constexpr int lanes = lanes_of<S>;
+  const T total_smoothing =
+      loss.smoothing != 0
+          ? loss.smoothing * loss.weighted_sum(block, [](std::int64_t) { return 1; })
+          : 0;
+  block.for_each_line([&](std::int64_t row, bool in_bounds) {
+    if (!in_bounds) return;
     const std::int64_t target = loss.targets[row];
     const bool counts = target != loss.ignored;
     const T g = loss.kind == CrossEntropy::Kind::each ? gradient[row] : *gradient / *loss.divisor;
-    const T top = loss.tops[row];
+    const T max = loss.maxima[row];
     const T log_total = loss.log_totals[row];
-    const T own = counts ? loss.kept * loss.weight_of(target) : 0;
-    lines.walk<lanes>(loss.classes, [&](std::int64_t first, int count) {
+    const T own = counts ? loss.confidence * loss.weight_of(target) : 0;
+    block.for_each_packet<lanes>(loss.classes, [&](std::int64_t first, int count) {
       const std::int64_t at = row * loss.classes + first;
-      Packet<T> x = load<T, lanes>(loss.logits + at, count);
+      WidePacket<S> x = load_wide(loss.logits + at, count);
 #pragma unroll
       for (int i = 0; i < lanes; ++i) {
         T share = first + i == target ? own : 0;
-        if (loss.spread != 0 && i < count) share += loss.spread * loss.weight_of(first + i);
-        x[i] = counts ? (exp(x[i] - top - log_total) * (own + all_spread) - share) * g : 0;
+        if (loss.smoothing != 0 && i < count) share += loss.smoothing * loss.weight_of(first + i);
+        x[i] = counts ? (exp(x[i] - max - log_total) * (own + total_smoothing) - share) * g : 0;
       }
       store(x, out + at, count);
     });
   });
 }
 
-template <class T>
+template <class S>
 void run(Queue& queue, const CrossEntropy& plan, const Tensor& logits, const Tensor& gradient,
-         T* out) {
-  const Loss<T> loss(plan, logits);
-  const Lines lines(loss.rows, ceil_div(loss.classes, lanes_of<T>), false);
-  if (gradient.defined())
-    return launch(queue, backward_kernel<T>, lines.grid(), loss, lines, gradient.data<T>(), out);
+         const Tensor& out) {
+  using T = Widened<S>;
+  const Loss<S> loss(plan, logits);
+  const BlockReduce block(loss.rows, ceil_div(loss.classes, lanes_of<S>), false);
+  if (gradient.defined()) {
+    return launch(queue, backward_kernel<S>, block.grid(), loss, block, gradient.data<T>(),
+                  out.data<S>());
+  }
   const bool each = plan.kind == CrossEntropy::Kind::each;
-  launch(queue, rows_kernel<T>, lines.grid(), loss, lines, each ? out : loss.losses);
+  launch(queue, rows_kernel<S>, block.grid(), loss, block, each ? out.data<T>() : loss.losses);
   if (each) return;
-  const unsigned threads = power_of_two(std::max<std::int64_t>(loss.rows, warp_size), 1024);
-  launch(queue, total_kernel<T>, {1, threads}, loss, out);
+  const unsigned threads = next_power_of_two(std::max<std::int64_t>(loss.rows, warp_size), 1024);
+  launch(queue, total_kernel<S>, {1, threads}, loss, out.data<T>());
 }
 
 }  // namespace
 
 void CudaBackend::cross_entropy(const CrossEntropy& plan, const Tensor& logits,
                                 const Tensor& gradient, const Tensor& out) {
-  dispatch_wide("cross_entropy", out.dtype(),
-                [&]<class T>() { run(queue_, plan, logits, gradient, out.data<T>()); });
+  dispatch_floating("cross_entropy", logits.dtype(),
+                    [&]<class S>() { run<S>(queue_, plan, logits, gradient, out); });
 }
 
 }  // namespace ember::detail::cuda

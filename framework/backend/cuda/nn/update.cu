@@ -2,16 +2,18 @@
 
 #include <utility>
 
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/backend/cuda/cuda.hpp"
-#include "framework/backend/cuda/lines.cuh"
-#include "framework/backend/cuda/walk.cuh"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/cuda/reduce/block_reduce.cuh"
+#include "framework/backend/cuda/vector/elements.cuh"
+#include "framework/backend/cuda/vector/math.cuh"
+#include "framework/backend/cuda/vector/offset_calculator.cuh"
 
 namespace ember::detail::cuda {
 namespace {
 
 #define EMBER_FORMULA __host__ __device__
-#include "framework/backend/update_formulas-inl.hpp"
+#include "framework/backend/formulas/update-inl.hpp"
 #undef EMBER_FORMULA
 
 using Kind = UpdateRule::Kind;
@@ -40,15 +42,15 @@ struct Table {
   Table(const UpdateTensors& tensors, const Tensor& all_slots, std::int64_t dense_rows)
       : parameter(tensors.parameter.data<S>()),
         gradient(tensors.gradient.data<S>()),
-        numbers(tensors.every_row ? nullptr : tensors.rows.data_or_null<std::int64_t>()),
+        row_ids(tensors.every_row ? nullptr : tensors.rows.data_or_null<std::int64_t>()),
         slots(all_slots.data_or_null<std::int64_t>()),
         height(tensors.rows.defined() ? tensors.parameter.size(0) : dense_rows),
         width(tensors.parameter.numel() / height),
-        count(numbers != nullptr ? tensors.rows.numel() : height) {}
+        count(row_ids != nullptr ? tensors.rows.numel() : height) {}
 
   [[nodiscard]] __device__ Row row(std::int64_t i) const {
     const std::int64_t slot = slots != nullptr ? slots[i] : i;
-    return {(numbers != nullptr ? numbers[i] : i) * width,
+    return {(row_ids != nullptr ? row_ids[i] : i) * width,
             slot >= 0 ? gradient + slot * width : nullptr};
   }
 
@@ -62,7 +64,7 @@ struct Table {
 
   S* parameter;
   const S* gradient;
-  const std::int64_t* numbers;  ///< null where every row takes a step
+  const std::int64_t* row_ids;  ///< null where every row takes a step
   const std::int64_t* slots;    ///< null where each of those has a gradient
   std::int64_t height;
   std::int64_t width;
@@ -135,14 +137,14 @@ class ElementStepper {
   }
 
   Table<S> table_;
-  Divisor per_row_;
+  FastDivmod per_row_;
   T* states_[max_update_states] = {};
   Factors<T> factors_;
   T idle_shrink_;
   Kind kind_;
 };
 
-/// `rowwise_adagrad`. A slice belongs to one crew, however many rows it is split into.
+/// `rowwise_adagrad`. A slice belongs to one thread group, however many rows it is split into.
 template <class S>
 struct Slices {
   struct Rows {
@@ -151,43 +153,44 @@ struct Slices {
     std::int64_t end;
   };
 
-  /// Without `numbers` a line is a slice. With them it is a stored row, which takes its whole slice
+  /// Without `row_ids` a line is a slice. With them it is a stored row, which takes its whole slice
   /// if it is the first there, and otherwise nothing.
   [[nodiscard]] __device__ Rows rows_of(std::int64_t line) const {
     const std::int64_t height = rows_per_slice.value();
-    if (table.numbers == nullptr) return {line, line * height, (line + 1) * height};
-    const std::int64_t slice = rows_per_slice.divide(table.numbers[line]).quotient;
-    if (line > 0 && table.numbers[line - 1] >= slice * height) return {slice, line, line};
+    if (table.row_ids == nullptr) return {line, line * height, (line + 1) * height};
+    const std::int64_t slice = rows_per_slice.divide(table.row_ids[line]).quotient;
+    if (line > 0 && table.row_ids[line - 1] >= slice * height) return {slice, line, line};
     std::int64_t end = line + 1;
-    while (end < table.count && table.numbers[end] < (slice + 1) * height) ++end;
+    while (end < table.count && table.row_ids[end] < (slice + 1) * height) ++end;
     return {slice, line, end};
   }
 
   Table<S> table;
-  Divisor rows_per_slice;
+  FastDivmod rows_per_slice;
   Widened<S>* sums;
   Factors<Widened<S>> factors;
 };
 
 template <class S>
-__global__ void step_slices_kernel(Slices<S> slices, Lines lines) {
+__global__ void step_slices_kernel(Slices<S> slices, BlockReduce block) {
   using T = Widened<S>;
   constexpr int lanes = lanes_of<S>;
   const Table<S>& table = slices.table;
-  lines.each([&](std::int64_t line, bool is_real) {
+  block.for_each_line([&](std::int64_t line, bool in_bounds) {
     const auto rows = slices.rows_of(line);
-    const bool steps = is_real && rows.first < rows.end;
+    const bool steps = in_bounds && rows.first < rows.end;
     const auto walk = [&](auto body) {
       for (std::int64_t i = rows.first; steps && i < rows.end; ++i) {
         const auto row = table.row(i);
-        lines.walk<lanes>(table.width, [&](std::int64_t first, int count) {
+        block.for_each_packet<lanes>(table.width, [&](std::int64_t first, int count) {
           body(table.parameter_at(row, first), table.gradient_at(row, first), row.start + first,
                count);
         });
       }
     };
 
-    // The sum travels with the join, so no thread reads it after the first has replaced it.
+    // The old sum is broadcast by a reduction, so no thread reads it after the first has replaced
+    // it.
     const auto length = static_cast<double>(table.width * slices.rows_per_slice.value());
     double squares = 0;
     walk([&](const auto& p, const auto& g, std::int64_t /*at*/, int count) {
@@ -196,10 +199,10 @@ __global__ void step_slices_kernel(Slices<S> slices, Lines lines) {
         return seen * seen;
       });
     });
-    const bool leads = steps && lines.rank() == 0;
-    T sum = lines.join(leads ? slices.sums[rows.slice] : T{0}, Plus());
+    const bool leads = steps && block.rank() == 0;
+    T sum = block.reduce(leads ? slices.sums[rows.slice] : T{0}, Plus());
     Factors<T> factors = slices.factors;
-    factors.lr = slice_rate(factors, sum, static_cast<T>(lines.join(squares, Plus()) / length));
+    factors.lr = slice_rate(factors, sum, static_cast<T>(block.reduce(squares, Plus()) / length));
     if (leads) slices.sums[rows.slice] = sum;
 
     walk([&](auto p, const auto& g, std::int64_t at, int count) {
@@ -215,11 +218,11 @@ void step_slices(Queue& queue, const UpdateRule& rule, const UpdateTensors& tens
                  const Tensor& slots) {
   const Tensor& sums = tensors.states[0];
   const Table<S> table(tensors, slots, sums.numel());
-  const Slices<S> slices{table, Divisor(table.height / sums.numel()), sums.data<Widened<S>>(),
+  const Slices<S> slices{table, FastDivmod(table.height / sums.numel()), sums.data<Widened<S>>(),
                          Factors<Widened<S>>(rule)};
-  const Lines lines(table.numbers != nullptr ? table.count : sums.numel(),
-                    ceil_div(table.width, lanes_of<S>), false);
-  launch(queue, step_slices_kernel<S>, lines.grid(), slices, lines);
+  const BlockReduce block(table.row_ids != nullptr ? table.count : sums.numel(),
+                          ceil_div(table.width, lanes_of<S>), false);
+  launch(queue, step_slices_kernel<S>, block.grid(), slices, block);
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "framework/backend/cuda/cudnn_descriptors.hpp"
+#include "framework/backend/cuda/runtime/cudnn_descriptors.hpp"
 
 namespace ember::detail::cuda {
 namespace {
@@ -43,8 +43,8 @@ struct Descriptors {
   CudnnOwned<cudnnTensorDescriptor_t> whole;
   CudnnOwned<cudnnTensorDescriptor_t> pooled;
   CudnnOwned<cudnnPoolingDescriptor_t> windows;
-  Factor alpha;
-  Factor beta;
+  ScalingFactor alpha;
+  ScalingFactor beta;
 };
 
 }  // namespace
@@ -57,13 +57,13 @@ bool cudnn_can_pool(const Pooling& plan, const Tensor& whole, const Tensor& pool
            std::max(padded, axis.stride) <= cudnn_limit &&
            (axis.output - 1) * axis.stride + axis.kernel <= padded;
   };
-  return !plan.adaptive && std::ranges::all_of(plan.axes, fits) && is_plain(whole) &&
-         is_plain(pooled) && std::max(whole.numel(), pooled.numel()) <= cudnn_limit;
+  return !plan.adaptive && std::ranges::all_of(plan.axes, fits) && is_aligned_contiguous(whole) &&
+         is_aligned_contiguous(pooled) && std::max(whole.numel(), pooled.numel()) <= cudnn_limit;
 }
 
 void cudnn_pool(Queue& queue, const Pooling& plan, const Tensor& input, const Tensor& out) {
   const Descriptors d(plan, out.numel() / plan.output_plane(), out.dtype());
-  const Exclusive<Cudnn> cudnn(queue);
+  const LockedHandle<Cudnn> cudnn(queue);
   EMBER_CUDNN(cudnnPoolingForward, cudnn->handle, d.windows.get(), d.alpha.get(), d.whole.get(),
               input.bytes(), d.beta.get(), d.pooled.get(), out.bytes());
 }
@@ -71,7 +71,7 @@ void cudnn_pool(Queue& queue, const Pooling& plan, const Tensor& input, const Te
 void cudnn_pool_backward(Queue& queue, const Pooling& plan, const Tensor& gradient,
                          const Tensor& out) {
   const Descriptors d(plan, gradient.numel() / plan.output_plane(), out.dtype());
-  const Exclusive<Cudnn> cudnn(queue);
+  const LockedHandle<Cudnn> cudnn(queue);
   // A mean's gradient reads neither the forward input nor its result, so the gradients stand in.
   EMBER_CUDNN(cudnnPoolingBackward, cudnn->handle, d.windows.get(), d.alpha.get(), d.pooled.get(),
               gradient.bytes(), d.pooled.get(), gradient.bytes(), d.whole.get(), out.bytes(),

@@ -2,17 +2,17 @@
 // the elements that they share once, and extends that to both sides, so 7 windows of 64 cost 70
 // reads. Nothing is ever subtracted, which would go wrong after an infinity.
 
-#include "framework/backend/cuda/launch.cuh"
-#include "framework/backend/cuda/pool_folds.cuh"
-#include "framework/backend/cuda/walk.cuh"
+#include "framework/backend/cuda/pool/folds.cuh"
+#include "framework/backend/cuda/runtime/launch.cuh"
+#include "framework/backend/cuda/vector/offset_calculator.cuh"
 
 namespace ember::detail::cuda {
 namespace {
 
-/// It is odd, so the threads of a warp meet in no bank of shared memory.
+/// It is odd, which avoids bank conflicts in shared memory.
 constexpr int run_length = 7;
 constexpr int staging_block = 128;
-constexpr std::int64_t most_staged_bytes = std::int64_t{32} << 10;
+constexpr std::int64_t max_staged_bytes = std::int64_t{32} << 10;
 
 /// The tensors are [outer, axis, inner], and runs are numbered [outer, runs, inner].
 template <class Fold>
@@ -22,10 +22,10 @@ struct Slide {
 
   Pooling plan;
   WindowAxis axis;
-  Divisor runs;
-  Divisor inner;
-  Divisor plane;  ///< of the input
-  PlaneData<const T, const Position> from;
+  FastDivmod runs;
+  FastDivmod inner;
+  FastDivmod plane;  ///< of the input
+  PlaneData<T, const Position> from;
   PlaneData<T, Position> to;
 
   /// Folds the windows from `first` on. `read(i)` is element i of their line.
@@ -51,23 +51,31 @@ struct Slide {
     }
   }
 
-  /// Writes the results of a run `step` apart. Its line starts at offset `line` of the input.
+  /// Gives `write(r, value, position)` each result of a run, whose line starts at offset `line` of
+  /// the input. The position is 0 if none is wanted.
+  template <class Write>
   __device__ void write_run(const Fold (&folds)[run_length], std::int64_t first, std::int64_t line,
-                            std::int64_t step, T* values, Position* positions) const {
+                            Write write) const {
 #pragma unroll
     for (int r = 0; r < run_length; ++r) {
       if (first + r >= axis.output) break;
       if constexpr (Fold::is_max) {
-        values[r * step] = folds[r].top;
-        if (to.positions == nullptr) continue;
-        const std::int64_t winner = line + folds[r].at * inner.value();
-        positions[r * step] = from.positions != nullptr
-                                  ? from.positions[winner]
-                                  : static_cast<Position>(plane.divide(winner).rest);
+        write(r, folds[r].max, position_of(line + folds[r].at * inner.value()));
       } else {
-        values[r * step] = folds[r].result(static_cast<T>(divisor(first + r)));
+        write(r, folds[r].result(static_cast<T>(divisor(first + r))), 0);
       }
     }
+  }
+
+  [[nodiscard]] __device__ Position position_of(std::int64_t winner) const {
+    if (to.positions == nullptr) return 0;
+    if (from.positions != nullptr) return from.positions[winner];
+    return static_cast<Position>(plane.divide(winner).remainder);
+  }
+
+  __device__ void put(std::int64_t i, T value, Position position) const {
+    to.set_value(i, value);
+    if (Fold::is_max && to.positions != nullptr) to.positions[i] = position;
   }
 
   [[nodiscard]] __device__ std::int64_t divisor(std::int64_t window) const {
@@ -77,23 +85,23 @@ struct Slide {
     return std::min(start + axis.kernel, axis.input) - std::max<std::int64_t>(start, 0);
   }
 
-  /// Straight from memory, which suits lines that lie side by side.
+  /// Straight from memory, which suits an axis other than the innermost.
   __device__ void operator()(std::int64_t run) const {
     const auto [row, column] = inner.divide(run);
     const auto [outer, index] = runs.divide(row);
     const std::int64_t first = index * run_length;
     const std::int64_t line = outer * axis.input * inner.value() + column;
-    const T* const x = from.values + line;
     Fold folds[run_length];
-    fold_run(first, [&](std::int64_t i) { return x[i * inner.value()]; }, folds);
+    fold_run(first, [&](std::int64_t i) { return from.value(line + i * inner.value()); }, folds);
     const std::int64_t at = (outer * axis.output + first) * inner.value() + column;
-    write_run(folds, first, line, inner.value(), to.values + at,
-              to.positions == nullptr ? nullptr : to.positions + at);
+    write_run(folds, first, line, [&](int r, T value, Position position) {
+      put(at + r * inner.value(), value, position);
+    });
   }
 };
 
 /// For contiguous lines. A block's runs read one stretch of the input and write one of the result.
-/// Both pass through shared memory, so that neighbouring threads touch neighbouring addresses.
+/// Both pass through shared memory, so that global accesses are coalesced.
 template <class Fold>
 __global__ void slide_staged(const __grid_constant__ Slide<Fold> slide, std::int64_t count) {
   using T = typename Fold::Value;
@@ -122,26 +130,25 @@ __global__ void slide_staged(const __grid_constant__ Slide<Fold> slide, std::int
 
 #pragma unroll 4
   for (unsigned i = threadIdx.x; i < inputs; i += staging_block)
-    staged[i] = slide.from.values[input_start + i];
+    staged[i] = slide.from.value(input_start + i);
   __syncthreads();
   if (const std::int64_t run = first_run + threadIdx.x; run <= last_run) {
-    const Divisor::Result place = slide.runs.divide(run);
-    const std::int64_t first = place.rest * run_length;
+    const FastDivmod::Result place = slide.runs.divide(run);
+    const std::int64_t first = place.remainder * run_length;
     const std::int64_t line = place.quotient * axis.input;
     Fold folds[run_length];
     slide.fold_run(
         first, [&](std::int64_t i) { return staged[static_cast<int>(line - input_start + i)]; },
         folds);
     const std::int64_t at = output_at(run, 0) - output_start;
-    slide.write_run(folds, first, line, 1, values + at, Fold::is_max ? positions + at : nullptr);
+    slide.write_run(folds, first, line, [&](int r, T value, typename Fold::Position position) {
+      values[at + r] = value;
+      if (Fold::is_max) positions[at + r] = position;
+    });
   }
   __syncthreads();
-  for (unsigned i = threadIdx.x; i < outputs; i += staging_block) {
-    slide.to.values[output_start + i] = values[i];
-    if constexpr (Fold::is_max) {
-      if (slide.to.positions != nullptr) slide.to.positions[output_start + i] = positions[i];
-    }
-  }
+  for (unsigned i = threadIdx.x; i < outputs; i += staging_block)
+    slide.put(output_start + i, values[i], Fold::is_max ? positions[i] : 0);
 }
 
 }  // namespace
@@ -162,18 +169,18 @@ void slide_windows(Queue& queue, const Pooling& plan, int axis, const Planes& fr
   const std::int64_t lines = ceil_div(staging_block, runs) + 1;
   const std::int64_t staged_bytes =
       (staging_block * run_length + lines * std::min(own.kernel, own.input)) *
-      size_of(to.values.dtype());
+      size_of(widened(to.values.dtype()));
 
   dispatch_fold(plan, to, [&]<class Fold>() {
     using Own = Slide<Fold>;
     const Own slide{plan,
                     own,
-                    Divisor(runs),
-                    Divisor(inner),
-                    Divisor(plan.input_plane()),
+                    FastDivmod(runs),
+                    FastDivmod(inner),
+                    FastDivmod(plan.input_plane()),
                     decltype(Own::from)(from),
                     decltype(Own::to)(to)};
-    if (inner > 1 || staged_bytes > most_staged_bytes) return for_each(queue, count, slide);
+    if (inner > 1 || staged_bytes > max_staged_bytes) return for_each(queue, count, slide);
     launch(queue, slide_staged<Fold>,
            {block_count(ceil_div(count, staging_block)), staging_block,
             static_cast<std::size_t>(staged_bytes)},

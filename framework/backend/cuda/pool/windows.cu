@@ -1,9 +1,9 @@
 // Pooling passes for any windows. A thread works at one place in several planes, so it finds the
 // geometry once for all of them, and their loads overlap.
 
-#include "framework/backend/cuda/launch.cuh"
-#include "framework/backend/cuda/pool_folds.cuh"
-#include "framework/backend/cuda/walk.cuh"
+#include "framework/backend/cuda/pool/folds.cuh"
+#include "framework/backend/cuda/runtime/launch.cuh"
+#include "framework/backend/cuda/vector/offset_calculator.cuh"
 
 namespace ember::detail::cuda {
 namespace {
@@ -12,17 +12,17 @@ using Kind = Pooling::Kind;
 
 constexpr int planes_per_thread = 4;
 
-/// From a thread's number to its place and its planes.
-class Sites {
+/// Maps a thread to a position and to the planes in which it works there.
+class ThreadMap {
  public:
-  struct Site {
+  struct Work {
     std::int64_t at;  ///< in the plane
     std::int64_t index[max_window_axes];
     /// Past the last plane it is repeated. Its results are then written more than once.
     std::int64_t planes[planes_per_thread];
   };
 
-  Sites(const Pooling& plan, std::int64_t WindowAxis::* extent, const Tensor& tensor)
+  ThreadMap(const Pooling& plan, std::int64_t WindowAxis::* extent, const Tensor& tensor)
       : width_(plan.axes[2].*extent),
         height_(plan.axes[1].*extent),
         plane_(plan.axes[0].*extent * height_.value() * width_.value()),
@@ -32,21 +32,21 @@ class Sites {
     return ceil_div(planes_, planes_per_thread) * plane_.value();
   }
 
-  [[nodiscard]] __device__ Site of(std::int64_t thread) const {
+  [[nodiscard]] __device__ Work of(std::int64_t thread) const {
     const auto [batch, at] = plane_.divide(thread);
     const auto [row, w] = width_.divide(at);
     const auto [d, h] = height_.divide(row);
-    Site site{at, {d, h, w}, {}};
+    Work work{at, {d, h, w}, {}};
 #pragma unroll
     for (int k = 0; k < planes_per_thread; ++k)
-      site.planes[k] = std::min(batch * planes_per_thread + k, planes_ - 1);
-    return site;
+      work.planes[k] = std::min(batch * planes_per_thread + k, planes_ - 1);
+    return work;
   }
 
  private:
-  Divisor width_;
-  Divisor height_;
-  Divisor plane_;
+  FastDivmod width_;
+  FastDivmod height_;
+  FastDivmod plane_;
   std::int64_t planes_;
 };
 
@@ -62,20 +62,19 @@ struct PoolWindow {
   using Position = typename Fold::Position;
 
   Pooling plan;
-  Sites sites;
-  PlaneData<const T, const Position> from;
+  ThreadMap thread_map;
+  PlaneData<T, const Position> from;
   PlaneData<T, Position> to;
 
   __device__ void operator()(std::int64_t thread) const {
-    const Sites::Site site = sites.of(thread);
+    const ThreadMap::Work work = thread_map.of(thread);
     const auto& [depth, height, width] = plan.axes;
-    const Taps deep = plan.taps(depth, site.index[0]);
-    const Taps high = plan.taps(height, site.index[1]);
-    const Taps wide = plan.taps(width, site.index[2]);
-    const T* x[planes_per_thread];
+    const Taps deep = plan.taps(depth, work.index[0]);
+    const Taps high = plan.taps(height, work.index[1]);
+    const Taps wide = plan.taps(width, work.index[2]);
+    std::int64_t first[planes_per_thread];
 #pragma unroll
-    for (int k = 0; k < planes_per_thread; ++k)
-      x[k] = from.values + site.planes[k] * plan.input_plane();
+    for (int k = 0; k < planes_per_thread; ++k) first[k] = work.planes[k] * plan.input_plane();
 
     Fold folds[planes_per_thread];
 #pragma unroll 1
@@ -89,7 +88,7 @@ struct PoolWindow {
           const std::int64_t at = row + w * width.dilation;
 #pragma unroll
           for (int k = 0; k < planes_per_thread; ++k)
-            folds[k] = folds[k].then(Fold::of(x[k][at], at));
+            folds[k] = folds[k].then(Fold::of(from.value(first[k] + at), at));
         }
       }
     }
@@ -97,13 +96,12 @@ struct PoolWindow {
     const T divisor = divisor_of<T>(plan, deep, high, wide);
 #pragma unroll
     for (int k = 0; k < planes_per_thread; ++k) {
-      const std::int64_t i = site.planes[k] * plan.output_plane() + site.at;
-      to.values[i] = folds[k].result(divisor);
+      const std::int64_t i = work.planes[k] * plan.output_plane() + work.at;
+      to.set_value(i, folds[k].result(divisor));
       if constexpr (Fold::is_max) {
         if (to.positions == nullptr) continue;
-        to.positions[i] = from.positions == nullptr
-                              ? folds[k].at
-                              : from.positions[site.planes[k] * plan.input_plane() + folds[k].at];
+        to.positions[i] =
+            from.positions == nullptr ? folds[k].at : from.positions[first[k] + folds[k].at];
       }
     }
   }
@@ -111,16 +109,16 @@ struct PoolWindow {
 
 /// `Position` is void for a sum or a mean.
 template <class T, class Total, class Position>
-struct SpreadElement {
+struct PoolBackward {
   static constexpr bool is_max = !std::is_void_v<Position>;
   using Stored = std::conditional_t<is_max, Position, std::int32_t>;
 
   Pooling plan;
-  Sites sites;
-  std::array<Divisor, max_window_axes> strides;
-  Divisor inner;
+  ThreadMap thread_map;
+  std::array<FastDivmod, max_window_axes> strides;
+  FastDivmod inner;
   std::int64_t block;
-  PlaneData<const T, const Stored> from;
+  PlaneData<T, const Stored> from;
   PlaneData<T, Stored> to;
 
   /// The windows that span an element. With dilation, some of them step over it.
@@ -138,17 +136,17 @@ struct SpreadElement {
   }
 
   __device__ void operator()(std::int64_t thread) const {
-    const Sites::Site site = sites.of(thread);
-    const IndexRange deep = windows_over(0, site.index[0]);
-    const IndexRange high = windows_over(1, site.index[1]);
-    const IndexRange wide = windows_over(2, site.index[2]);
-    const auto lowest_own = static_cast<Stored>(inner.divide(site.at).quotient * block);
+    const ThreadMap::Work work = thread_map.of(thread);
+    const IndexRange deep = windows_over(0, work.index[0]);
+    const IndexRange high = windows_over(1, work.index[1]);
+    const IndexRange wide = windows_over(2, work.index[2]);
+    const auto lowest_own = static_cast<Stored>(inner.divide(work.at).quotient * block);
     const auto highest_own = static_cast<Stored>(lowest_own + block - 1);
     std::int64_t first[planes_per_thread];
     Stored arrived[planes_per_thread];
 #pragma unroll
     for (int k = 0; k < planes_per_thread; ++k) {
-      first[k] = site.planes[k] * plan.output_plane();
+      first[k] = work.planes[k] * plan.output_plane();
       arrived[k] = -1;
     }
 
@@ -170,14 +168,14 @@ struct SpreadElement {
 #pragma unroll
             for (int k = 0; k < planes_per_thread; ++k) {
               if (winners[k] < lowest_own || winners[k] > highest_own) continue;
-              sums[k] += from.values[first[k] + row + w];
+              sums[k] += from.value(first[k] + row + w);
               arrived[k] = winners[k];
             }
           } else {
             const T share = 1 / divisor_of<T>(plan, deep_taps, high_taps, taps(2, w));
 #pragma unroll
             for (int k = 0; k < planes_per_thread; ++k)
-              sums[k] += from.values[first[k] + row + w] * share;
+              sums[k] += from.value(first[k] + row + w) * share;
           }
         }
       }
@@ -185,52 +183,53 @@ struct SpreadElement {
 
 #pragma unroll
     for (int k = 0; k < planes_per_thread; ++k) {
-      const std::int64_t i = site.planes[k] * plan.input_plane() + site.at;
-      to.values[i] = static_cast<T>(sums[k]);
+      const std::int64_t i = work.planes[k] * plan.input_plane() + work.at;
+      to.set_value(i, static_cast<T>(sums[k]));
       if (is_max && to.positions != nullptr) to.positions[i] = arrived[k];
     }
   }
 };
 
 template <class T, class Total, class Position>
-void spread_as(Queue& queue, const Pooling& plan, Blocks blocks, const Planes& from,
-               const Planes& to) {
-  using Spread = SpreadElement<T, Total, Position>;
-  const Sites sites(plan, &WindowAxis::input, to.values);
-  const auto stride = [&](int a) { return Divisor(plan.axes[a].stride); };
-  for_each(queue, sites.threads(),
-           Spread{plan,
-                  sites,
-                  {stride(0), stride(1), stride(2)},
-                  Divisor(blocks.inner),
-                  blocks.block,
-                  decltype(Spread::from)(from),
-                  decltype(Spread::to)(to)});
+void backward_as(Queue& queue, const Pooling& plan, PositionBlocks blocks, const Planes& from,
+                 const Planes& to) {
+  using Backward = PoolBackward<T, Total, Position>;
+  const ThreadMap thread_map(plan, &WindowAxis::input, to.values);
+  const auto stride = [&](int a) { return FastDivmod(plan.axes[a].stride); };
+  for_each(queue, thread_map.threads(),
+           Backward{plan,
+                    thread_map,
+                    {stride(0), stride(1), stride(2)},
+                    FastDivmod(blocks.inner),
+                    blocks.block,
+                    decltype(Backward::from)(from),
+                    decltype(Backward::to)(to)});
 }
 
 }  // namespace
 
 void pool_windows(Queue& queue, const Pooling& plan, const Planes& from, const Planes& to) {
-  const Sites sites(plan, &WindowAxis::output, to.values);
+  const ThreadMap thread_map(plan, &WindowAxis::output, to.values);
   dispatch_fold(plan, to, [&]<class Fold>() {
     using Pool = PoolWindow<Fold>;
-    for_each(queue, sites.threads(),
-             Pool{plan, sites, decltype(Pool::from)(from), decltype(Pool::to)(to)});
+    for_each(queue, thread_map.threads(),
+             Pool{plan, thread_map, decltype(Pool::from)(from), decltype(Pool::to)(to)});
   });
 }
 
-void spread_windows(Queue& queue, const Pooling& plan, Blocks blocks, const Planes& from,
-                    const Planes& to) {
+void pool_windows_backward(Queue& queue, const Pooling& plan, PositionBlocks blocks,
+                           const Planes& from, const Planes& to) {
   const bool is_wide = to.values.dtype() == DType::float64;
-  const bool is_long = in_all_axes(most_windows, plan) > longest_narrow_sum;
+  const bool is_long = product_over_axes(max_windows, plan) > longest_float32_sum;
   const auto choose = [&] {
     if (plan.kind != Kind::max) {
-      if (is_wide) return spread_as<double, double, void>;
-      return is_long ? spread_as<float, double, void> : spread_as<float, float, void>;
+      if (is_wide) return backward_as<double, double, void>;
+      return is_long ? backward_as<float, double, void> : backward_as<float, float, void>;
     }
-    if (is_wide) return spread_as<double, double, std::int64_t>;
-    if (from.positions.dtype() == DType::int64) return spread_as<float, double, std::int64_t>;
-    return is_long ? spread_as<float, double, std::int32_t> : spread_as<float, float, std::int32_t>;
+    if (is_wide) return backward_as<double, double, std::int64_t>;
+    if (from.positions.dtype() == DType::int64) return backward_as<float, double, std::int64_t>;
+    return is_long ? backward_as<float, double, std::int32_t>
+                   : backward_as<float, float, std::int32_t>;
   };
   choose()(queue, plan, blocks, from, to);
 }

@@ -1,11 +1,11 @@
-// Running sums, in an order that the shape alone decides. Floats are added in float64. Where lines
+// Prefix sums, in an order that the shape alone decides. Floats are added in float64. Where lines
 // are too few for the device, they are cut into chunks: a first pass finds each chunk's total, and
 // a second starts from the totals before.
 
-#include "framework/backend/cuda/crew.cuh"
 #include "framework/backend/cuda/cuda.hpp"
-#include "framework/backend/cuda/elements.cuh"
-#include "framework/backend/cuda/walk.cuh"
+#include "framework/backend/cuda/reduce/block_reduce.cuh"
+#include "framework/backend/cuda/vector/elements.cuh"
+#include "framework/backend/cuda/vector/offset_calculator.cuh"
 
 namespace ember::detail::cuda {
 namespace {
@@ -17,7 +17,8 @@ constexpr std::int64_t enough_threads = 65536;
 template <class T>
 using SumOf = std::conditional_t<std::floating_point<T>, double, std::uint64_t>;
 
-/// A task is one chunk of one line, and has a crew. Tasks are numbered [outer, chunk, inner].
+/// A task is one chunk of one line, and has a thread group. Tasks are numbered [outer, chunk,
+/// inner].
 template <class T>
 struct Scan {
   const T* input;  ///< where the first line starts
@@ -25,8 +26,8 @@ struct Scan {
   std::int64_t length;
   std::int64_t step;
   std::int64_t chunk_length;
-  Divisor chunks;
-  Divisor inner;
+  FastDivmod chunks;
+  FastDivmod inner;
   std::int64_t tasks;
   const SumOf<T>* ends;  ///< the running sum at each task's end, or null
   SumOf<T>* totals;      ///< each task's own sum, or null
@@ -35,7 +36,7 @@ struct Scan {
 template <class T>
 __global__ void scan_chunks(const __grid_constant__ Scan<T> scan) {
   using Sum = SumOf<T>;
-  for_crew_lines(scan.tasks, [&](std::int64_t task, bool is_real) {
+  for_each_line_of_row(scan.tasks, [&](std::int64_t task, bool in_bounds) {
     const auto [row, column] = scan.inner.divide(task);
     const auto [outer, chunk] = scan.chunks.divide(row);
     const std::int64_t line = outer * scan.length * scan.inner.value() + column;
@@ -61,24 +62,25 @@ __global__ void scan_chunks(const __grid_constant__ Scan<T> scan) {
         total += other;
       }
       before += total;
-      if (scan.out == nullptr || count <= 0 || !is_real) continue;
+      if (scan.out == nullptr || count <= 0 || !in_bounds) continue;
 #pragma unroll
       for (int i = 0; i < lanes; ++i) elements[i] = static_cast<T>(base + own[i]);
       store(elements, scan.out + at, count, scan.step);
     }
-    if (scan.totals != nullptr && threadIdx.x == 0 && is_real) scan.totals[task] = before;
+    if (scan.totals != nullptr && threadIdx.x == 0 && in_bounds) scan.totals[task] = before;
   });
 }
 
 template <class T>
-void running_sums(Queue& queue, const Tensor& input, bool reversed, const Tensor& out) {
+void prefix_sums(Queue& queue, const Tensor& input, bool reversed, const Tensor& out) {
   const std::int64_t length = input.size(1);
   const std::int64_t inner = input.size(2);
   const std::int64_t lines = input.size(0) * inner;
-  // Neighbouring threads read neighbouring elements: of one line, or else of several.
-  const std::int64_t crew = inner == 1 ? power_of_two(ceil_div(length, lanes), warp_size) : 1;
+  // Reads are coalesced: along one line where it is contiguous, else across lines.
+  const std::int64_t group_size =
+      inner == 1 ? next_power_of_two(ceil_div(length, lanes), warp_size) : 1;
   const std::int64_t chunk =
-      lines * crew < enough_threads ? crew * lanes * steps_per_chunk : length;
+      lines * group_size < enough_threads ? group_size * lanes * steps_per_chunk : length;
   const std::int64_t chunks = ceil_div(length, chunk);
   const std::int64_t first = reversed ? (length - 1) * inner : 0;
   Scan<T> scan{.input = input.data<const T>() + first,
@@ -86,12 +88,12 @@ void running_sums(Queue& queue, const Tensor& input, bool reversed, const Tensor
                .length = length,
                .step = reversed ? -inner : inner,
                .chunk_length = chunk,
-               .chunks = Divisor(chunks),
-               .inner = Divisor(inner),
+               .chunks = FastDivmod(chunks),
+               .inner = FastDivmod(inner),
                .tasks = lines * chunks,
                .ends = nullptr,
                .totals = nullptr};
-  const Grid grid = crews_for(scan.tasks, crew);
+  const Grid grid = grid_for_lines(scan.tasks, group_size);
 
   Tensor ends;
   if (chunks > 1) {
@@ -101,7 +103,7 @@ void running_sums(Queue& queue, const Tensor& input, bool reversed, const Tensor
     scan.totals = totals.data<SumOf<T>>();
     launch(queue, scan_chunks<T>, grid, scan);
     ends = totals.empty_like(totals.dtype());
-    running_sums<Stored>(queue, totals, false, ends);
+    prefix_sums<Stored>(queue, totals, false, ends);
   }
   scan.out = out.data<T>() + first;
   scan.ends = ends.data_or_null<const SumOf<T>>();
@@ -113,9 +115,9 @@ void running_sums(Queue& queue, const Tensor& input, bool reversed, const Tensor
 
 void CudaBackend::cumsum(const Tensor& input, bool reversed, const Tensor& out) {
   if (out.numel() == 0) return;
-  if (out.dtype() == DType::int64) return running_sums<std::int64_t>(queue_, input, reversed, out);
+  if (out.dtype() == DType::int64) return prefix_sums<std::int64_t>(queue_, input, reversed, out);
   dispatch_wide("cumsum", out.dtype(),
-                [&]<class T>() { running_sums<T>(queue_, input, reversed, out); });
+                [&]<class T>() { prefix_sums<T>(queue_, input, reversed, out); });
 }
 
 }  // namespace ember::detail::cuda

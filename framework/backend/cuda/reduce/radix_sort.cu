@@ -5,9 +5,9 @@
 
 #include <array>
 
-#include "framework/backend/cuda/launch.cuh"
-#include "framework/backend/cuda/radix_sort.hpp"
-#include "framework/backend/cuda/thrust.cuh"
+#include "framework/backend/cuda/reduce/radix_sort.hpp"
+#include "framework/backend/cuda/runtime/launch.cuh"
+#include "framework/backend/cuda/runtime/thrust.cuh"
 
 namespace ember::detail::cuda {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 constexpr int word_bits = 32;
 
 /// Takes the word that starts at bit `low` out of each string.
-struct CutWords {
+struct ExtractKeyBits {
   const std::uint64_t* keys;
   std::int64_t columns;
   int rows;
@@ -44,8 +44,8 @@ void radix_sort(Queue& queue, const Tensor& keys, const Shape& bits, const Tenso
   if (count <= 1) return;
   const Tensor words = order.empty_like(DType::int32);
   auto* const positions = order.data<std::int64_t>();
-  CutWords cut{keys.data<const std::uint64_t>(), keys.size(1), bits.size(), {}, 0, positions,
-               words.data<std::uint32_t>()};
+  ExtractKeyBits cut{keys.data<const std::uint64_t>(), keys.size(1), bits.size(), {}, 0, positions,
+                     words.data<std::uint32_t>()};
   int length = 0;
   for (int row = bits.size() - 1; row >= 0; --row) {
     cut.starts[row] = length;

@@ -2,8 +2,8 @@
 
 #include <bit>
 
-#include "framework/backend/cuda/queue.hpp"
-#include "framework/core/tensor.hpp"
+#include "framework/backend/cuda/runtime/queue.hpp"
+#include "framework/core/tensor/tensor.hpp"
 
 namespace ember::detail::cuda {
 

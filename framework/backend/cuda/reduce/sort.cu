@@ -1,12 +1,12 @@
 // Sorting and grouping. Both find an order first, and then gather by it.
 
-#include "framework/backend/cuda/crew.cuh"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/backend/cuda/cuda.hpp"
-#include "framework/backend/cuda/elements.cuh"
-#include "framework/backend/cuda/radix_sort.hpp"
-#include "framework/backend/cuda/walk.cuh"
-#include "framework/backend/sort_key.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/cuda/reduce/block_reduce.cuh"
+#include "framework/backend/cuda/reduce/radix_sort.hpp"
+#include "framework/backend/cuda/vector/elements.cuh"
+#include "framework/backend/cuda/vector/offset_calculator.cuh"
+#include "framework/backend/formulas/sort_key.hpp"
 
 namespace ember::detail::cuda {
 namespace {
@@ -23,24 +23,25 @@ void find_keys(Queue& queue, const Tensor& input, bool descending, const Tensor&
            [=] __device__(std::int64_t i) { keys[i] = sort_key(elements[i]) ^ flip; });
 }
 
-/// A bitonic sort, with a crew for each line. `room` is a power of two that holds one. Positions
-/// settle ties, which makes it stable, and keeps the filling at the end.
-__global__ void sort_in_blocks(const std::uint64_t* keys, std::int64_t lines, int length, int room,
-                               std::int64_t* order) {
+/// A bitonic sort, with a thread group for each line. `padded` is a power of two that holds one.
+/// Positions settle ties, which makes it stable, and keeps the padding at the end.
+__global__ void sort_in_blocks(const std::uint64_t* keys, std::int64_t lines, int length,
+                               int padded, std::int64_t* order) {
   std::uint64_t* const all_keys = dynamic_shared<std::uint64_t>();
-  std::uint64_t* const key = all_keys + threadIdx.y * room;
-  int* const position = reinterpret_cast<int*>(all_keys + blockDim.y * room) + threadIdx.y * room;
-  const int member = static_cast<int>(threadIdx.x);
-  const int crew = static_cast<int>(blockDim.x);
-  for_crew_lines(lines, [&](std::int64_t line, bool is_real) {
-    for (int i = member; i < room; i += crew) {
+  std::uint64_t* const key = all_keys + threadIdx.y * padded;
+  int* const position =
+      reinterpret_cast<int*>(all_keys + blockDim.y * padded) + threadIdx.y * padded;
+  const int rank = static_cast<int>(threadIdx.x);
+  const int group_size = static_cast<int>(blockDim.x);
+  for_each_line_of_row(lines, [&](std::int64_t line, bool in_bounds) {
+    for (int i = rank; i < padded; i += group_size) {
       key[i] = i < length ? keys[line * length + i] : ~std::uint64_t{0};
       position[i] = i;
     }
     __syncthreads();
-    for (int run = 2; run <= room; run *= 2) {
+    for (int run = 2; run <= padded; run *= 2) {
       for (int distance = run / 2; distance > 0; distance /= 2) {
-        for (int pair = member; pair < room / 2; pair += crew) {
+        for (int pair = rank; pair < padded / 2; pair += group_size) {
           const int a = 2 * pair - (pair & (distance - 1));
           const int b = a + distance;
           const bool rises = key[a] != key[b] ? key[a] < key[b] : position[a] < position[b];
@@ -52,8 +53,9 @@ __global__ void sort_in_blocks(const std::uint64_t* keys, std::int64_t lines, in
         __syncthreads();
       }
     }
-    for (int i = member; i < length && is_real; i += crew) order[line * length + i] = position[i];
-    __syncthreads();  // the next line uses the same room
+    for (int i = rank; i < length && in_bounds; i += group_size)
+      order[line * length + i] = position[i];
+    __syncthreads();  // the next line reuses the shared memory
   });
 }
 
@@ -61,16 +63,16 @@ __global__ void sort_in_blocks(const std::uint64_t* keys, std::int64_t lines, in
 void order_short_lines(Queue& queue, const Tensor& keys, const Tensor& order) {
   const std::int64_t length = order.size(-1);
   const std::int64_t lines = order.numel() / length;
-  const int room = static_cast<int>(power_of_two(length, longest_in_block));
-  Grid grid = crews_for(lines, room / 2);
-  grid.shared_bytes = std::size_t{grid.threads.y} * room * (sizeof(std::uint64_t) + sizeof(int));
+  const int padded = static_cast<int>(next_power_of_two(length, longest_in_block));
+  Grid grid = grid_for_lines(lines, padded / 2);
+  grid.shared_bytes = std::size_t{grid.threads.y} * padded * (sizeof(std::uint64_t) + sizeof(int));
   launch(queue, sort_in_blocks, grid, keys.data<const std::uint64_t>(), lines,
-         static_cast<int>(length), room, order.data<std::int64_t>());
+         static_cast<int>(length), padded, order.data<std::int64_t>());
 }
 
 /// The same in one sort for all. The first row of `keys` is spare, and gets the lines' numbers.
 void order_long_lines(Queue& queue, const Tensor& keys, int key_bits, const Tensor& order) {
-  const Divisor length(order.size(-1));
+  const FastDivmod length(order.size(-1));
   auto* const line = keys.data<std::int64_t>();
   auto* const positions = order.data<std::int64_t>();
   for_each(queue, order.numel(), [=] __device__(std::int64_t i) {
@@ -92,7 +94,7 @@ void CudaBackend::sort(const Tensor& input, bool descending, const Tensor& value
       Tensor::empty({is_short ? 1 : 2, input.numel()}, DType::int64, input.device());
   const Tensor order = input.empty_like(DType::int64);
   dispatch(input.dtype(), [&]<class T>() {
-    find_keys<T>(queue_, packed(input), descending, keys.select(0, keys.size(0) - 1));
+    find_keys<T>(queue_, contiguous(input), descending, keys.select(0, keys.size(0) - 1));
   });
   if (is_short) {
     order_short_lines(queue_, keys, order);
@@ -115,7 +117,7 @@ Groups CudaBackend::group(const Tensor& keys, const Shape& extents, std::int64_t
 
   Groups groups;
   if (skip == skip_nothing) {
-    groups.order = counting(columns, device);
+    groups.order = iota_tensor(columns, device);
   } else {
     for_each(queue_, columns, [=] __device__(std::int64_t i) { flag[i] = key[i] != skip; });
     groups.order = find_true(flags);

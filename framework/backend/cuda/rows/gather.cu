@@ -1,22 +1,22 @@
-// Kernels that read or write elements at places that the data decide. No result depends on the
-// order in which threads run.
+// Kernels that read or write elements at data-dependent indices. No result depends on the order in
+// which threads run.
 
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/backend/cuda/cuda.hpp"
-#include "framework/backend/cuda/elements.cuh"
-#include "framework/backend/cuda/launch.cuh"
-#include "framework/backend/cuda/radix_sort.hpp"
-#include "framework/backend/cuda/walk.cuh"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/cuda/reduce/radix_sort.hpp"
+#include "framework/backend/cuda/runtime/launch.cuh"
+#include "framework/backend/cuda/vector/elements.cuh"
+#include "framework/backend/cuda/vector/offset_calculator.cuh"
 
 namespace ember::detail::cuda {
 namespace {
 
-/// Up to this many values along `dim` take their turns in one thread. A float32 sum of so many is
-/// within 1e-5 of the sum of magnitudes.
+/// Up to this many values along `dim` are scattered serially by one thread. A float32 sum of so
+/// many is within 1e-5 of the sum of magnitudes.
 constexpr std::int64_t longest_line = 128;
 
 /// Pairs the elements of `values` with their places in a table.
-class Places {
+class IndexedOffsets {
  public:
   /// Offsets into `values` and the table.
   struct Pair {
@@ -25,22 +25,22 @@ class Places {
   };
 
   /// It walks over `shape`: that of the index, or the starts of its lines along `dim`.
-  Places(const Shape& shape, const Tensor& values, int dim, const Tensor& index,
-         const Tensor& table)
+  IndexedOffsets(const Shape& shape, const Tensor& values, int dim, const Tensor& index,
+                 const Tensor& table)
       : index_(index.data<const std::int64_t>()),
         value_step_(values.stride(dim)),
         index_step_(index.stride(dim)),
         place_step_(table.stride(dim)) {
     Layout across = table.layout();
     across.strides[dim] = 0;
-    walk_ = Walk<3>(
+    offsets_ = OffsetCalculator<3>(
         LoopPlan(shape, std::array<const Layout*, 3>{&values.layout(), &index.layout(), &across}));
   }
 
   /// Calls `visit` with `count` pairs along `dim`, from the `i`th point of the walk.
   template <class Visit>
   __device__ void along(std::int64_t i, std::int64_t count, Visit visit) const {
-    const auto offsets = walk_.at(i);
+    const auto offsets = offsets_.at(i);
     for (std::int64_t step = 0; step < count; ++step) {
       visit(Pair{offsets[0] + step * value_step_,
                  offsets[2] + index_[offsets[1] + step * index_step_] * place_step_});
@@ -48,7 +48,7 @@ class Places {
   }
 
  private:
-  Walk<3> walk_;
+  OffsetCalculator<3> offsets_;
   const std::int64_t* index_;
   std::int64_t value_step_;
   std::int64_t index_step_;
@@ -56,11 +56,12 @@ class Places {
 };
 
 template <class T>
-void gather_elements(Queue& queue, const Places& places, const Tensor& table, const Tensor& out) {
+void gather_elements(Queue& queue, const IndexedOffsets& indexed, const Tensor& table,
+                     const Tensor& out) {
   const T* const from = table.data<const T>();
   T* const to = out.data<T>();
   for_each(queue, out.numel(), [=] __device__(std::int64_t i) {
-    places.along(i, 1, [&](Places::Pair pair) { to[pair.value] = from[pair.place]; });
+    indexed.along(i, 1, [&](IndexedOffsets::Pair pair) { to[pair.value] = from[pair.place]; });
   });
 }
 
@@ -72,12 +73,12 @@ class Scatterer {
   template <Scatter kind, class T>
   void by_lines(const Tensor& values, const Tensor& table) const {
     const Shape starts = DimSet::only(dim_).reduce(index_.shape(), true);
-    const Places places(starts, values, dim_, index_, table);
+    const IndexedOffsets indexed(starts, values, dim_, index_, table);
     const std::int64_t length = index_.size(dim_);
     const T* const from = values.data<const T>();
     T* const to = table.data<T>();
     for_each(queue_, starts.numel(), [=] __device__(std::int64_t line) {
-      places.along(line, length, [&](Places::Pair pair) {
+      indexed.along(line, length, [&](IndexedOffsets::Pair pair) {
         to[pair.place] = kind == Scatter::add ? static_cast<T>(to[pair.place] + from[pair.value])
                                               : from[pair.value];
       });
@@ -89,9 +90,9 @@ class Scatterer {
   void assign_sorted(const Tensor& values, const Tensor& table) const {
     const std::int64_t count = index_.numel();
     const Tensor keys = offsets_in(table);
-    const Tensor order = counting(count, table.device());
+    const Tensor order = iota_tensor(count, table.device());
     radix_sort(queue_, keys, {bits_for(table.layout().reach())}, order);
-    const Tensor listed = packed(values);
+    const Tensor listed = contiguous(values);
     const auto* const place = keys.data<const std::int64_t>();
     const auto* const turn = order.data<const std::int64_t>();
     const T* const from = listed.data<const T>();
@@ -118,21 +119,22 @@ class Scatterer {
   /// Sums of int64 are the same in any order.
   void add_atomically(const Tensor& values, const Tensor& table) const {
     using Word = unsigned long long;  // what `atomicAdd` takes
-    const Places places(index_.shape(), values, dim_, index_, table);
+    const IndexedOffsets indexed(index_.shape(), values, dim_, index_, table);
     const Word* const from = values.data<const Word>();
     Word* const to = table.data<Word>();
     for_each(queue_, index_.numel(), [=] __device__(std::int64_t i) {
-      places.along(i, 1, [&](Places::Pair pair) { atomicAdd(to + pair.place, from[pair.value]); });
+      indexed.along(
+          i, 1, [&](IndexedOffsets::Pair pair) { atomicAdd(to + pair.place, from[pair.value]); });
     });
   }
 
   /// Each value's place as an offset into the table, in row-major order: [1, values].
   [[nodiscard]] Tensor offsets_in(const Tensor& table) const {
     const Tensor offsets = index_.empty_like(DType::int64);
-    const Places places(index_.shape(), offsets, dim_, index_, table);
+    const IndexedOffsets indexed(index_.shape(), offsets, dim_, index_, table);
     auto* const to = offsets.data<std::int64_t>();
     for_each(queue_, index_.numel(), [=] __device__(std::int64_t i) {
-      places.along(i, 1, [&](Places::Pair pair) { to[pair.value] = pair.place; });
+      indexed.along(i, 1, [&](IndexedOffsets::Pair pair) { to[pair.value] = pair.place; });
     });
     return reshaped(offsets, {1, offsets.numel()});
   }
@@ -147,8 +149,8 @@ class Scatterer {
 
 void CudaBackend::gather(const Tensor& table, int dim, const Tensor& index, const Tensor& out) {
   if (out.numel() == 0) return;
-  const Places places(out.shape(), out, dim, index, table);
-  dispatch_bits(out.dtype(), [&]<class T>() { gather_elements<T>(queue_, places, table, out); });
+  const IndexedOffsets indexed(out.shape(), out, dim, index, table);
+  dispatch_bits(out.dtype(), [&]<class T>() { gather_elements<T>(queue_, indexed, table, out); });
 }
 
 void CudaBackend::scatter(Scatter kind, const Tensor& values, int dim, const Tensor& index,

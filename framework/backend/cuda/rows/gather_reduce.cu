@@ -5,27 +5,27 @@
 // of level 2 for 32 such nodes, and so on. The nodes that lie within a long segment are reduced
 // first, each by threads of its own. The segment is then at most 62 nodes or slots of each level.
 
+#include "framework/backend/common/gather_setup.hpp"
 #include "framework/backend/cuda/cuda.hpp"
-#include "framework/backend/cuda/elements.cuh"
-#include "framework/backend/cuda/launch.cuh"
-#include "framework/backend/cuda/math.cuh"
-#include "framework/backend/cuda/rows.hpp"
-#include "framework/backend/cuda/search.cuh"
-#include "framework/backend/cuda/walk.cuh"
-#include "framework/backend/gather_plan.hpp"
+#include "framework/backend/cuda/rows/rows.hpp"
+#include "framework/backend/cuda/rows/search.cuh"
+#include "framework/backend/cuda/runtime/launch.cuh"
+#include "framework/backend/cuda/vector/dequantize.cuh"
+#include "framework/backend/cuda/vector/math.cuh"
+#include "framework/backend/cuda/vector/offset_calculator.cuh"
 
 namespace ember::detail::cuda {
 namespace {
 
 using Kind = GatherReduce::Kind;
 
-constexpr int fan_bits = 5;
-constexpr std::int64_t fan = 1 << fan_bits;
-constexpr std::int64_t longest_without_tree = 2 * fan;
-/// The rows that a thread asks for before it waits for the first.
+constexpr int fan_in_bits = 5;
+constexpr std::int64_t fan_in = 1 << fan_in_bits;
+constexpr std::int64_t longest_without_tree = 2 * fan_in;
+/// The loads that a thread has in flight at once.
 constexpr int in_flight = 4;
 
-/// What some entries come to in one packet of columns. The order of `add`s decides only rounding.
+/// The accumulator of one packet of columns. The order of `add`s affects only rounding.
 template <class T>
 struct Sum {
   Packet<T> value = {};
@@ -60,10 +60,10 @@ struct Max {
 #pragma unroll
     for (int i = 0; i < lanes_of<T>; ++i) {
       const T own = value[i];
-      const T rival = other.value[i];
-      const bool ties = own == rival || (is_nan(own) && is_nan(rival));
-      if (count == 0 || (ties ? other.slot[i] < slot[i] : rival > own || is_nan(rival))) {
-        value[i] = rival;
+      const T candidate = other.value[i];
+      const bool ties = own == candidate || (is_nan(own) && is_nan(candidate));
+      if (count == 0 || (ties ? other.slot[i] < slot[i] : candidate > own || is_nan(candidate))) {
+        value[i] = candidate;
         slot[i] = other.slot[i];
       }
     }
@@ -71,18 +71,20 @@ struct Max {
   }
 };
 
-/// A GatherReduce on a table of `S`, as a kernel's argument.
-template <class S, template <class> class Tallies>
+/// A GatherReduce that gives `S`, as a kernel's argument. Its table holds `Stored`: `S`, or 8-bit
+/// codes.
+template <class S, class Stored, template <class> class AccumulatorOf>
 class Reducer {
   using T = Widened<S>;
   static constexpr int lanes = lanes_of<T>;
 
  public:
-  using Tally = Tallies<T>;
+  using Accumulator = AccumulatorOf<T>;
 
   Reducer(const GatherReduce& plan, const Tensor& table, const Tensor& out)
-      : table_(table.data<const S>()),
-        more_rows_(plan.more_rows.data_or_null<const S>()),
+      : table_(table.data<const Stored>()),
+        more_rows_(plan.more_rows.data_or_null<const Stored>()),
+        scale_offset_(plan.scale_offset.data_or_null<const float>()),
         own_rows_(plan.more_rows.defined() ? table.size(0) : INT64_MAX),
         row_stride_(table.stride(0)),
         width_(out.size(1)),
@@ -105,10 +107,10 @@ class Reducer {
     if (offsets_ != nullptr && slots_ > longest_without_tree) {
       while (nodes_at(levels + 1) > 0) ++levels;
     }
-    const Tensor tree =
-        Tensor::empty({nodes_below(levels + 1), packets_.value(), std::int64_t{sizeof(Tally)}},
-                      DType::uint8, queue.device());
-    tree_ = tree.data<Tally>();
+    const Tensor tree = Tensor::empty(
+        {nodes_below(levels + 1), packets_.value(), std::int64_t{sizeof(Accumulator)}},
+        DType::uint8, queue.device());
+    tree_ = tree.data<Accumulator>();
     for (level_ = 1; level_ <= levels; ++level_)
       for_each(queue, nodes_at(level_) * packets_.value(), *this);
     level_ = 0;
@@ -118,17 +120,17 @@ class Reducer {
   __device__ void operator()(std::int64_t i) const {
     const auto [item, packet] = packets_.divide(i);
     if (level_ == 0) return write(item, packet, reduce_segment(item, packet));
-    const std::int64_t first = item << (fan_bits * level_);
-    const std::int64_t last = ((item + 1) << (fan_bits * level_)) - 1;
+    const std::int64_t first = item << (fan_in_bits * level_);
+    const std::int64_t last = ((item + 1) << (fan_in_bits * level_)) - 1;
     const std::int64_t segment = segment_of(offsets_, segments_, first);
     if (segment < 0 || last >= start(segment + 1) || !is_long(segment)) return;
     tree_[nodes_below(level_) * packets_.value() + i] =
-        reduce_range(level_ - 1, item * fan, (item + 1) * fan, packet);
+        reduce_range(level_ - 1, item * fan_in, (item + 1) * fan_in, packet);
   }
 
  private:
   [[nodiscard]] __host__ __device__ std::int64_t nodes_at(int level) const {
-    return slots_ >> (fan_bits * level);
+    return slots_ >> (fan_in_bits * level);
   }
   [[nodiscard]] __host__ __device__ std::int64_t nodes_below(int level) const {
     std::int64_t nodes = 0;
@@ -145,24 +147,25 @@ class Reducer {
   [[nodiscard]] __device__ std::int64_t entry_at(std::int64_t slot) const {
     return order_ != nullptr ? order_[slot] : slot;
   }
-  [[nodiscard]] __device__ const S* address_of(std::int64_t row) const {
+  [[nodiscard]] __device__ const Stored* address_of(std::int64_t row) const {
     return row < own_rows_ ? table_ + row * row_stride_ : more_rows_ + (row - own_rows_) * width_;
   }
 
-  [[nodiscard]] __device__ Tally reduce_segment(std::int64_t segment, std::int64_t packet) const {
+  [[nodiscard]] __device__ Accumulator reduce_segment(std::int64_t segment,
+                                                      std::int64_t packet) const {
     const bool has_nodes = is_long(segment);
-    Tally total;
+    Accumulator total;
     std::int64_t begin = start(segment);
     std::int64_t end = start(segment + 1);
     for (int level = 0; begin < end; ++level) {
       // What the level above cannot stand for is at the two ends.
-      const std::int64_t first = (begin + fan - 1) >> fan_bits;
-      const std::int64_t last = has_nodes ? end >> fan_bits : first;
+      const std::int64_t first = (begin + fan_in - 1) >> fan_in_bits;
+      const std::int64_t last = has_nodes ? end >> fan_in_bits : first;
       const bool climbs = first < last;
 #pragma unroll 1
       for (int side = 0; side < (climbs ? 2 : 1); ++side) {
-        total.add(reduce_range(level, side == 0 ? begin : last * fan,
-                               side == 0 && climbs ? first * fan : end, packet));
+        total.add(reduce_range(level, side == 0 ? begin : last * fan_in,
+                               side == 0 && climbs ? first * fan_in : end, packet));
       }
       begin = first;
       end = last;
@@ -170,13 +173,13 @@ class Reducer {
     return total;
   }
 
-  [[nodiscard]] __device__ Tally reduce_range(int level, std::int64_t begin, std::int64_t end,
-                                              std::int64_t packet) const {
-    Tally total;
+  [[nodiscard]] __device__ Accumulator reduce_range(int level, std::int64_t begin, std::int64_t end,
+                                                    std::int64_t packet) const {
+    Accumulator total;
     if (level == 0) {
       for (; begin < end; begin += in_flight) add_slots(begin, end, packet * lanes, total);
     } else {
-      const Tally* const nodes = tree_ + nodes_below(level) * packets_.value() + packet;
+      const Accumulator* const nodes = tree_ + nodes_below(level) * packets_.value() + packet;
 #pragma unroll 4
       for (; begin < end; ++begin) total.add(nodes[begin * packets_.value()]);
     }
@@ -185,11 +188,11 @@ class Reducer {
 
   /// Up to `in_flight` of them. Each loop's loads are independent, so their latencies overlap.
   __device__ void add_slots(std::int64_t begin, std::int64_t end, std::int64_t column,
-                            Tally& total) const {
+                            Accumulator& total) const {
     const std::int64_t columns = width_ - column;
     std::int64_t entry[in_flight];
     std::int64_t row[in_flight];
-    Packet<S, lanes> stored[in_flight] = {};
+    Packet<Stored, lanes> stored[in_flight] = {};
 #pragma unroll
     for (int k = 0; k < in_flight; ++k) entry[k] = entry_at(std::min(begin + k, end - 1));
 #pragma unroll
@@ -198,12 +201,17 @@ class Reducer {
     for (int k = 0; k < in_flight; ++k) {
       if (begin + k >= end) row[k] = skip_;
       if (row[k] != skip_ && columns > 0)
-        stored[k] = load<S, lanes>(address_of(row[k]) + column, columns);
+        stored[k] = load<Stored, lanes>(address_of(row[k]) + column, columns);
     }
 #pragma unroll
     for (int k = 0; k < in_flight; ++k) {
       if (row[k] == skip_) continue;
-      Packet<T> values = cast_lanes<T>(stored[k]);
+      Packet<T> values = {};
+      if constexpr (std::same_as<Stored, S>) {
+        values = cast_lanes<T>(stored[k]);
+      } else if (columns > 0) {
+        values = dequantize_lanes(stored[k], scale_offset_ + 2 * row[k]);
+      }
       if (weights_ != nullptr) {
         const T weight = widen(weights_[entry[k]]);
 #pragma unroll
@@ -215,17 +223,17 @@ class Reducer {
           if (i < columns && only_where_[row[k] * width_ + column + i] != entry[k]) values[i] = 0;
         }
       }
-      total.add(Tally::of(values, begin + k));
+      total.add(Accumulator::of(values, begin + k));
     }
   }
 
-  __device__ void write(std::int64_t segment, std::int64_t packet, Tally total) const {
+  __device__ void write(std::int64_t segment, std::int64_t packet, Accumulator total) const {
     const std::int64_t at = segment * width_ + packet * lanes;
     const std::int64_t columns = width_ - packet * lanes;
     if (counts_ != nullptr && packet == 0) counts_[segment] = total.count;
 #pragma unroll
     for (int i = 0; i < lanes; ++i) {
-      if constexpr (std::same_as<Tally, Max<T>>) {
+      if constexpr (std::same_as<Accumulator, Max<T>>) {
         if (winners_ != nullptr && i < columns)
           winners_[at + i] = total.count > 0 ? entry_at(total.slot[i]) : -1;
       } else if (averages_ && total.count > 1) {
@@ -235,12 +243,13 @@ class Reducer {
     store(total.value, out_ + at, columns);
   }
 
-  const S* table_;
-  const S* more_rows_;
+  const Stored* table_;
+  const Stored* more_rows_;
+  const float* scale_offset_;
   std::int64_t own_rows_;
   std::int64_t row_stride_;
   std::int64_t width_;
-  Divisor packets_;
+  FastDivmod packets_;
   std::int64_t segments_;
   std::int64_t slots_;
   std::int64_t skip_;
@@ -253,8 +262,8 @@ class Reducer {
   S* out_;
   std::int64_t* counts_;
   std::int64_t* winners_;
-  Tally* tree_ = nullptr;  ///< [nodes of every level, packets]
-  int level_ = 0;          ///< whose nodes a launch finds; 0 for the segments
+  Accumulator* tree_ = nullptr;  ///< [nodes of every level, packets]
+  int level_ = 0;                ///< whose nodes a launch finds; 0 for the segments
 };
 
 }  // namespace
@@ -263,10 +272,12 @@ void CudaBackend::gather_reduce(const GatherReduce& plan, const Tensor& table, c
   if (out.size(0) == 0) return;
   const Tensor source = with_contiguous_rows(table);
   if (is_plain_gather(plan)) return copy_rows(queue_, source, plan.rows, out);
-  dispatch_floating("gather_reduce", table.dtype(), [&]<class S>() {
-    if (plan.kind == Kind::max) return Reducer<S, Max>(plan, source, out).run(queue_);
-    Reducer<S, Sum>(plan, source, out).run(queue_);
-  });
+  const auto reduce_as = [&]<class S, class Stored = S>() {
+    if (plan.kind == Kind::max) return Reducer<S, Stored, Max>(plan, source, out).run(queue_);
+    Reducer<S, Stored, Sum>(plan, source, out).run(queue_);
+  };
+  if (plan.scale_offset.defined()) return reduce_as.operator()<float, std::uint8_t>();
+  dispatch_floating("gather_reduce", table.dtype(), reduce_as);
 }
 
 }  // namespace ember::detail::cuda

@@ -1,11 +1,11 @@
 // Kernels that check, search for or list positions.
 
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/backend/cuda/cuda.hpp"
-#include "framework/backend/cuda/elements.cuh"
-#include "framework/backend/cuda/launch.cuh"
-#include "framework/backend/cuda/search.cuh"
-#include "framework/backend/cuda/walk.cuh"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/cuda/rows/search.cuh"
+#include "framework/backend/cuda/runtime/launch.cuh"
+#include "framework/backend/cuda/vector/elements.cuh"
+#include "framework/backend/cuda/vector/offset_calculator.cuh"
 
 namespace ember::detail::cuda {
 namespace {
@@ -29,12 +29,13 @@ __device__ void for_each_set(const std::uint8_t* flags, std::int64_t count, std:
 
 }  // namespace
 
-// An assertion on the device would end the program's use of CUDA, so the kernel only takes note.
+// An assertion on the device would end the program's use of CUDA, so the kernel only records the
+// position.
 std::optional<BadIndex> CudaBackend::find_bad_index(const Tensor& indices, const IndexRule& rule) {
   if (indices.numel() == 0) return std::nullopt;
-  const Tensor note = Tensor::empty({}, DType::int64, indices.device());
-  queue_.set_bytes(note.bytes(), 0xFF, sizeof(Word));
-  Word* const first = note.data<Word>();
+  const Tensor first_bad = Tensor::empty({}, DType::int64, indices.device());
+  queue_.set_bytes(first_bad.bytes(), 0xFF, sizeof(Word));
+  Word* const first = first_bad.data<Word>();
   const auto* const data = indices.data<const std::int64_t>();
   const std::int64_t low = rule.low;
   const std::int64_t high = rule.high;
@@ -66,7 +67,7 @@ void CudaBackend::search_sorted(const Tensor& bounds, const Tensor& values, cons
   const auto* const wanted = values.data<const double>();
   auto* const found = out.data<std::int64_t>();
   const std::int64_t length = bounds.size(1);
-  const Divisor width(values.size(1));
+  const FastDivmod width(values.size(1));
   for_each(queue_, out.numel(), [=] __device__(std::int64_t i) {
     found[i] = count_less(rows + width.divide(i).quotient * length, length, wanted[i]);
   });
@@ -85,16 +86,16 @@ Tensor CudaBackend::find_true(const Tensor& mask) {
   const std::int64_t count = mask.numel();
   if (count == 0) return Tensor::empty({0}, DType::int64, mask.device());
   const std::int64_t parts = ceil_div(count, flags_per_thread);
-  const Tensor tallies = Tensor::empty({1, parts, 1}, DType::int64, mask.device());
-  const Tensor running = tallies.empty_like(DType::int64);
+  const Tensor counts = Tensor::empty({1, parts, 1}, DType::int64, mask.device());
+  const Tensor running = counts.empty_like(DType::int64);
   const auto* const flags = mask.data<const std::uint8_t>();
-  auto* const found = tallies.data<std::int64_t>();
+  auto* const found = counts.data<std::int64_t>();
   for_each(queue_, parts, [=] __device__(std::int64_t part) {
     int own = 0;
     for_each_set(flags, count, part, [&](std::int64_t) { ++own; });
     found[part] = own;
   });
-  cumsum(tallies, false, running);
+  cumsum(counts, false, running);
 
   const auto* const ends = running.data<const std::int64_t>();
   Tensor positions = Tensor::empty({queue_.read(ends + parts - 1)}, DType::int64, mask.device());

@@ -1,22 +1,22 @@
 // Kernels on chosen rows of a table.
 
-#include "framework/backend/cuda/crew.cuh"
 #include "framework/backend/cuda/cuda.hpp"
-#include "framework/backend/cuda/elements.cuh"
-#include "framework/backend/cuda/rows.hpp"
-#include "framework/backend/cuda/walk.cuh"
+#include "framework/backend/cuda/reduce/block_reduce.cuh"
+#include "framework/backend/cuda/rows/rows.hpp"
+#include "framework/backend/cuda/vector/elements.cuh"
+#include "framework/backend/cuda/vector/offset_calculator.cuh"
 
 namespace ember::detail::cuda {
 namespace {
 
-enum class Towards : bool { list, table };
+enum class Into : bool { list, table };
 
 /// A thread moves one `Unit` of one row.
 template <class Unit>
-void move_units(Queue& queue, Towards towards, const Tensor& table, const Tensor& rows,
+void move_units(Queue& queue, Into into, const Tensor& table, const Tensor& rows,
                 const Tensor& list) {
   constexpr auto unit = static_cast<std::int64_t>(sizeof(Unit));
-  const Divisor width(list.size(1) * size_of(list.dtype()) / unit);
+  const FastDivmod width(list.size(1) * size_of(list.dtype()) / unit);
   const std::int64_t stride = table.stride(0) * size_of(list.dtype()) / unit;
   const auto* const picks = rows.data<const std::int64_t>();
   Unit* const scattered = table.data<Unit>();
@@ -24,7 +24,7 @@ void move_units(Queue& queue, Towards towards, const Tensor& table, const Tensor
   for_each(queue, list.size(0) * width.value(), [=] __device__(std::int64_t i) {
     const auto [row, column] = width.divide(i);
     Unit& place = scattered[picks[row] * stride + column];
-    if (towards == Towards::table) {
+    if (into == Into::table) {
       place = listed[i];
     } else {
       listed[i] = place;
@@ -33,7 +33,7 @@ void move_units(Queue& queue, Towards towards, const Tensor& table, const Tensor
 }
 
 /// In 16-byte packets where every row allows it.
-void move_rows(Queue& queue, Towards towards, const Tensor& table, const Tensor& rows,
+void move_rows(Queue& queue, Into into, const Tensor& table, const Tensor& rows,
                const Tensor& list) {
   using Widest = Packet<std::uint32_t>;
   const auto steps =
@@ -41,18 +41,18 @@ void move_rows(Queue& queue, Towards towards, const Tensor& table, const Tensor&
   const std::uintptr_t addresses = reinterpret_cast<std::uintptr_t>(table.bytes()) |
                                    reinterpret_cast<std::uintptr_t>(list.bytes());
   if ((steps | addresses) % sizeof(Widest) == 0)
-    return move_units<Widest>(queue, towards, table, rows, list);
-  dispatch_bits(list.dtype(), [&]<class T>() { move_units<T>(queue, towards, table, rows, list); });
+    return move_units<Widest>(queue, into, table, rows, list);
+  dispatch_bits(list.dtype(), [&]<class T>() { move_units<T>(queue, into, table, rows, list); });
 }
 
-/// A crew for each pair of rows.
+/// A thread group for each pair of rows.
 template <class S>
 __global__ void dot_rows(const S* a, const std::int64_t* a_rows, const S* b,
                          const std::int64_t* b_rows, std::int64_t width, std::int64_t pairs,
                          S* out) {
   using T = Widened<S>;
   constexpr int lanes = lanes_of<S>;
-  for_crew_lines(pairs, [&](std::int64_t pair, bool is_real) {
+  for_each_line_of_row(pairs, [&](std::int64_t pair, bool in_bounds) {
     const S* const left = a + a_rows[pair] * width;
     const S* const right = b + b_rows[pair] * width;
     double sum = 0;
@@ -64,19 +64,19 @@ __global__ void dot_rows(const S* a, const std::int64_t* a_rows, const S* b,
       for (int i = 0; i < lanes; ++i) part += at + i < width ? x[i] * y[i] : 0;
       sum += part;
     }
-    sum = join_crew(sum, Plus{});
-    if (threadIdx.x == 0 && is_real) out[pair] = cast<S>(static_cast<T>(sum));
+    sum = block_x_reduce(sum, Plus{});
+    if (threadIdx.x == 0 && in_bounds) out[pair] = cast<S>(static_cast<T>(sum));
   });
 }
 
 }  // namespace
 
 void copy_rows(Queue& queue, const Tensor& table, const Tensor& rows, const Tensor& out) {
-  move_rows(queue, Towards::list, table, rows, out);
+  move_rows(queue, Into::list, table, rows, out);
 }
 
 void CudaBackend::put_rows(const Tensor& values, const Tensor& rows, const Tensor& table) {
-  move_rows(queue_, Towards::table, table, rows, values);
+  move_rows(queue_, Into::table, table, rows, values);
 }
 
 void CudaBackend::add_rows(const Tensor& values, const Tensor& rows, const Tensor& table) {
@@ -88,7 +88,7 @@ void CudaBackend::gather_dot(const Tensor& a, const Tensor& a_rows, const Tensor
                              const Tensor& b_rows, const Tensor& out) {
   const std::int64_t width = a.size(1);
   dispatch_floating("gather_dot", out.dtype(), [&]<class S>() {
-    launch(queue_, dot_rows<S>, crews_for(out.numel(), ceil_div(width, 2 * lanes_of<S>)),
+    launch(queue_, dot_rows<S>, grid_for_lines(out.numel(), ceil_div(width, 2 * lanes_of<S>)),
            a.data<const S>(), a_rows.data<const std::int64_t>(), b.data<const S>(),
            b_rows.data<const std::int64_t>(), width, out.numel(), out.data<S>());
   });

@@ -1,13 +1,13 @@
 #pragma once
 
-// The calls into cuDNN. Their tensors are plain (see vendor.hpp), not empty, and not bfloat16.
+// The calls into cuDNN. Their tensors are contiguous and 16-byte aligned, and not empty.
 
 #include <cstdint>
 
-#include "framework/backend/convolution.hpp"
-#include "framework/backend/cuda/queue.hpp"
-#include "framework/backend/normalization.hpp"
-#include "framework/backend/pooling.hpp"
+#include "framework/backend/cuda/runtime/queue.hpp"
+#include "framework/backend/plans/convolution.hpp"
+#include "framework/backend/plans/normalization.hpp"
+#include "framework/backend/plans/pooling.hpp"
 
 namespace ember::detail::cuda {
 
@@ -22,8 +22,9 @@ struct CudnnConvolution {
   bool adds;  ///< to what the unknown tensor holds
 };
 
-/// Leaves out the bias.
-void cudnn_convolve(Queue& queue, const CudnnConvolution& call, const ConvolutionTensors& tensors);
+/// Leaves out the bias. Returns false, having done nothing, if no algorithm is deterministic.
+[[nodiscard]] bool cudnn_convolve(Queue& queue, const CudnnConvolution& call,
+                                  const ConvolutionTensors& tensors);
 
 /// Whether cuDNN has such windows, and takes these tensors at their two sides.
 [[nodiscard]] bool cudnn_can_pool(const Pooling& plan, const Tensor& whole, const Tensor& pooled);
@@ -32,10 +33,7 @@ void cudnn_pool(Queue& queue, const Pooling& plan, const Tensor& input, const Te
 void cudnn_pool_backward(Queue& queue, const Pooling& plan, const Tensor& gradient,
                          const Tensor& out);
 
-/// Whether it is a batch normalisation that cuDNN takes.
-[[nodiscard]] bool cudnn_can_normalize(const Normalization& plan);
-void cudnn_normalize(Queue& queue, const Normalization& plan, const Tensor& out);
-/// Whether cuDNN has these gradients of it.
+/// Whether cuDNN has these gradients of a batch normalisation.
 [[nodiscard]] bool cudnn_can_normalize(const Normalization& plan,
                                        const NormalizationGradients& gradients);
 void cudnn_normalize_backward(Queue& queue, const Normalization& plan,

@@ -1,4 +1,4 @@
-#include "framework/backend/cuda/cudnn_descriptors.hpp"
+#include "framework/backend/cuda/runtime/cudnn_descriptors.hpp"
 
 #include <array>
 
@@ -22,6 +22,7 @@ Cudnn::Cudnn(const Queue& queue) {
 cudnnDataType_t cudnn_type(DType dtype) {
   switch (dtype) {
     case DType::float16: return CUDNN_DATA_HALF;
+    case DType::bfloat16: return CUDNN_DATA_BFLOAT16;
     case DType::float32: return CUDNN_DATA_FLOAT;
     case DType::float64: return CUDNN_DATA_DOUBLE;
     default: refuse_dtype("cuDNN", dtype);

@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "framework/backend/cuda/cudnn.hpp"
-#include "framework/backend/cuda/vendor.hpp"
+#include "framework/backend/cuda/runtime/cudnn.hpp"
+#include "framework/backend/cuda/runtime/vendor.hpp"
 
 #define EMBER_CUDNN(function, ...) check(EMBER_IMPORTED(cudnn, function)(__VA_ARGS__), #function)
 

@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "framework/backend/cuda/cuda.hpp"
-#include "framework/backend/gpu_backend.hpp"
-#include "framework/core/allocator.hpp"
+#include "framework/backend/runtime/gpu_backend.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/gpu_driver.hpp"
+#include "framework/core/memory/allocator.hpp"
+#include "framework/core/system/gpu_driver.hpp"
 
 namespace ember::detail {
 namespace {
@@ -49,7 +49,7 @@ Gpu& gpu_for(Device device) {
   return *gpu;
 }
 
-GpuCensus take_census() {
+GpuInventory enumerate_gpus() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess && count > 0) return {std::min(count, max_gpus)};
@@ -63,8 +63,8 @@ GpuCensus take_census() {
 
 }  // namespace
 
-const GpuCensus& gpu_census() {
-  static const auto& census = *new GpuCensus(take_census());
+const GpuInventory& gpu_inventory() {
+  static const auto& census = *new GpuInventory(enumerate_gpus());
   return census;
 }
 

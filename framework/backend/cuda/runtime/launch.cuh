@@ -9,14 +9,14 @@
 #include <cstdint>
 #include <utility>
 
-#include "framework/backend/cuda/queue.hpp"
+#include "framework/backend/cuda/runtime/queue.hpp"
 #include "framework/core/shape.hpp"
 
 namespace ember::detail::cuda {
 
 inline constexpr int warp_size = 32;
-inline constexpr unsigned whole_warp = 0xFFFFFFFF;
-inline constexpr int usual_block = 256;
+inline constexpr unsigned full_warp_mask = 0xFFFFFFFF;
+inline constexpr int default_block_size = 256;
 
 struct Grid {
   dim3 blocks;
@@ -30,7 +30,7 @@ inline unsigned block_count(std::int64_t wanted) {
 }
 
 /// A thread for each of `count` items, in whole warps.
-inline Grid grid_for(std::int64_t count, int block = usual_block) {
+inline Grid grid_for(std::int64_t count, int block = default_block_size) {
   const std::int64_t warps =
       std::clamp<std::int64_t>(ceil_div(count, warp_size), 1, block / warp_size);
   return {block_count(ceil_div(count, block)), static_cast<unsigned>(warps * warp_size)};

@@ -1,4 +1,4 @@
-#include "framework/backend/cuda/library.hpp"
+#include "framework/backend/cuda/runtime/library.hpp"
 
 #include <cublas_v2.h>
 #include <cudnn_version.h>

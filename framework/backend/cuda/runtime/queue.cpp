@@ -1,4 +1,4 @@
-#include "framework/backend/cuda/queue.hpp"
+#include "framework/backend/cuda/runtime/queue.hpp"
 
 #include <algorithm>
 #include <cstring>

@@ -31,8 +31,8 @@ class [[nodiscard]] DeviceScope {
   int outer_ = 0;
 };
 
-/// A device's one stream, which all threads share. Everything happens in its order, so memory can
-/// be freed and reused while the kernels that read it are still waiting.
+/// A device's one stream, which all threads share. Everything is stream-ordered, so memory can be
+/// freed and reused while the kernels that read it are still waiting.
 class Queue {
  public:
   explicit Queue(Device device);

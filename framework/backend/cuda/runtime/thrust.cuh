@@ -5,8 +5,8 @@
 #include <cuda_runtime.h>
 #include <thrust/execution_policy.h>
 
-#include "framework/backend/cuda/queue.hpp"
-#include "framework/core/allocator.hpp"
+#include "framework/backend/cuda/runtime/queue.hpp"
+#include "framework/core/memory/allocator.hpp"
 
 namespace ember::detail::cuda {
 

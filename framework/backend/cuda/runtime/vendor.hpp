@@ -9,19 +9,19 @@
 #include <mutex>
 #include <optional>
 
-#include "framework/backend/cuda/library.hpp"
-#include "framework/backend/cuda/queue.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/backend/cuda/runtime/library.hpp"
+#include "framework/backend/cuda/runtime/queue.hpp"
 
 namespace ember::detail::cuda {
 
-/// The sole use of a device's `State`, which holds a library's handle: that belongs to one device
-/// and serves one thread at a time. The state is made from the queue on first use. It is never
-/// destroyed, because CUDA may not be called once the program is exiting.
+/// Locks a device's `State`, which holds a library's handle: that belongs to one device and serves
+/// one thread at a time. The state is made from the queue on first use. It is never destroyed,
+/// because CUDA may not be called once the program is exiting.
 template <class State>
-class [[nodiscard]] Exclusive {
+class [[nodiscard]] LockedHandle {
  public:
-  explicit Exclusive(Queue& queue)
+  explicit LockedHandle(Queue& queue)
       : scope_(queue.device()), slot_(slot_for(queue)), lock_(slot_.mutex) {
     if (!slot_.state) slot_.state.emplace(queue);
   }
@@ -52,9 +52,9 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Descriptor>, Status (*)(Dest
 
 /// A factor such as alpha or beta. The libraries take a double for float64 data, and a float for
 /// every other.
-class Factor {
+class ScalingFactor {
  public:
-  Factor(double value, DType dtype)
+  ScalingFactor(double value, DType dtype)
       : wide_(value), narrow_(static_cast<float>(value)), is_wide_(dtype == DType::float64) {}
 
   [[nodiscard]] const void* get() const {
@@ -78,13 +78,13 @@ class Factor {
 
 /// Whether a tensor is contiguous and aligned to 16 bytes. Some of the libraries' kernels assume
 /// that, and no descriptor checks it.
-[[nodiscard]] inline bool is_plain(const Tensor& tensor) {
+[[nodiscard]] inline bool is_aligned_contiguous(const Tensor& tensor) {
   return tensor.is_contiguous() && reinterpret_cast<std::uintptr_t>(tensor.bytes()) % 16 == 0;
 }
 
-/// The tensor itself if it is plain, or else a copy.
-[[nodiscard]] inline Tensor plain(const Tensor& tensor) {
-  return is_plain(tensor) ? tensor : copied(tensor);
+/// The tensor itself if it is contiguous and aligned, or else a copy.
+[[nodiscard]] inline Tensor aligned_contiguous(const Tensor& tensor) {
+  return is_aligned_contiguous(tensor) ? tensor : copied(tensor);
 }
 
 [[nodiscard]] inline Tensor workspace(std::size_t bytes, Device device) {

@@ -9,8 +9,8 @@
 #include <concepts>
 #include <cstdint>
 
-#include "framework/backend/cuda/queue.hpp"
-#include "framework/backend/dispatch_bits.hpp"
+#include "framework/backend/common/dispatch_bits.hpp"
+#include "framework/backend/cuda/runtime/queue.hpp"
 
 namespace ember::detail::cuda {
 
@@ -91,8 +91,12 @@ struct alignas(sizeof(T) * lanes < 16 ? sizeof(T) * lanes : 16) Packet {
   __device__ const T& operator[](int i) const { return lane[i]; }
 };
 
+/// What one access reads of `S`, in the type in which arithmetic on it is done.
+template <class S>
+using WidePacket = Packet<Widened<S>, lanes_of<S>>;
+
 template <int lanes, class T>
-__host__ __device__ bool is_packable(const T* address) {
+__host__ __device__ bool is_packet_aligned(const T* address) {
   return reinterpret_cast<std::uintptr_t>(address) % alignof(Packet<T, lanes>) == 0;
 }
 
@@ -126,7 +130,7 @@ template <class T, int lanes, class S>
 __device__ Packet<T, lanes> load(const S* from, std::int64_t count = lanes,
                                  std::int64_t stride = 1) {
   Packet<S, lanes> stored;
-  if (stride == 1 && count >= lanes && is_packable<lanes>(from)) {
+  if (stride == 1 && count >= lanes && is_packet_aligned<lanes>(from)) {
     stored = *reinterpret_cast<const Packet<S, lanes>*>(from);
   } else {
     stored[0] = *from;
@@ -138,12 +142,17 @@ __device__ Packet<T, lanes> load(const S* from, std::int64_t count = lanes,
   return cast_lanes<T>(stored);
 }
 
+template <class S>
+__device__ WidePacket<S> load_wide(const S* from, std::int64_t count, std::int64_t stride = 1) {
+  return load<Widened<S>, lanes_of<S>>(from, count, stride);
+}
+
 /// Writes the first `count` lanes likewise.
 template <class T, int lanes, class S>
 __device__ void store(const Packet<T, lanes>& values, S* to, std::int64_t count = lanes,
                       std::int64_t stride = 1) {
   const Packet<S, lanes> stored = cast_lanes<S>(values);
-  if (stride == 1 && count >= lanes && is_packable<lanes>(to)) {
+  if (stride == 1 && count >= lanes && is_packet_aligned<lanes>(to)) {
     *reinterpret_cast<Packet<S, lanes>*>(to) = stored;
   } else {
 #pragma unroll

@@ -1,6 +1,6 @@
 #pragma once
 
-// From a thread's number to its place in strided tensors.
+// Turns a linear index into offsets in strided tensors.
 
 #include <cuda_runtime.h>
 
@@ -9,21 +9,21 @@
 #include <bit>
 #include <cstdint>
 
-#include "framework/core/loop_plan.hpp"
+#include "framework/core/tensor/loop_plan.hpp"
 
 namespace ember::detail::cuda {
 
 /// Divides by a number that the host knows. A GPU has no integer division, so where both numbers
 /// are below 2^31 this multiplies instead (Granlund and Montgomery, 1994).
-class Divisor {
+class FastDivmod {
  public:
   struct Result {
     std::int64_t quotient;
-    std::int64_t rest;
+    std::int64_t remainder;
   };
 
-  Divisor() = default;
-  explicit Divisor(std::int64_t value) : value_(value) {
+  FastDivmod() = default;
+  explicit FastDivmod(std::int64_t value) : value_(value) {
     if (value <= 0 || value > INT32_MAX) return;
     const auto divisor = static_cast<std::uint64_t>(value);
     shift_ = static_cast<std::uint32_t>(std::bit_width(divisor - 1));
@@ -53,23 +53,24 @@ class Divisor {
 /// The axes of a LoopPlan for its first `operands`, as a kernel's argument. Declare that
 /// `const __grid_constant__`, or each thread makes a copy.
 template <int operands>
-struct Walk {
+struct OffsetCalculator {
   using Offsets = std::array<std::int64_t, operands>;
 
   struct Axis {
-    Divisor extent;
+    FastDivmod extent;
     Offsets strides = {};
   };
 
   std::array<Axis, max_rank> axes = {};
   int rank = 1;
 
-  Walk() = default;
+  OffsetCalculator() = default;
   /// The axes from `first` outwards.
-  explicit Walk(const LoopPlan& plan, int first = 0) : rank(std::max(plan.rank - first, 1)) {
+  explicit OffsetCalculator(const LoopPlan& plan, int first = 0)
+      : rank(std::max(plan.rank - first, 1)) {
     for (int axis = first; axis < plan.rank; ++axis) {
       Axis& own = axes[axis - first];
-      own.extent = Divisor(plan.axes[axis].extent);
+      own.extent = FastDivmod(plan.axes[axis].extent);
       for (int k = 0; k < operands; ++k) own.strides[k] = plan.axes[axis].strides[k];
     }
   }
@@ -80,7 +81,7 @@ struct Walk {
 #pragma unroll 1
     for (int axis = 0; axis < rank; ++axis) {
       const auto [outer, index] =
-          axis + 1 < rank ? axes[axis].extent.divide(position) : Divisor::Result{0, position};
+          axis + 1 < rank ? axes[axis].extent.divide(position) : FastDivmod::Result{0, position};
 #pragma unroll
       for (int k = 0; k < operands; ++k) offsets[k] += index * axes[axis].strides[k];
       position = outer;

@@ -2,9 +2,9 @@
 
 // Strided tensors of any dtype, a packet at a time.
 
-#include "framework/backend/cuda/elements.cuh"
-#include "framework/backend/cuda/walk.cuh"
-#include "framework/core/tensor.hpp"
+#include "framework/backend/cuda/vector/elements.cuh"
+#include "framework/backend/cuda/vector/offset_calculator.cuh"
+#include "framework/core/tensor/tensor.hpp"
 
 namespace ember::detail::cuda {
 
@@ -12,7 +12,7 @@ namespace ember::detail::cuda {
 template <int operands, int lanes>
 class Strips {
  public:
-  using Offsets = typename Walk<operands>::Offsets;
+  using Offsets = typename OffsetCalculator<operands>::Offsets;
 
   struct Strip {
     Offsets offsets;
@@ -46,9 +46,9 @@ class Strips {
   }
 
  private:
-  Walk<operands> rows_;
+  OffsetCalculator<operands> rows_;
   std::int64_t width_;
-  Divisor per_row_;
+  FastDivmod per_row_;
   std::int64_t count_;
   Offsets strides_ = {};
   bool is_flat_;

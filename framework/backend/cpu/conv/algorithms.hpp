@@ -1,0 +1,67 @@
+#pragma once
+
+// The algorithms that a convolution can take. The tensors are contiguous and not empty, `bias` may
+// be null, and each algorithm runs in parallel. Elements of type `S` are read where they lie, and
+// sums are taken in `Widened<S>`. The weight's gradient is added to `weight`.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+
+#include "framework/backend/plans/convolution.hpp"
+
+/// Applies a macro to each type of element that the algorithms are compiled for.
+#define EMBER_FOR_EACH_FLOAT(apply) apply(Float16) apply(BFloat16) apply(float) apply(double)
+
+namespace ember::detail::cpu {
+
+template <class T>
+[[nodiscard]] bool all_finite(const T* values, std::int64_t count) {
+  return std::all_of(values, values + count, [](Widened<T> value) { return std::isfinite(value); });
+}
+
+/// Whether each window is one element, and each element a window.
+[[nodiscard]] inline bool is_pointwise(const WindowAxis& axis) {
+  return axis.kernel == 1 && axis.padding == 0 && axis.input == axis.output &&
+         (axis.stride == 1 || axis.input == 1);
+}
+
+// im2col: products of the weight and tiles of the unfolded input. It takes any geometry and values.
+
+template <class S>
+void forward_im2col(const Convolution& plan, const S* input, const S* weight,
+                    const Widened<S>* bias, S* output);
+template <class S>
+void backward_data_im2col(const Convolution& plan, const S* output, const S* weight,
+                          const Widened<S>* bias, S* input);
+template <class S>
+void backward_weight_im2col(const Convolution& plan, const S* input, const S* output,
+                            Widened<S>* weight);
+
+// Direct sums over the taps, for groups with too few channels or filters to fill a product.
+
+/// Input dilation: how far apart the input's elements stand along each axis, with zeros between.
+using InputDilation = std::array<std::int64_t, max_window_axes>;
+inline constexpr InputDilation undilated{1, 1, 1};
+
+[[nodiscard]] bool suits_direct(const Convolution& plan, const InputDilation& input_dilation);
+template <class S>
+void forward_direct(const Convolution& plan, const InputDilation& input_dilation, const S* input,
+                    const S* weight, const Widened<S>* bias, S* output);
+template <class S>
+void backward_weight_direct(const Convolution& plan, const S* input, const S* output,
+                            Widened<S>* weight);
+
+// Winograd's algorithm, for 3x3 kernels. It subtracts, which would turn infinities into NaN, so it
+// returns false where a result is not finite. It has then added nothing to a weight.
+
+[[nodiscard]] bool suits_winograd(const Convolution& plan);
+template <class S>
+[[nodiscard]] bool forward_winograd(const Convolution& plan, const S* input, const S* weight,
+                                    const Widened<S>* bias, S* output);
+template <class S>
+[[nodiscard]] bool backward_weight_winograd(const Convolution& plan, const S* input,
+                                            const S* output, Widened<S>* weight);
+
+}  // namespace ember::detail::cpu

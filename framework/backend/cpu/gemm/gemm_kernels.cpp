@@ -1,0 +1,153 @@
+// Blocks and packs products of floats and doubles, for each target.
+
+#include "framework/backend/cpu/gemm/gemm_kernels.hpp"
+
+#include <algorithm>
+
+#include "framework/core/memory/allocator.hpp"
+#include "framework/core/shape.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "framework/backend/cpu/gemm/gemm_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "framework/backend/cpu/gemm/microkernels-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ember::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr std::int64_t block_bytes = 256 << 10;
+
+/// Copies a block of `b` into consecutive panels, and fills up the last vector.
+template <class T>
+void pack_panels(Matrix<const T> b, std::int64_t depth, std::int64_t columns, T* panels) {
+  constexpr std::int64_t lanes = Pack<T>::lanes;
+  constexpr std::int64_t width = nr<T>;
+  const auto top_of = [&](std::int64_t j) {
+    return panels + j / width * width * depth + j % width;
+  };
+  if (b.column_stride != 1) {
+    for (std::int64_t j = 0; j < columns; j += lanes) {
+      gather_columns<width>(b.from(0, j), depth, columns - j, top_of(j));
+    }
+    return;
+  }
+  for (std::int64_t p = 0; p < depth; ++p) {
+    const T* row = b.data + p * b.row_stride;
+    for (std::int64_t j = 0; j < columns; j += lanes) {
+      store(load(row + j, columns - j), top_of(j) + p * width);
+    }
+  }
+}
+
+/// Multiplies by one block of `b`: its columns before `in_place` from where they are, and the
+/// others from `panels`.
+template <class T>
+void multiply_block(const Product<T>& block, std::int64_t in_place, const T* panels) {
+  constexpr std::int64_t width = nr<T>;
+  for (std::int64_t i = 0, rows = 0; i < block.m; i += rows) {
+    rows = sliver_height(block.m - i);
+    for (std::int64_t j = 0; j < block.n; j += width) {
+      Product<T> tile = block.tile(i, j, rows, width);
+      if (j >= in_place) tile.b = {panels + (j - in_place) * block.k, width};
+      multiply_tile(tile);
+    }
+  }
+}
+
+/// The same for an `a` with a large column stride, which would spend a cache line and a TLB entry
+/// on a few elements each. Its rows are packed first, a band at a time.
+template <class T>
+void multiply_block_packing_a(const Product<T>& block, std::int64_t in_place, const T* panels) {
+  constexpr std::int64_t height = 48;
+  const Scratch<T> copy(height * block.k);
+  for (std::int64_t i = 0; i < block.m; i += height) {
+    Product<T> band = block.tile(i, 0, height, block.n);
+    for (std::int64_t p = 0; p < band.k; ++p) {
+      for (std::int64_t row = 0; row < band.m; row += Pack<T>::lanes) {
+        store(load(&band.a(row, p), band.m - row), &copy[p * height + row]);
+      }
+    }
+    band.a = {copy.data(), 1, height};
+    multiply_block(band, in_place, panels);
+  }
+}
+
+/// How many columns of `b` are better read in place than packed.
+template <class T>
+std::int64_t columns_in_place(const Product<T>& block) {
+  const bool cached = block.k * block.b.row_stride * std::int64_t{sizeof(T)} <= 32 << 10;
+  if (block.b.column_stride != 1 || (block.m > 2 * mr && !cached)) return 0;
+  return block.n % Pack<T>::lanes == 0 ? block.n : block.n - block.n % nr<T>;
+}
+
+/// A few columns beyond the last whole vector would take as long as a vector. This is how many are
+/// better done as dot products.
+template <class T>
+std::int64_t tail_columns(const Product<T>& block) {
+  const std::int64_t tail = block.n % Pack<T>::lanes;
+  const bool pays = block.n > tail && tail <= Pack<T>::lanes / 4 && block.k >= 16 * tail + 32;
+  return pays && block.a.column_stride == 1 && block.m > 2 * mr ? tail : 0;
+}
+
+template <class T>
+void multiply_tail_columns(Product<T> block) {
+  T columns[(Pack<T>::lanes / 4 + 1) * block_depth];
+  for (std::int64_t p = 0; p < block.k; ++p) {
+    for (std::int64_t j = 0; j < block.n; ++j) columns[j * block.k + p] = block.b(p, j);
+  }
+  block.b = {columns, 1, block.k};
+  by_dots(block.transposed());
+}
+
+template <class T>
+void by_panels(const Product<T>& product) {
+  constexpr std::int64_t width = nr<T>;
+  // With few rows `b` is read in place and only once, so a block is a few whole rows of it.
+  const bool streams = product.m <= 2 * mr && product.b.column_stride == 1 && product.n > 4 * width;
+  const std::int64_t depth = ceil_div(product.k, ceil_div(product.k, streams ? 16 : block_depth));
+  const std::int64_t columns = block_bytes / std::int64_t{sizeof(T)} / depth / width * width;
+  for (std::int64_t j = 0; j < product.n; j += columns) {
+    for (std::int64_t p = 0; p < product.k; p += depth) {
+      Product<T> block = product.tile(0, j, product.m, columns).k_slice(p, depth);
+      if (p > 0) block.addend = block.c.as_input();
+      const std::int64_t tail = tail_columns(block);
+      const Product<T> whole = block;
+      block.n -= tail;
+      const std::int64_t in_place = columns_in_place(block);
+      const std::int64_t copied = block.n - in_place;
+      const Scratch<T> panels(ceil_div(copied, width) * width * block.k);
+      if (copied > 0) pack_panels(block.b.from(0, in_place), block.k, copied, panels.data());
+      const bool packs_a = block.a.row_stride == 1 && block.n > width &&
+                           block.k * block.a.column_stride * std::int64_t{sizeof(T)} > block_bytes;
+      (packs_a ? multiply_block_packing_a<T> : multiply_block<T>)(block, in_place, panels.data());
+      if (tail > 0) multiply_tail_columns(whole.tile(0, block.n, block.m, tail));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace ember::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ember::detail::cpu {
+
+template <class T>
+void multiply_by_panels(const Product<T>& product) {
+  EMBER_FOR_TARGET(by_panels<T>)(product);
+}
+
+template <class T>
+void multiply_by_dots(const Product<T>& product) {
+  EMBER_FOR_TARGET(by_dots<T>)(product);
+}
+
+template void multiply_by_panels(const Product<float>&);
+template void multiply_by_panels(const Product<double>&);
+template void multiply_by_dots(const Product<float>&);
+template void multiply_by_dots(const Product<double>&);
+
+}  // namespace ember::detail::cpu
+#endif

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "framework/backend/cuda/runtime/queue.hpp"
+#include "framework/core/tensor/tensor.hpp"
+
+namespace ember::detail::cuda {
+
+/// Whether each of the matrices [batch, rows, columns] has contiguous rows, one after the other.
+[[nodiscard]] bool is_row_major(const Tensor& matrices);
+
+/// `out = alpha * a @ b + beta * out`. With a beta of 0, `out` is not read.
+struct GemmScales {
+  double alpha = 1;
+  double beta = 0;
+};
+
+/// For batches of float matrices that are not empty. `out` is row-major; `a` and `b` are, or their
+/// transposes. `out` has their dtype, or has it widened.
+void cublas_multiply(Queue& queue, const Tensor& a, const Tensor& b, GemmScales scales,
+                     const Tensor& out);
+
+/// The same for any layouts and any number of batch dimensions.
+void multiply_floats(Queue& queue, const Tensor& a, const Tensor& b, GemmScales scales,
+                     const Tensor& out);
+
+}  // namespace ember::detail::cuda
