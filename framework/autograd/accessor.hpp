@@ -36,7 +36,7 @@ class Accessor {
 
  public:
   explicit Accessor(const detail::Tensor& tensor)
-      : lease_(detail::accessible_storage(tensor, N, writes), writes), data_(tensor.data<T>()) {
+      : guard_(detail::accessible_storage(tensor, N, writes), writes), data_(tensor.data<T>()) {
     for (int dim = 0; dim < N; ++dim) {
       sizes_[dim] = tensor.size(dim);
       strides_[dim] = tensor.stride(dim);
@@ -54,7 +54,7 @@ class Accessor {
  private:
   static constexpr bool writes = !std::is_const_v<T>;
 
-  detail::Lease lease_;
+  detail::AccessGuard guard_;
   T* data_;
   std::int64_t sizes_[N];
   std::int64_t strides_[N];

@@ -3,7 +3,7 @@
 #include <functional>
 #include <utility>
 
-#include "framework/autograd/arity.hpp"
+#include "framework/autograd/tools/arity.hpp"
 
 namespace ember {
 namespace detail {
@@ -13,8 +13,12 @@ namespace detail {
 
 }  // namespace detail
 
+/// Whether this thread is running a checkpointed function for the second time. State that a forward
+/// pass updates, as batch norm does its statistics, must then be left alone.
+[[nodiscard]] bool is_recomputing();
+
 /// `function(inputs)`, without keeping what its operations save: backward calls it again, with the
-/// same random draws. It takes a Variable or Variables, and returns either.
+/// same random draws and the same Autocast. It takes a Variable or Variables, and returns either.
 ///
 /// The function is copied, and whatever it refers to must live until backward. Backward throws if
 /// the second call does not give the same outputs and saved values, bit for bit.
@@ -23,7 +27,7 @@ template <class Function, detail::OneOrMany Inputs = Variables>
   auto on_list = [function = std::move(function)](const Variables& list) mutable {
     return detail::call_on_list<Inputs>(function, list);
   };
-  return detail::in_form_of<detail::OutputsOf<Function, Inputs>>(
+  return detail::as_one_or_many<detail::OutputsOf<Function, Inputs>>(
       detail::checkpointed(std::move(on_list), detail::as_list(inputs)));
 }
 

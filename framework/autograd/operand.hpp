@@ -33,7 +33,7 @@ class Operand {
   // For Ember's own layers.
 
   /// Whether nothing but the temporary that it was made from can see the elements.
-  [[nodiscard]] bool is_expendable() const {
+  [[nodiscard]] bool can_steal_buffer() const {
     if (temporary_ == nullptr) return false;
     const detail::State& state = temporary_->state();
     const detail::Tensor& tensor = state.value.tensor;
@@ -41,8 +41,8 @@ class Operand {
            tensor.fills_own_storage();
   }
 
-  /// Takes the buffer of an expendable operand. The temporary counts as moved from, and `variable`
-  /// keeps only its shape and its place on the tape.
+  /// Takes the buffer of such an operand. The temporary counts as moved from, and `variable` keeps
+  /// only its shape and its place on the tape.
   [[nodiscard]] detail::Tensor take_buffer() {
     taken_ = std::move(*std::exchange(temporary_, nullptr));
     variable_ = &taken_;

@@ -7,7 +7,7 @@
 
 #include <string_view>
 
-#include "framework/autograd/recorder.hpp"
+#include "framework/autograd/tape/recorder.hpp"
 
 namespace ember {
 

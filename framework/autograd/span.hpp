@@ -3,28 +3,29 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "framework/core/tensor.hpp"
+#include "framework/core/tensor/tensor.hpp"
 
 namespace ember {
 namespace detail {
 
-/// Keeps a storage alive for raw access, and tells it while that access may write.
-class Lease {
+/// Keeps a storage alive for raw access, and counts as one of its writers if that access may write.
+class AccessGuard {
  public:
-  Lease(Storage& storage, bool writes) : storage_(Ref<Storage>::share(&storage)), writes_(writes) {
+  AccessGuard(Storage& storage, bool writes)
+      : storage_(Ref<Storage>::share(&storage)), writes_(writes) {
     if (!writes) return;
     storage.bump_version();
     storage.count_writers(1);
   }
-  Lease(const Lease& other) : storage_(other.storage_), writes_(other.writes_) {
+  AccessGuard(const AccessGuard& other) : storage_(other.storage_), writes_(other.writes_) {
     if (writes_) storage_->count_writers(1);
   }
-  Lease& operator=(Lease other) noexcept {
+  AccessGuard& operator=(AccessGuard other) noexcept {
     std::swap(storage_, other.storage_);
     std::swap(writes_, other.writes_);
     return *this;
   }
-  ~Lease() {
+  ~AccessGuard() {
     if (writes_) storage_->count_writers(-1);
   }
 
@@ -41,7 +42,7 @@ template <class T>
 class Span {
  public:
   explicit Span(const detail::Tensor& tensor)
-      : lease_(tensor.storage(), !std::is_const_v<T>),
+      : guard_(tensor.storage(), !std::is_const_v<T>),
         data_(tensor.data<T>()),
         size_(tensor.numel()) {}
 
@@ -53,7 +54,7 @@ class Span {
   [[nodiscard]] T& operator[](std::int64_t index) const { return data_[index]; }
 
  private:
-  detail::Lease lease_;
+  detail::AccessGuard guard_;
   T* data_;
   std::int64_t size_;
 };

@@ -10,7 +10,7 @@
 
 #include "framework/autograd/accessor.hpp"
 #include "framework/autograd/span.hpp"
-#include "framework/autograd/state.hpp"
+#include "framework/autograd/variable/state.hpp"
 #include "framework/core/scalar.hpp"
 
 namespace ember {
@@ -132,7 +132,7 @@ class Variable {
   /// Whether operations on it are recorded.
   [[nodiscard]] bool requires_grad() const { return state().requires_grad(); }
   /// Makes a float Variable a leaf that collects a gradient, or freezes a leaf.
-  const Variable& requires_grad_(bool wanted = true) const;
+  const Variable& requires_grad_(bool wanted = true) const&;
   /// Whether it is no result of a recorded operation.
   [[nodiscard]] bool is_leaf() const;
 
@@ -175,15 +175,29 @@ class Variable {
   // Updates in place. They are differentiable, through views too.
 
   /// Copies with broadcasting and conversion.
-  const Variable& copy_(const Variable& source) const;
+  const Variable& copy_(const Variable& source) const&;
   /// Sets every element.
-  const Variable& fill_(Scalar value) const;
-  const Variable& zero_() const;
+  const Variable& fill_(Scalar value) const&;
+  const Variable& zero_() const&;
   /// Arithmetic, with `other` broadcast to this shape.
-  const Variable& operator+=(Operand other) const;
-  const Variable& operator-=(Operand other) const;
-  const Variable& operator*=(Operand other) const;
-  const Variable& operator/=(Operand other) const;
+  const Variable& operator+=(Operand other) const&;
+  const Variable& operator-=(Operand other) const&;
+  const Variable& operator*=(Operand other) const&;
+  const Variable& operator/=(Operand other) const&;
+
+  // On a temporary, each of those returns a copy, which a reference to the result keeps alive. It
+  // is const so that `auto&` binds to it.
+
+  // NOLINTBEGIN(readability-const-return-type)
+  const Variable requires_grad_(bool wanted = true) const&& { return requires_grad_(wanted); }
+  const Variable copy_(const Variable& source) const&& { return copy_(source); }
+  const Variable fill_(Scalar value) const&& { return fill_(value); }
+  const Variable zero_() const&& { return zero_(); }
+  const Variable operator+=(Operand other) const&&;
+  const Variable operator-=(Operand other) const&&;
+  const Variable operator*=(Operand other) const&&;
+  const Variable operator/=(Operand other) const&&;
+  // NOLINTEND(readability-const-return-type)
 
   // Shorthands for the functions of the same names in ops/, and `t()` for a matrix's transpose.
 

@@ -17,8 +17,9 @@ namespace detail {
 /// Clears one gradient. No other Variable sees a change.
 void zero_grad(const Variable& parameter, const ZeroGradOptions& options);
 
-/// Replaces what a parameter's gradient stores by what `write` makes of it. `from` and `to` are one
-/// tensor if the gradient is dense and no one else can see it.
+/// Replaces what a parameter's gradient stores, if it has one, by what `write` makes of it. A
+/// sparse one is coalesced first. `from` and `to` are one tensor if no one else can see the
+/// gradient.
 void rewrite_grad(const Variable& parameter,
                   FunctionRef<void(const Tensor& from, const Tensor& to)> write);
 

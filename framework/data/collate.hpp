@@ -21,7 +21,7 @@ struct PaddingOptions {
   Scalar padding_value = 0;
 };
 
-/// Sequences, each filled up at its end to the length of the longest.
+/// Sequences, each padded at its end to the length of the longest.
 struct Padded {
   Variable values;
   Variable lengths;       ///< int64 [batch], on the CPU

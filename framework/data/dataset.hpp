@@ -33,13 +33,43 @@ concept BatchDataset = Dataset<D> && requires(const std::remove_cvref_t<D>& data
 
 namespace ember::detail {
 
-/// Refers to a named object, and takes over a temporary.
+struct AsAlias {};
+
+/// The state of one of Ember's own data sets. It copies as a value does, but whoever holds an alias
+/// keeps it alive, and sees what is assigned to it.
+template <class T>
+class SharedState {
+ public:
+  explicit SharedState(T value) : value_(std::make_shared<T>(std::move(value))) {}
+  SharedState(const SharedState& other, AsAlias /*tag*/) : value_(other.value_) {}
+  SharedState(const SharedState& other) : SharedState(*other.value_) {}
+  SharedState& operator=(const SharedState& other) {
+    if (this != &other) *value_ = *other.value_;
+    return *this;
+  }
+  ~SharedState() = default;
+
+  const T& operator*() const { return *value_; }
+  const T* operator->() const { return value_.get(); }
+
+ private:
+  std::shared_ptr<T> value_;
+};
+
+/// Takes ownership of a temporary. It shares a named data set of Ember's, and refers to any other.
 template <class T>
 [[nodiscard]] std::shared_ptr<const std::remove_cvref_t<T>> hold(T&& object) {
-  if constexpr (std::is_lvalue_reference_v<T>) {
-    return {std::shared_ptr<void>(), std::addressof(object)};
+  using Object = std::remove_cvref_t<T>;
+  if constexpr (!std::is_lvalue_reference_v<T>) {
+    return std::make_shared<const Object>(std::forward<T>(object));
+  } else if constexpr (requires {
+                         {
+                           Object::alias_of(object)
+                         } -> std::same_as<std::shared_ptr<const Object>>;
+                       }) {
+    return Object::alias_of(object);
   } else {
-    return std::make_shared<const std::remove_cvref_t<T>>(std::forward<T>(object));
+    return {std::shared_ptr<void>(), std::addressof(object)};
   }
 }
 
@@ -61,32 +91,40 @@ class TensorDataset {
   using Rows = std::array<Variable, N>;
 
   template <std::convertible_to<Variable>... More>
-  explicit TensorDataset(const Variable& first, const More&... more) : tensors_{first, more...} {
-    detail::check_rows(tensors_);
+  explicit TensorDataset(const Variable& first, const More&... more)
+      : tensors_(Rows{first, more...}) {
+    detail::check_rows(*tensors_);
   }
 
-  [[nodiscard]] std::int64_t size() const { return tensors_[0].size(0); }
+  [[nodiscard]] std::int64_t size() const { return (*tensors_)[0].size(0); }
   /// Views of one row.
   [[nodiscard]] Rows operator[](std::int64_t index) const {
     Rows rows;
-    for (std::size_t i = 0; i < N; ++i) rows[i] = tensors_[i][index];
+    for (std::size_t i = 0; i < N; ++i) rows[i] = (*tensors_)[i][index];
     return rows;
   }
   /// Copies of several rows.
   [[nodiscard]] Rows batch(Indices indices) const {
     Rows rows;
-    for (std::size_t i = 0; i < N; ++i) rows[i] = detail::rows_at(tensors_[i], indices);
+    for (std::size_t i = 0; i < N; ++i) rows[i] = detail::rows_at((*tensors_)[i], indices);
     return rows;
   }
 
+  /// For Ember's own layers: see `detail::hold`.
+  [[nodiscard]] static std::shared_ptr<const TensorDataset> alias_of(const TensorDataset& other) {
+    return std::shared_ptr<const TensorDataset>(new TensorDataset(other, detail::AsAlias()));
+  }
+
  private:
-  Rows tensors_;
+  TensorDataset(const TensorDataset& other, detail::AsAlias tag) : tensors_(other.tensors_, tag) {}
+
+  detail::SharedState<Rows> tensors_;
 };
 
 template <class... Tensors>
 TensorDataset(const Variable&, const Tensors&...) -> TensorDataset<1 + sizeof...(Tensors)>;
 
-/// Some samples of another data set. It refers to a named one, and takes over a temporary.
+/// Some samples of another data set, which it holds as a `DataLoader` does.
 template <Dataset D>
 class Subset {
  public:
@@ -95,39 +133,53 @@ class Subset {
   Subset(Whole&& whole, std::vector<std::int64_t> indices)
       : Subset(detail::hold(std::forward<Whole>(whole)), std::move(indices)) {}
   Subset(std::shared_ptr<const D> whole, std::vector<std::int64_t> indices)
-      : whole_(std::move(whole)), indices_(std::move(indices)) {
-    detail::check_indices("Subset", indices_, static_cast<std::int64_t>(whole_->size()));
+      : state_({std::move(whole),
+                std::make_shared<const std::vector<std::int64_t>>(std::move(indices))}) {
+    detail::check_indices("Subset", *state_->indices,
+                          static_cast<std::int64_t>(state_->whole->size()));
   }
 
-  [[nodiscard]] std::int64_t size() const { return static_cast<std::int64_t>(indices_.size()); }
+  [[nodiscard]] std::int64_t size() const { return std::ssize(indices()); }
   [[nodiscard]] decltype(auto) operator[](std::int64_t index) const {
-    return (*whole_)[in_whole(index)];
+    return (*state_->whole)[in_whole(index)];
   }
   [[nodiscard]] auto batch(Indices indices) const
     requires BatchDataset<D>
   {
     std::vector<std::int64_t> picks;
     for (const std::int64_t index : indices) picks.push_back(in_whole(index));
-    return whole_->batch(picks);
+    return state_->whole->batch(picks);
   }
-  /// Where its samples stand in the whole.
-  [[nodiscard]] const std::vector<std::int64_t>& indices() const { return indices_; }
+  /// Its samples' indices in the whole data set.
+  [[nodiscard]] const std::vector<std::int64_t>& indices() const& { return *state_->indices; }
+  [[nodiscard]] std::vector<std::int64_t> indices() && { return indices(); }
+
+  /// For Ember's own layers: see `detail::hold`.
+  [[nodiscard]] static std::shared_ptr<const Subset> alias_of(const Subset& other) {
+    return std::shared_ptr<const Subset>(new Subset(other.state_, detail::AsAlias()));
+  }
 
  private:
+  struct State {
+    std::shared_ptr<const D> whole;
+    std::shared_ptr<const std::vector<std::int64_t>> indices;
+  };
+
+  Subset(const detail::SharedState<State>& state, detail::AsAlias tag) : state_(state, tag) {}
+
   [[nodiscard]] std::int64_t in_whole(std::int64_t index) const {
     detail::check_indices("Subset", {&index, 1}, size());
-    return indices_[index];
+    return indices()[index];
   }
 
-  std::shared_ptr<const D> whole_;
-  std::vector<std::int64_t> indices_;
+  detail::SharedState<State> state_;
 };
 
 template <Dataset Whole>
 Subset(Whole&&, std::vector<std::int64_t>) -> Subset<std::remove_cvref_t<Whole>>;
 
-/// Deals the samples out at random. The lengths are fractions that add up to 1, or counts that add
-/// up to the size: `const auto parts = random_split(dataset, {0.9, 0.1});`
+/// Splits the samples at random. The lengths are fractions that add up to 1, or counts that add up
+/// to the size: `const auto parts = random_split(dataset, {0.9, 0.1});`
 template <Dataset D>
 [[nodiscard]] std::vector<Subset<std::remove_cvref_t<D>>> random_split(
     D&& dataset, const std::vector<double>& lengths, const SampleOptions& options = {}) {

@@ -21,7 +21,7 @@ struct LoaderOptions {
   /// In place of `shuffle`: gives an epoch's indices, as a 1-D Variable. What it draws depends on
   /// the seed and the epoch alone: `[=] { return multinomial(weights, n, {.replacement = true}); }`
   std::function<Variable()> sampler = {};
-  int num_workers = 0;  ///< threads that load ahead; with 0, the loop's own thread loads
+  int num_workers = 0;  ///< threads that prefetch; with 0, the loop's own thread loads
   bool drop_last = false;
   int prefetch_factor = 2;  ///< batches that each worker may be ahead
   /// Of the order, and of what the data set draws. By default it is drawn from the default
@@ -40,10 +40,10 @@ namespace ember::detail {
 [[nodiscard]] std::uint64_t drawn_loader_seed();
 
 /// The samples of one batch.
-class Picks {
+class BatchIndices {
  public:
   /// `key` names the epoch, and `position` is that of the first sample in its order.
-  Picks(data::Indices indices, std::uint64_t key, std::int64_t position)
+  BatchIndices(data::Indices indices, std::uint64_t key, std::int64_t position)
       : indices_(indices), key_(key), position_(position) {}
 
   [[nodiscard]] data::Indices indices() const { return indices_; }
@@ -56,10 +56,10 @@ class Picks {
   std::int64_t position_;
 };
 
-/// A data set and its collation, without their types.
+/// A type-erased data set and its collation.
 struct BatchSource {
   std::function<std::int64_t()> size;
-  std::function<std::shared_ptr<void>(const Picks&)> load;
+  std::function<std::shared_ptr<void>(const BatchIndices&)> load;
 };
 
 struct LoaderState;
@@ -97,7 +97,7 @@ class Loader {
   [[nodiscard]] std::int64_t resumes_at() const;
 
   /// The samples in the latest batch. It is 0 on a rank for which an epoch's last step has none
-  /// left, and which gets a stand-in so that it takes the step too.
+  /// left, and which gets a dummy sample so that it takes the step too.
   [[nodiscard]] std::int64_t batch_samples() const;
   /// Multiply the latest batch's mean loss by this, and the average of the ranks' gradients is the
   /// gradient of the mean over all their samples. It is 1 wherever they have equal shares.
@@ -113,6 +113,9 @@ class Loader {
   [[nodiscard]] LoaderPass start() { return LoaderPass(state_); }
 
  private:
+  friend LoadAccess;
+  [[nodiscard]] LoadPlan plan_load(const StateDict& state, const TensorSource& source);
+
   std::shared_ptr<LoaderState> state_;
 };
 
@@ -123,7 +126,8 @@ using SamplesOf = std::vector<std::remove_cvref_t<decltype(std::declval<const D&
 struct DefaultCollate {};
 
 template <class D, class Collate>
-[[nodiscard]] auto load_batch(const D& dataset, const Collate& collate_fn, const Picks& picks) {
+[[nodiscard]] auto load_batch(const D& dataset, const Collate& collate_fn,
+                              const BatchIndices& picks) {
   constexpr bool by_default = std::is_same_v<Collate, DefaultCollate>;
   if constexpr (by_default && data::BatchDataset<D>) {
     return dataset.batch(picks.indices());
@@ -141,7 +145,7 @@ template <class D, class Collate>
 
 template <class D, class Collate>
 using BatchOf = decltype(load_batch(std::declval<const D&>(), std::declval<const Collate&>(),
-                                    std::declval<const Picks&>()));
+                                    std::declval<const BatchIndices&>()));
 
 }  // namespace ember::detail
 
@@ -157,8 +161,9 @@ namespace ember::data {
 template <class Batch>
 class DataLoader : public detail::Loader {
  public:
-  /// It refers to a named data set, and takes over a temporary. `collate_fn` makes a batch of a
-  /// `std::vector` of samples; see `collate` for the default.
+  /// It takes ownership of a temporary data set, and keeps a named `TensorDataset` or `Subset`
+  /// alive. Any other named one must outlive it. It sees what is assigned to a named one.
+  /// `collate_fn` makes a batch of a `std::vector` of samples; see `collate` for the default.
   template <Dataset D, class Collate = detail::DefaultCollate>
   explicit DataLoader(D&& dataset, LoaderOptions options = {}, Collate collate_fn = {})
       : Loader(source_of(detail::hold(std::forward<D>(dataset)), std::move(collate_fn)),
@@ -194,7 +199,7 @@ class DataLoader : public detail::Loader {
   static detail::BatchSource source_of(const std::shared_ptr<const D>& dataset,
                                        Collate collate_fn) {
     return {[dataset] { return static_cast<std::int64_t>(dataset->size()); },
-            [dataset, collate_fn = std::move(collate_fn)](const detail::Picks& picks) {
+            [dataset, collate_fn = std::move(collate_fn)](const detail::BatchIndices& picks) {
               return std::make_shared<Batch>(detail::load_batch(*dataset, collate_fn, picks));
             }};
   }

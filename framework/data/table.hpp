@@ -39,7 +39,8 @@ class Table {
   /// The rows below the header, without blank ones and without a last row of totals.
   [[nodiscard]] std::int64_t size() const;
   /// The names in the header.
-  [[nodiscard]] const std::vector<std::string>& columns() const;
+  [[nodiscard]] const std::vector<std::string>& columns() const&;
+  [[nodiscard]] std::vector<std::string> columns() && { return columns(); }
   /// Whether one of them matches.
   [[nodiscard]] bool has(const std::string& column) const;
   /// The line on which a row starts, for messages of your own.
@@ -58,7 +59,7 @@ class Table {
   std::shared_ptr<const detail::TableContents> contents_;
 };
 
-/// Reads CSV, TSV and their kin as people and spreadsheets save them, gzipped or not.
+/// Reads CSV, TSV and the like as people and spreadsheets save them, gzipped or not.
 [[nodiscard]] Table read_table(const std::string& path, const TableOptions& options = {});
 
 }  // namespace ember::data

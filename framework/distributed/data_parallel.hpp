@@ -13,12 +13,12 @@ namespace ember::distributed {
 struct DataParallelOptions {
   /// After each exchange, give every rank rank 0's values of the buffers that have changed.
   bool broadcast_buffers = true;
-  /// Gradients travel in buckets of about this many MiB, and the first in one of at most 1.
+  /// Gradients are reduced in buckets of about this many MiB, and the first in one of at most 1.
   double bucket_cap_mb = 25;
 };
 
 /// While it lives, each backward through the model ends with the mean of the ranks' gradients, with
-/// the same bits on all. They travel while backward is still running.
+/// the same bits on all. Communication overlaps with backward.
 ///
 ///     distributed::ProcessGroup group;
 ///     distributed::DataParallel parallel(model, group);

@@ -22,7 +22,8 @@ struct CheckpointOptions {
 };
 
 /// Restores the parts and the default generator. If anything does not fit, it throws and changes
-/// nothing.
+/// nothing. Modules and optimizers are then read straight into place, so only if the disk fails at
+/// that point are they left partly loaded, and the error says so.
 void load_checkpoint(const Parts& parts, const std::string& path,
                      const CheckpointOptions& options = {});
 

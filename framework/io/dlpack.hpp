@@ -9,8 +9,8 @@ struct DLManagedTensor;
 
 namespace ember::io {
 
-/// Lends a dense Variable's elements, which live until the consumer calls the result's `deleter`.
-/// Until then the loan counts as a mutable span. It waits for the work queued on a GPU.
+/// Exports a dense Variable's elements, which live until the consumer calls the result's `deleter`.
+/// Until then the export counts as a mutable span. It waits for the work queued on a GPU.
 [[nodiscard]] DLManagedTensor* to_dlpack(const Variable& variable);
 
 /// A Variable on another library's elements, as `from_blob` gives. It calls the `deleter` when

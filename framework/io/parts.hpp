@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <type_traits>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "framework/core/random.hpp"
+#include "framework/io/checkpoint/load_plan.hpp"
 #include "framework/io/state_dict.hpp"
 #include "framework/ops/creation.hpp"
 
@@ -95,6 +97,27 @@ template <class T>
 concept Savable =
     requires(std::remove_cvref_t<T>& object, const StateDict& state) { restore(object, state); };
 
+/// Reaches the private `plan_load` of Ember's own types. A derived type with a `load_state_dict` of
+/// its own counts as the user's.
+struct LoadAccess {
+  template <class Class, class Load, class Plan>
+  static void of_one_class(Load Class::*, Plan Class::*);
+
+  /// Whether it has tensors to fill, or else no more than a position.
+  template <class T>
+  static constexpr bool has_tensors = requires { T::loads_tensors; };
+
+  template <class T>
+  static auto plan(T& object, const StateDict& state, const TensorSource& source)
+      -> decltype(of_one_class(&T::load_state_dict, &T::plan_load), LoadPlan()) {
+    return object.plan_load(state, source);
+  }
+  static LoadPlan plan(Variable& variable, const StateDict& state, const TensorSource& source);
+};
+
+/// A copy whose values share no elements with it.
+[[nodiscard]] StateDict cloned(StateDict state);
+
 }  // namespace ember::detail
 
 namespace ember::io {
@@ -117,26 +140,83 @@ class Part {
       owned_ = std::make_shared<const Object>(std::forward<T>(object));
       object_ = owned_.get();
     }
-    if constexpr (std::same_as<T, Object&>) {
-      load_ = [](void* held, const StateDict& state) {
-        detail::restore(*static_cast<Object*>(held), state);
-      };
-    }
+    if constexpr (std::same_as<T, Object&>) loader_ = &loader_for<Object>;
   }
 
   /// What stands before its keys.
-  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const std::string& name() const& { return name_; }
+  [[nodiscard]] std::string name() && { return name_; }
   /// The object's state, without the part's name before its keys.
   [[nodiscard]] StateDict save() const { return save_(object_); }
   /// Restores the object from such a state.
   void load(const StateDict& state) const;
 
+  // For Ember's own layers.
+
+  /// The first two load at once, and can be undone. The others have a plan.
+  enum class Loading : std::uint8_t { plain, custom, tensors, position };
+  [[nodiscard]] Loading loading() const;
+  /// What restores the object to how it is now.
+  [[nodiscard]] std::function<void()> snapshot() const;
+  [[nodiscard]] detail::LoadPlan plan_load(const StateDict& state,
+                                           const detail::TensorSource& source) const;
+
  private:
+  struct Loader {
+    [[nodiscard]] virtual Loading loading(void* object) const = 0;
+    virtual void load(void* object, const StateDict& state) const = 0;
+    [[nodiscard]] virtual std::function<void()> snapshot(void* object) const = 0;
+    [[nodiscard]] virtual detail::LoadPlan plan(void* object, const StateDict& state,
+                                                const detail::TensorSource& source) const = 0;
+
+   protected:
+    ~Loader() = default;
+  };
+
+  template <class T>
+  struct LoaderOf final : Loader {
+    static constexpr bool plans = requires(T& object, const detail::TensorSource& source) {
+      detail::LoadAccess::plan(object, {}, source);
+    };
+
+    [[nodiscard]] Loading loading([[maybe_unused]] void* object) const override {
+      if constexpr (std::derived_from<T, Variable>)
+        return static_cast<T*>(object)->defined() ? Loading::tensors : Loading::plain;
+      if (plans) return detail::LoadAccess::has_tensors<T> ? Loading::tensors : Loading::position;
+      return detail::Stateful<T> ? Loading::custom : Loading::plain;
+    }
+    void load(void* object, const StateDict& state) const override {
+      detail::restore(*static_cast<T*>(object), state);
+    }
+    [[nodiscard]] std::function<void()> snapshot(void* object) const override {
+      T* const typed = static_cast<T*>(object);
+      if constexpr (detail::Stateful<T> || !std::copyable<T>) {
+        return [typed, old = detail::cloned(detail::state_of(*typed))] {
+          detail::restore(*typed, old);
+        };
+      } else {
+        return [typed, old = *typed] { *typed = old; };
+      }
+    }
+    [[nodiscard]] detail::LoadPlan plan(
+        [[maybe_unused]] void* object, [[maybe_unused]] const StateDict& state,
+        [[maybe_unused]] const detail::TensorSource& source) const override {
+      if constexpr (plans) return detail::LoadAccess::plan(*static_cast<T*>(object), state, source);
+      return {};
+    }
+  };
+
+  template <class T>
+  static constexpr LoaderOf<T> loader_for{};
+
+  /// Refuses an object that can only be saved.
+  [[nodiscard]] const Loader& loader() const;
+
   std::string name_;
   const void* object_ = nullptr;
   std::shared_ptr<const void> owned_;
   StateDict (*save_)(const void*) = nullptr;
-  void (*load_)(void*, const StateDict&) = nullptr;
+  const Loader* loader_ = nullptr;
 };
 
 /// Such as `{{"model", model}, {"epoch", epoch}}`.

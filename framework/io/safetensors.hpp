@@ -33,7 +33,7 @@ void save_safetensors(const StateDict& tensors, const std::string& path,
 class SafetensorsFile {
  public:
   explicit SafetensorsFile(const std::string& path) : SafetensorsFile("SafetensorsFile", path) {}
-  /// For Ember's own layers: the same for another operation, whose name its refusals bear.
+  /// For Ember's own layers: the same for another operation, whose name its errors carry.
   SafetensorsFile(const char* operation, const std::string& path);
 
   /// The names of the tensors, sorted.
@@ -41,9 +41,17 @@ class SafetensorsFile {
   /// Whether there is a tensor of that name.
   [[nodiscard]] bool contains(const std::string& key) const;
   /// The text beside the tensors.
-  [[nodiscard]] const Metadata& metadata() const;
+  [[nodiscard]] const Metadata& metadata() const&;
+  [[nodiscard]] Metadata metadata() && { return metadata(); }
   /// Reads one tensor.
   [[nodiscard]] Variable load(const std::string& key, const LoadOptions& options = {}) const;
+
+  /// For Ember's own layers: what `load` would give, without its elements.
+  [[nodiscard]] detail::Signature signature(const std::string& key) const;
+  /// For Ember's own layers: a tensor's elements from the row-major position `first` on, in
+  /// `shape`. Errors give the cause alone.
+  [[nodiscard]] detail::Tensor read(const std::string& key, std::int64_t first,
+                                    const Shape& shape) const;
 
  private:
   struct Contents;

@@ -40,10 +40,9 @@ struct LoadOptions {
 
 namespace detail {
 
-/// Copies each value into the target with its key, converting dtype and device. A target that is
-/// there under several keys needs a value under one. If it throws, nothing has changed.
-IncompatibleKeys copy_state(const StateDict& targets, const StateDict& values,
-                            const LoadStateOptions& options = {});
+struct LoadPlan;
+class TensorSource;
+struct LoadAccess;
 
 }  // namespace detail
 }  // namespace ember

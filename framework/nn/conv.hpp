@@ -39,7 +39,7 @@ using Conv1d = Conv<1>;
 using Conv2d = Conv<2>;
 using Conv3d = Conv<3>;
 
-/// The options of `ConvTranspose1d` and its kin, as for `conv_transpose1d`.
+/// The options of `ConvTranspose1d` and its 2-D and 3-D forms, as for `conv_transpose1d`.
 struct ConvTransposeOptions {
   Spatial stride = 1;
   Spatial padding = 0;

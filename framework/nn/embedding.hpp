@@ -70,6 +70,8 @@ class EmbeddingBag : public Module {
   Variable& weight;  ///< [num_embeddings, embedding_dim]
 
  private:
+  friend class QuantizedEmbeddingBag;
+
   EmbeddingBag(const Variable& table, const EmbeddingBagOptions& options);
 
   ember::EmbeddingBagOptions options_;

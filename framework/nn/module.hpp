@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstdint>
 #include <iosfwd>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -23,7 +24,10 @@ namespace nn {
 
 /// The options of `Module::buffer`.
 struct BufferOptions {
-  bool persistent = true;  ///< otherwise `state_dict` leaves it out
+  bool persistent = true;    ///< otherwise `state_dict` leaves it out
+  bool keeps_dtype = false;  ///< `to` moves it between devices, but never converts it
+  bool required = true;      ///< otherwise a state may lack it, and it keeps its value
+  bool finite = false;       ///< a state is refused if it gives it a NaN or an infinity
 };
 
 /// A part of a model. It registers its parameters and children in the lines that declare them:
@@ -44,7 +48,8 @@ class Module {
   Module& operator=(Module&&) = delete;
   virtual ~Module() = default;
 
-  /// Of this module and all below it. A Variable that is registered twice is listed once.
+  /// Of this module and all below it. A Variable that is registered twice is listed once. They warn
+  /// of a parameter that was replaced by one that needs no gradient, unless it is frozen.
   [[nodiscard]] Variables parameters() const;
   [[nodiscard]] NamedVariables named_parameters() const;
   /// The same for the buffers.
@@ -61,7 +66,8 @@ class Module {
   /// The parameters and buffers, off the tape. They share their elements with the module.
   [[nodiscard]] StateDict state_dict() const;
   /// Copies values in. If a key is missing, unexpected or misshapen, it lists them all in an error
-  /// and changes nothing. With `{.strict = false}` it loads the rest, and returns the lists.
+  /// and changes nothing, as it does if tied keys have different values. With `{.strict = false}`
+  /// it loads the rest, and returns the lists.
   IncompatibleKeys load_state_dict(const StateDict& state, const LoadStateOptions& options = {});
 
   /// Sets the mode of this module and all below it. A new module is training.
@@ -103,26 +109,42 @@ class Module {
 
  private:
   friend std::string to_string(const Module& module);
+  friend detail::LoadAccess;
 
   /// Each is allocated on its own, so references to it survive a move of the module.
   struct Member {
+    Member() = default;
+    Member(const Member&) = delete;
+    Member& operator=(const Member&) = delete;
+    ~Member();
+
     std::string name;
     Variable value;
     bool is_parameter = false;
     std::unique_ptr<Module> module;
-    bool persistent = true;
+    BufferOptions options = {};
+    detail::Ref<detail::Node> registered;  ///< the Leaf of the parameter that was first here
   };
 
-  Member& add(Member member);
+  static constexpr bool loads_tensors = true;
+  [[nodiscard]] detail::LoadPlan plan_load(const StateDict& state,
+                                           const detail::TensorSource& source,
+                                           IncompatibleKeys* skipped = nullptr) const;
+
+  Member& add(std::string name);
   /// Gives the parameters in a member their dotted names, for `to_dot`.
   void label(const Member& member) const;
   Module& adopt(std::string name, std::unique_ptr<Module> module);
-  /// Appends the parameters, or else the buffers.
-  void collect(const std::string& prefix, bool parameters, NamedVariables& found,
-               bool only_persistent = false) const;
+  /// Calls `visit(dotted name, member)` on the defined parameters, or else the buffers.
+  void for_each_variable(bool parameters,
+                         FunctionRef<void(const std::string&, const Member&)> visit,
+                         const std::string& prefix = {}) const;
+  /// The same as a list, with each Variable once.
+  [[nodiscard]] NamedVariables distinct(bool parameters) const;
   void convert(std::optional<Device> device, std::optional<DType> dtype);
 
   std::vector<std::unique_ptr<Member>> members_;
+  std::map<std::string, Member*> by_name_;
   std::string path_;  ///< from the outermost module, such as "blocks.0."
   bool training_ = true;
 };

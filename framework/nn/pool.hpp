@@ -21,7 +21,7 @@ struct Pool : nn::Module {
   Options options;
 };
 
-/// A `Pool` that can also say where its maxima stood.
+/// A `Pool` that can also say where its maxima were.
 template <auto pool, auto pool_with_indices>
 struct MaxPool : Pool<pool, MaxPoolOptions> {
   using Pool<pool, MaxPoolOptions>::Pool;
@@ -41,7 +41,7 @@ struct AdaptivePool : nn::Module {
   Spatial output_size;
 };
 
-/// An `AdaptivePool` that can also say where its maxima stood.
+/// An `AdaptivePool` that can also say where its maxima were.
 template <auto pool, auto pool_with_indices>
 struct AdaptiveMaxPool : AdaptivePool<pool> {
   using AdaptivePool<pool>::AdaptivePool;

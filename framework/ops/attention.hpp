@@ -34,6 +34,8 @@ namespace detail {
 /// The weights [..., queries, keys] that it would apply, after dropout. Arguments are unchecked.
 [[nodiscard]] Variable attention_weights(const Variable& query, const Variable& key,
                                          const AttentionOptions& options);
+/// `matmul(weights, value)`, but on the CPU a value that is not finite adds nothing without weight.
+[[nodiscard]] Variable weighted_values(const Variable& weights, const Variable& value);
 
 }  // namespace detail
 }  // namespace ember

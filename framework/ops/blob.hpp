@@ -11,7 +11,7 @@ namespace ember {
 /// The options of `from_blob`.
 struct BlobOptions {
   std::optional<Strides> strides = {};  ///< in elements; row-major by default
-  /// Held for as long as anything refers to the memory. Without one, that is the caller's care.
+  /// Held for as long as anything refers to the memory. Without one, the caller must keep it alive.
   std::shared_ptr<const void> owner = {};
   Device device = {};  ///< where the memory is
   bool requires_grad = false;

@@ -57,7 +57,7 @@ template <detail::Integer T>
 
 namespace detail {
 
-/// `empty`, for another operation, whose name its refusals bear.
+/// `empty`, for another operation, whose name its errors carry.
 [[nodiscard]] Variable new_leaf(const char* operation, const Shape& shape,
                                 const TensorOptions& options);
 

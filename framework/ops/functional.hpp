@@ -7,7 +7,7 @@
 
 #include <vector>
 
-#include "framework/autograd/arity.hpp"
+#include "framework/autograd/tools/arity.hpp"
 #include "framework/core/function_ref.hpp"
 
 namespace ember {
@@ -51,13 +51,13 @@ template <class Rows, class Columns>
 [[nodiscard]] auto blocks_in_form_of(const Blocks& blocks) {
   std::vector<Columns> rows;
   rows.reserve(blocks.size());
-  for (const Variables& row : blocks) rows.push_back(in_form_of<Columns>(row));
-  return in_form_of<Rows>(std::move(rows));
+  for (const Variables& row : blocks) rows.push_back(as_one_or_many<Columns>(row));
+  return as_one_or_many<Rows>(std::move(rows));
 }
 
 template <class Output, class Product>
 [[nodiscard]] OutputAndProduct<Output, Product> lists_in_form_of(const Lists& lists) {
-  return {in_form_of<Output>(lists.output), in_form_of<Product>(lists.product)};
+  return {as_one_or_many<Output>(lists.output), as_one_or_many<Product>(lists.product)};
 }
 
 }  // namespace detail

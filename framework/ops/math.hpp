@@ -1,6 +1,7 @@
 #pragma once
 
-// Elementwise functions of analysis. Integers give float32, and special values are those of C.
+// Elementwise transcendental functions and roots. Integers give float32, and special values are
+// those of C.
 
 #include "framework/autograd/operand.hpp"
 #include "framework/ops/into.hpp"

@@ -12,7 +12,7 @@
 
 namespace ember {
 
-/// The options of `max_pool1d` and its kin.
+/// The options of `max_pool1d` and its 2-D and 3-D forms.
 struct MaxPoolOptions {
   Spatial stride = {};  ///< by default, the kernel's size
   Spatial padding = 0;
@@ -21,7 +21,7 @@ struct MaxPoolOptions {
   bool ceil_mode = false;
 };
 
-/// The options of `avg_pool1d` and its kin.
+/// The options of `avg_pool1d` and its 2-D and 3-D forms.
 struct AvgPoolOptions {
   Spatial stride = {};
   Spatial padding = 0;
@@ -32,14 +32,14 @@ struct AvgPoolOptions {
   std::optional<std::int64_t> divisor_override = {};
 };
 
-/// The options of `sum_pool1d` and its kin.
+/// The options of `sum_pool1d` and its 2-D and 3-D forms.
 struct SumPoolOptions {
   Spatial stride = {};
   Spatial padding = 0;
   bool ceil_mode = false;
 };
 
-/// The options of `max_unpool1d` and its kin.
+/// The options of `max_unpool1d` and its 2-D and 3-D forms.
 struct MaxUnpoolOptions {
   Spatial stride = {};
   Spatial padding = 0;

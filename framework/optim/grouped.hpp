@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <vector>
 
 #include "framework/optim/optimizer.hpp"
@@ -41,10 +42,10 @@ class GroupedOptimizer : public Optimizer {
  private:
   void adjust(std::size_t group, double lr, std::optional<double> momentum) final;
   [[nodiscard]] StateDict save_options() const final;
-  void load_options(const StateDict& state) final;
+  [[nodiscard]] OptionsLoad plan_options(const StateDict& state) const final;
 
   Options defaults_;
-  std::vector<Options> options_;
+  std::deque<Options> options_;  ///< so that references to them last
 };
 
 extern template class GroupedOptimizer<SGDOptions, SGDGroupOptions>;

@@ -2,11 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "framework/autograd/variable.hpp"
 #include "framework/autograd/zero_grad.hpp"
+#include "framework/core/memory/movable_target.hpp"
 #include "framework/io/state_dict.hpp"
 
 namespace ember::detail {
@@ -17,13 +20,15 @@ struct UpdateRule;
 void check_option(const char* optimizer, const char* option, double value,
                   double limit = __builtin_inf());
 
+class OptimizerRef;
+
 }  // namespace ember::detail
 
 namespace ember::optim {
 
 /// What all optimizers share. Each takes dense and sparse gradients, in one pass per parameter. A
 /// sparse gradient gives what its dense equal would, except with `SparseAdam` and `lazy_decay`.
-class Optimizer {
+class Optimizer : private detail::MovableTarget {
  public:
   Optimizer(Optimizer&&) = default;
   Optimizer& operator=(Optimizer&&) = default;
@@ -34,7 +39,8 @@ class Optimizer {
   /// Clears every parameter's gradient.
   void zero_grad(const ZeroGradOptions& options = {});
 
-  /// How many groups of parameters there are. They are numbered in the order of their adding.
+  /// How many groups of parameters there are. They are numbered in the order in which they were
+  /// added.
   [[nodiscard]] std::size_t group_count() const { return initial_lrs_.size(); }
   /// The parameters of a group.
   [[nodiscard]] Variables parameters(std::size_t group = 0) const;
@@ -56,6 +62,8 @@ class Optimizer {
   void load_state_dict(const StateDict& state);
 
  protected:
+  using OptionsLoad = std::function<void(Optimizer&, bool only_rates)>;
+
   explicit Optimizer(const char* name) : name_(name) {}
 
   [[nodiscard]] const char* name() const { return name_; }
@@ -64,15 +72,33 @@ class Optimizer {
   void add_group(const Variables& parameters);
   void check_has_parameters() const;
   void check_group(std::size_t group) const;
+  /// Sets the momentum or first beta of a group.
+  void set_momentum(double momentum, std::size_t group);
 
  private:
   friend class LRScheduler;
+  friend detail::OptimizerRef;
+  friend detail::LoadAccess;
 
   struct Slot {
     Variable parameter;
     std::size_t group = 0;
     std::vector<detail::Tensor> states;  ///< one for each role; undefined until a rule needs it
     std::int64_t steps = 0;              ///< of those that kept state
+  };
+
+  /// The changes of the rates since a schedule was made that has yet to step. If that schedule is
+  /// loaded, its own change is replaced and all are made again, so the order does not matter.
+  struct RateLog {
+    struct Change {
+      std::uint64_t schedule;  ///< that may still replace it, or 0
+      std::function<void(Optimizer&)> apply;
+    };
+    /// The first one restores the rates that the others started from.
+    std::vector<Change> changes;
+    std::uint64_t times_given = 0;  ///< by loading, or by hand under a schedule
+
+    void add(std::function<void(Optimizer&)> apply);
   };
 
   /// The arithmetic of the `step`th step of a parameter in a group, counted from 1.
@@ -85,18 +111,40 @@ class Optimizer {
   /// Sets a group's rate, and its momentum or first beta if one is given.
   virtual void adjust(std::size_t group, double lr, std::optional<double> momentum) = 0;
   [[nodiscard]] virtual StateDict save_options() const = 0;
-  /// Changes nothing if it throws.
-  virtual void load_options(const StateDict& state) = 0;
+  /// Checks saved options. The result loads them, or only the rates and momenta.
+  [[nodiscard]] virtual OptionsLoad plan_options(const StateDict& state) const = 0;
+
+  static constexpr bool loads_tensors = true;
+  [[nodiscard]] detail::LoadPlan plan_load(const StateDict& state,
+                                           const detail::TensorSource& source);
 
   void prepare_states(Slot& slot) const;
   void update(Slot& slot, const Variable& gradient) const;
-  [[nodiscard]] Slot loaded_slot(const Slot& old, StateDict saved) const;
+  void warn_if_replaced(const Slot& slot) const;
+  [[nodiscard]] Slot planned_slot(std::size_t index, StateDict saved, detail::LoadPlan& plan) const;
   [[nodiscard]] std::vector<std::int64_t> group_sizes() const;
 
   const char* name_;
-  std::vector<Slot> slots_;
+  std::vector<Slot> slots_;  ///< in the order of their groups
+  std::unordered_map<const detail::State*, std::size_t> group_of_;
   /// For each group, the rate that its first schedule found.
   std::vector<std::optional<double>> initial_lrs_;
+  RateLog log_;
 };
 
 }  // namespace ember::optim
+
+namespace ember::detail {
+
+/// Refers to an optimizer, wherever it is moved. It throws once that is destroyed.
+class OptimizerRef {
+ public:
+  explicit OptimizerRef(optim::Optimizer& optimizer) : handle_(optimizer.handle()) {}
+  optim::Optimizer& operator*() const;
+  optim::Optimizer* operator->() const { return &**this; }
+
+ private:
+  MovableTarget::Handle handle_;
+};
+
+}  // namespace ember::detail

@@ -1,9 +1,11 @@
 #pragma once
 
-// Each optimizer has two structs with the same fields: its options, and what a group of parameters
-// sets differently. A field that a group leaves unset is the optimizer's.
+// Each optimizer's options are listed once, as (type, name, default), and make two structs.
+// `XOptions` has every field with its default. `XGroupOptions` has each as an optional: a field
+// that a group of parameters leaves unset is the optimizer's.
 
 #include <optional>
+#include <type_traits>
 #include <utility>
 
 namespace ember::optim {
@@ -14,130 +16,90 @@ struct OptionalBetas : std::optional<std::pair<double, double>> {
   constexpr OptionalBetas(double first, double second) : optional(std::pair(first, second)) {}
 };
 
-/// The options of `SGD`.
-struct SGDOptions {
-  double lr = 1e-3;
-  double momentum = 0;
-  double dampening = 0;
-  double weight_decay = 0;
-  bool nesterov = false;
-  bool maximize = false;
-  /// Makes `weight_decay` decoupled, and applies it only to what the gradient stores.
-  bool lazy_decay = false;
-};
+}  // namespace ember::optim
 
-/// What a group of `SGD` sets differently.
-struct SGDGroupOptions {
-  std::optional<double> lr = {};
-  std::optional<double> momentum = {};
-  std::optional<double> dampening = {};
-  std::optional<double> weight_decay = {};
-  std::optional<bool> nesterov = {};
-  std::optional<bool> maximize = {};
-  std::optional<bool> lazy_decay = {};
-};
+namespace ember::detail {
 
-/// The options of `Adagrad` and `RowwiseAdagrad`.
-struct AdagradOptions {
-  double lr = 1e-2;
-  double lr_decay = 0;
-  double weight_decay = 0;
-  double initial_accumulator_value = 0;
-  double eps = 1e-10;
-  bool maximize = false;
-  /// Makes `weight_decay` decoupled, and applies it only to what the gradient stores.
-  bool lazy_decay = false;
-};
+using Betas = std::pair<double, double>;
 
-/// What a group of `Adagrad` and `RowwiseAdagrad` sets differently.
-struct AdagradGroupOptions {
-  std::optional<double> lr = {};
-  std::optional<double> lr_decay = {};
-  std::optional<double> weight_decay = {};
-  std::optional<double> initial_accumulator_value = {};
-  std::optional<double> eps = {};
-  std::optional<bool> maximize = {};
-  std::optional<bool> lazy_decay = {};
-};
+template <class T>
+using GroupOption =
+    std::conditional_t<std::is_same_v<T, Betas>, optim::OptionalBetas, std::optional<T>>;
 
-/// The options of `RMSprop`.
-struct RMSpropOptions {
-  double lr = 1e-2;
-  double alpha = 0.99;
-  double eps = 1e-8;
-  double weight_decay = 0;
-  double momentum = 0;
-  bool centered = false;  ///< divide by the gradient's standard deviation
-  bool maximize = false;
-};
+}  // namespace ember::detail
 
-/// What a group of `RMSprop` sets differently.
-struct RMSpropGroupOptions {
-  std::optional<double> lr = {};
-  std::optional<double> alpha = {};
-  std::optional<double> eps = {};
-  std::optional<double> weight_decay = {};
-  std::optional<double> momentum = {};
-  std::optional<bool> centered = {};
-  std::optional<bool> maximize = {};
-};
+namespace ember::optim {
 
-/// The options of `Adam`.
-struct AdamOptions {
-  double lr = 1e-3;
-  std::pair<double, double> betas = {0.9, 0.999};
-  double eps = 1e-8;
-  double weight_decay = 0;
-  bool amsgrad = false;
-  bool maximize = false;
-};
+// clang-format off
+#define EMBER_DEFAULTED(Type, name, ...) Type name = {__VA_ARGS__};
+#define EMBER_OPTIONAL(Type, name, ...) detail::GroupOption<Type> name = {};
 
-/// What a group of `Adam` sets differently.
-struct AdamGroupOptions {
-  std::optional<double> lr = {};
-  OptionalBetas betas = {};
-  std::optional<double> eps = {};
-  std::optional<double> weight_decay = {};
-  std::optional<bool> amsgrad = {};
-  std::optional<bool> maximize = {};
-};
+// `lazy_decay` makes `weight_decay` decoupled, and applies it only to what the gradient stores.
+#define EMBER_FIELDS(FIELD)      \
+  FIELD(double, lr, 1e-3)        \
+  FIELD(double, momentum, 0)     \
+  FIELD(double, dampening, 0)    \
+  FIELD(double, weight_decay, 0) \
+  FIELD(bool, nesterov, false)   \
+  FIELD(bool, maximize, false)   \
+  FIELD(bool, lazy_decay, false)
+struct SGDOptions { EMBER_FIELDS(EMBER_DEFAULTED) };
+struct SGDGroupOptions { EMBER_FIELDS(EMBER_OPTIONAL) };
+#undef EMBER_FIELDS
 
-/// The options of `AdamW`.
-struct AdamWOptions {
-  double lr = 1e-3;
-  std::pair<double, double> betas = {0.9, 0.999};
-  double eps = 1e-8;
-  double weight_decay = 1e-2;
-  bool amsgrad = false;
-  bool maximize = false;
-};
+// Of `Adagrad` and `RowwiseAdagrad`. `lazy_decay` is as for `SGD`.
+#define EMBER_FIELDS(FIELD)                   \
+  FIELD(double, lr, 1e-2)                     \
+  FIELD(double, lr_decay, 0)                  \
+  FIELD(double, weight_decay, 0)              \
+  FIELD(double, initial_accumulator_value, 0) \
+  FIELD(double, eps, 1e-10)                   \
+  FIELD(bool, maximize, false)                \
+  FIELD(bool, lazy_decay, false)
+struct AdagradOptions { EMBER_FIELDS(EMBER_DEFAULTED) };
+struct AdagradGroupOptions { EMBER_FIELDS(EMBER_OPTIONAL) };
+#undef EMBER_FIELDS
 
-/// What a group of `AdamW` sets differently.
-struct AdamWGroupOptions {
-  std::optional<double> lr = {};
-  OptionalBetas betas = {};
-  std::optional<double> eps = {};
-  std::optional<double> weight_decay = {};
-  std::optional<bool> amsgrad = {};
-  std::optional<bool> maximize = {};
-};
+// `centered` divides by the gradient's standard deviation.
+#define EMBER_FIELDS(FIELD)      \
+  FIELD(double, lr, 1e-2)        \
+  FIELD(double, alpha, 0.99)     \
+  FIELD(double, eps, 1e-8)       \
+  FIELD(double, weight_decay, 0) \
+  FIELD(double, momentum, 0)     \
+  FIELD(bool, centered, false)   \
+  FIELD(bool, maximize, false)
+struct RMSpropOptions { EMBER_FIELDS(EMBER_DEFAULTED) };
+struct RMSpropGroupOptions { EMBER_FIELDS(EMBER_OPTIONAL) };
+#undef EMBER_FIELDS
 
-/// The options of `SparseAdam`.
-struct SparseAdamOptions {
-  double lr = 1e-3;
-  std::pair<double, double> betas = {0.9, 0.999};
-  double eps = 1e-8;
-  double weight_decay = 0;  ///< decoupled, and only of what the gradient stores
-  bool maximize = false;
-};
+// The options of `Adam` and `AdamW` differ only in the default of `weight_decay`.
+#define EMBER_FIELDS(FIELD, default_decay)   \
+  FIELD(double, lr, 1e-3)                    \
+  FIELD(detail::Betas, betas, 0.9, 0.999)    \
+  FIELD(double, eps, 1e-8)                   \
+  FIELD(double, weight_decay, default_decay) \
+  FIELD(bool, amsgrad, false)                \
+  FIELD(bool, maximize, false)
+struct AdamOptions { EMBER_FIELDS(EMBER_DEFAULTED, 0) };
+struct AdamGroupOptions { EMBER_FIELDS(EMBER_OPTIONAL, ) };
+struct AdamWOptions { EMBER_FIELDS(EMBER_DEFAULTED, 1e-2) };
+struct AdamWGroupOptions { EMBER_FIELDS(EMBER_OPTIONAL, ) };
+#undef EMBER_FIELDS
 
-/// What a group of `SparseAdam` sets differently.
-struct SparseAdamGroupOptions {
-  std::optional<double> lr = {};
-  OptionalBetas betas = {};
-  std::optional<double> eps = {};
-  std::optional<double> weight_decay = {};
-  std::optional<bool> maximize = {};
-};
+// `weight_decay` is decoupled, and applies only to what the gradient stores.
+#define EMBER_FIELDS(FIELD)               \
+  FIELD(double, lr, 1e-3)                 \
+  FIELD(detail::Betas, betas, 0.9, 0.999) \
+  FIELD(double, eps, 1e-8)                \
+  FIELD(double, weight_decay, 0)          \
+  FIELD(bool, maximize, false)
+struct SparseAdamOptions { EMBER_FIELDS(EMBER_DEFAULTED) };
+struct SparseAdamGroupOptions { EMBER_FIELDS(EMBER_OPTIONAL) };
+#undef EMBER_FIELDS
+
+#undef EMBER_DEFAULTED
+#undef EMBER_OPTIONAL
+// clang-format on
 
 }  // namespace ember::optim

@@ -16,7 +16,7 @@ enum class ThresholdMode : std::uint8_t { rel, abs };
 struct ReduceLROnPlateauOptions {
   PlateauMode mode = PlateauMode::min;
   double factor = 0.1;
-  std::int64_t patience = 10;  ///< how many steps without progress are borne
+  std::int64_t patience = 10;  ///< how many steps without progress are tolerated
   double threshold = 1e-4;     ///< what counts as progress
   ThresholdMode threshold_mode = ThresholdMode::rel;
   std::int64_t cooldown = 0;  ///< how many steps after a reduction are not counted
@@ -24,8 +24,8 @@ struct ReduceLROnPlateauOptions {
   double eps = 1e-8;  ///< a smaller change of the rate is not made
 };
 
-/// Multiplies the rate by `factor` when a metric has stopped improving. It refers to its optimizer,
-/// which must stay where it is.
+/// Multiplies the rate by `factor` when a metric has stopped improving. It follows its optimizer
+/// if that is moved.
 class ReduceLROnPlateau {
  public:
   explicit ReduceLROnPlateau(Optimizer& optimizer, ReduceLROnPlateauOptions options = {});
@@ -44,7 +44,7 @@ class ReduceLROnPlateau {
  private:
   [[nodiscard]] bool is_progress(double metric) const;
 
-  Optimizer* optimizer_;
+  detail::OptimizerRef optimizer_;
   ReduceLROnPlateauOptions options_;
   double best_;
   std::int64_t bad_epochs_ = 0;

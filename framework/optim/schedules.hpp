@@ -31,8 +31,8 @@ class PerGroup {
   std::vector<double> values_;
 };
 
-/// Any schedule. Constructing one sets the first rates, and `step` sets the next. It refers to its
-/// optimizer, which must stay where it is.
+/// Any schedule. Constructing one sets the first rates, and `step` sets the next. It follows its
+/// optimizer if that is moved.
 class LRScheduler {
  public:
   /// What a rule decides from.
@@ -59,7 +59,9 @@ class LRScheduler {
   /// How far the schedule has come. Its options are not saved, and the current rates are in the
   /// optimizer's state.
   [[nodiscard]] StateDict state_dict() const;
-  /// If the state is that of another kind of schedule, it throws and changes nothing.
+  /// It may come before or after the optimizer's. Without that, a new schedule finds the
+  /// rates itself, and one that has stepped warns at its next step. If the state is that of another
+  /// kind, it throws and changes nothing.
   void load_state_dict(const StateDict& state);
 
  protected:
@@ -71,13 +73,24 @@ class LRScheduler {
                                         std::vector<std::int64_t> milestones);
 
  private:
-  void move_to(std::int64_t epoch);
+  friend detail::LoadAccess;
+
+  void set_rates(Optimizer& optimizer, std::int64_t epoch) const;
+  [[nodiscard]] detail::LoadPlan plan_load(const StateDict& state,
+                                           const detail::TensorSource& source);
+  void resume(std::int64_t epoch, const std::vector<double>& base_lrs);
+  /// Its change in the optimizer's log, which it has until its first step. Else null.
+  [[nodiscard]] Optimizer::RateLog::Change* own_change() const;
 
   const char* name_;
-  Optimizer* optimizer_;
+  std::uint64_t id_;  ///< which its copies share
+  detail::OptimizerRef optimizer_;
   Rule rule_;
   std::vector<double> base_lrs_;
   std::int64_t epoch_ = 0;
+  // As they were at its last step, or when it last found the rates.
+  std::int64_t rates_epoch_ = 0;
+  std::uint64_t times_given_ = 0;
 };
 
 /// The options of `StepLR` and `MultiStepLR`.

@@ -1,19 +1,20 @@
-#include "framework/autograd/accumulate.hpp"
+#include "framework/autograd/engine/accumulate.hpp"
 
+#include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/grad_mode.hpp"
-#include "framework/autograd/primitives.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/sparse/algebra.hpp"
 
 namespace ember::detail {
 namespace {
 
-bool can_absorb(const Variable& total, const Variable& term) {
-  return !total.is_sparse() && is_expendable(total) && !(is_grad_enabled() && term.requires_grad());
+bool can_add_in_place(const Variable& total, const Variable& term) {
+  return !total.is_sparse() && can_steal_buffer(total) &&
+         !(is_grad_enabled() && term.requires_grad());
 }
 
-Variable absorb(Variable& total, const Variable& term) {
+Variable add_in_place(Variable& total, const Variable& term) {
   const Tensor& elements = value_of(total).tensor;
   if (term.is_sparse()) {
     add_into(elements, value_of(term).sparse());
@@ -25,21 +26,25 @@ Variable absorb(Variable& total, const Variable& term) {
 
 }  // namespace
 
-bool is_expendable(const Variable& gradient) {
+bool is_sole_owner(const Variable& gradient) {
   const State& state = gradient.state();
   const Tensor& elements = state.value.tensor;
   const bool sole_view = state.base && state.base->owners() == 1;
-  return state.owners() == 1 && !state.requires_grad() && elements.fills_own_storage() &&
+  return state.owners() == 1 && elements.fills_own_storage() &&
          elements.storage().owners() == (sole_view ? 2 : 1);
 }
 
+bool can_steal_buffer(const Variable& gradient) {
+  return !gradient.requires_grad() && is_sole_owner(gradient);
+}
+
 Variable unshared(Variable gradient) {
-  return is_expendable(gradient) ? std::move(gradient) : copy_of(gradient);
+  return can_steal_buffer(gradient) ? std::move(gradient) : copy_of(gradient);
 }
 
 Variable accumulate(Variable& a, Variable& b) {
-  if (can_absorb(a, b)) return absorb(a, b);
-  if (can_absorb(b, a)) return absorb(b, a);
+  if (can_add_in_place(a, b)) return add_in_place(a, b);
+  if (can_add_in_place(b, a)) return add_in_place(b, a);
   return plus(a, b);
 }
 

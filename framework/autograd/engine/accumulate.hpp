@@ -6,9 +6,11 @@
 
 namespace ember::detail {
 
-/// Whether the caller holds the only way to a gradient's elements, which are contiguous and off the
-/// tape. Only such a gradient is adopted or updated in place.
-[[nodiscard]] bool is_expendable(const Variable& gradient);
+/// Whether the caller is the sole owner of a gradient's elements, which are contiguous. Only such a
+/// gradient is adopted or updated in place.
+[[nodiscard]] bool is_sole_owner(const Variable& gradient);
+/// The same for one that is off the tape.
+[[nodiscard]] bool can_steal_buffer(const Variable& gradient);
 
 /// A gradient fit to hand out: contiguous, and sharing its elements with nothing. It is copied only
 /// if it is not so already.

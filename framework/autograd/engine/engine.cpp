@@ -3,14 +3,16 @@
 #include <algorithm>
 #include <utility>
 
-#include "framework/autograd/accumulate.hpp"
+#include "framework/autograd/autocast/policy.hpp"
+#include "framework/autograd/engine/accumulate.hpp"
+#include "framework/autograd/engine/gradient_sum.hpp"
+#include "framework/autograd/engine/graph.hpp"
+#include "framework/autograd/engine/pass_scope.hpp"
+#include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/grad_mode.hpp"
-#include "framework/autograd/graph.hpp"
-#include "framework/autograd/hooks.hpp"
-#include "framework/autograd/leaf.hpp"
-#include "framework/autograd/pass_scope.hpp"
-#include "framework/autograd/primitives.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/autograd/tape/hooks.hpp"
+#include "framework/autograd/tape/leaf.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 
@@ -20,9 +22,9 @@ namespace {
 
 using Index = Graph::Index;
 
-PoolVector<Edge> edges_of(const char* operation, const char* role,
-                          std::span<const Variable> variables) {
-  PoolVector<Edge> edges;
+SmallBlockVector<Edge> edges_of(const char* operation, const char* role,
+                                std::span<const Variable> variables) {
+  SmallBlockVector<Edge> edges;
   for (const Variable& variable : variables) {
     if (!variable.requires_grad()) {
       fail(
@@ -52,9 +54,9 @@ Variable starting_gradient(const char* operation, const Variable& output, const 
   return is_grad_enabled() ? given : given.detach();
 }
 
-/// A number that changes when any of the gradients is written to. A write gives a dense one a new
-/// version, and a sparse one a new storage.
-std::uint64_t stamp_of(std::span<const Variable> gradients) {
+/// A combined version of the gradients. A write gives a dense one a new version, and a sparse one a
+/// new storage.
+std::uint64_t combined_version(std::span<const Variable> gradients) {
   std::uint64_t stamp = 0;
   for (const Variable& gradient : gradients) {
     if (!gradient.defined()) continue;
@@ -81,9 +83,9 @@ void check_unconverted(const Node& node, const Signature& then, const Signature&
 /// Calls the hooks on one gradient, each on what the one before it left.
 void run_hooks(const Node& node, int output, Variable& gradient) {
   for (const Hooks::Function& hook : node.hooks()->functions(output)) {
-    const std::uint64_t stamp = stamp_of({&gradient, 1});
+    const std::uint64_t stamp = combined_version({&gradient, 1});
     Variable replacement = hook(gradient);
-    if (stamp_of({&gradient, 1}) != stamp) refuse_change("a hook on the result of", node);
+    if (combined_version({&gradient, 1}) != stamp) refuse_change("a hook on the result of", node);
     if (!replacement.defined()) continue;
     // A sparse leaf's pattern may have changed since its node was made, so the gradient's counts.
     Signature signature = value_of(gradient).signature();
@@ -96,7 +98,7 @@ void run_hooks(const Node& node, int output, Variable& gradient) {
   }
 }
 
-/// One walk back along the tape, from the newest node to the oldest.
+/// One backward pass, in reverse topological order.
 class Pass {
  public:
   Pass(const char* operation, std::span<const Variable> outputs,
@@ -119,8 +121,8 @@ class Pass {
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const Variable start =
           starting_gradient(operation, outputs[i], gradients.empty() ? Variable() : gradients[i]);
-      deliver(graph_.find(roots_[i].node.get()), roots_[i].output,
-              conform(start, value_of(outputs[i]).signature(), "the caller"));
+      slots_of(graph_.find(roots_[i].node.get()))[roots_[i].output].add(
+          conform(start, value_of(outputs[i]).signature(), "the caller"));
     }
   }
 
@@ -136,12 +138,12 @@ class Pass {
       }
     }
     for (const Index index : order_) {
-      settle(index);
+      store_gradients(index);
       if (!graph_.node(index).is_leaf()) propagate(index);
       for (const Index source : graph_.sources(index)) {
         if (source != Graph::none && --tasks_[source].uses_left == 0 &&
             graph_.node(source).is_leaf())
-          settle(source);
+          store_gradients(source);
       }
     }
   }
@@ -172,7 +174,7 @@ class Pass {
   };
 
   /// The gradients that have reached a node so far, one per result.
-  std::span<Variable> slots_of(Index index) {
+  std::span<GradientSum> slots_of(Index index) {
     return std::span(slots_).subspan(tasks_[index].first_slot, graph_.node(index).outputs.size());
   }
 
@@ -180,7 +182,7 @@ class Pass {
     Variables found;
     for (const Edge& target : targets) {
       const Index index = graph_.find(target.node.get());
-      found.push_back(index == Graph::none ? Variable() : slots_of(index)[target.output]);
+      found.push_back(index == Graph::none ? Variable() : slots_of(index)[target.output].total());
     }
     slots_.clear();
     for (Variable& gradient : found) {
@@ -198,34 +200,29 @@ class Pass {
                                [this](Index source) { return is_wanted(source); });
   }
 
-  void deliver(Index index, int output, Variable gradient) {
-    Variable& slot = slots_of(index)[output];
-    slot = slot.defined() ? accumulate(slot, gradient) : std::move(gradient);
-  }
-
   void call_hooks(Index index) {
     const Node& node = graph_.node(index);
     if (node.hooks() == nullptr) return;
     int output = 0;
-    for (Variable& gradient : slots_of(index)) {
-      if (gradient.defined()) run_hooks(node, output, gradient);
+    for (GradientSum& gradient : slots_of(index)) {
+      if (!gradient.empty()) run_hooks(node, output, gradient.total());
       ++output;
     }
   }
 
-  /// Hands a node's complete gradients to whatever keeps them.
-  void settle(Index index) {
+  /// Stores a node's complete gradients wherever they are retained.
+  void store_gradients(Index index) {
     Node& node = graph_.node(index);
-    const std::span<Variable> gradients = slots_of(index);
+    const std::span<GradientSum> gradients = slots_of(index);
     call_hooks(index);
     if (node.is_leaf()) {
-      if (gradients[0].defined()) static_cast<Leaf&>(node).accumulate(std::move(gradients[0]));
+      if (!gradients[0].empty()) static_cast<Leaf&>(node).accumulate(std::move(gradients[0]));
       return;
     }
     for (std::size_t output = 0; node.hooks() != nullptr && output < gradients.size(); ++output) {
-      if (!gradients[output].defined()) continue;
+      if (gradients[output].empty()) continue;
       for (const Ref<Node>& retainer : node.hooks()->retainers(static_cast<int>(output))) {
-        static_cast<Leaf&>(*retainer).accumulate(gradients[output]);
+        static_cast<Leaf&>(*retainer).accumulate(GradientSum(gradients[output].total()));
       }
     }
   }
@@ -233,18 +230,61 @@ class Pass {
   /// Turns a node's gradients into those of its inputs.
   void propagate(Index index) {
     Node& node = graph_.node(index);
-    const std::span<Variable> arrived = slots_of(index);
-    if (std::ranges::none_of(arrived, &Variable::defined)) return;
+    if (std::ranges::all_of(slots_of(index), &GradientSum::empty)) return;
     const ProfileScope<Activity::backward> profiled(node.name);
     // A NaN inside a rule is the fault of the rule's operation, and only if it comes out.
     const bool detects_anomaly = anomaly_enabled;
     const DetectAnomaly unchecked(false);
-    upstream_.resize(arrived.size());
-    for (std::size_t output = 0; output < arrived.size(); ++output) {
-      const bool is_missing = !arrived[output].defined() && is_floating(node.outputs[output].dtype);
-      upstream_[output] = is_missing                ? zeros_for(node.outputs[output])
-                          : tasks_[index].is_target ? arrived[output]
-                                                    : std::move(arrived[output]);
+    if (!propagate_as_patches(index)) propagate_by_rules(index);
+
+    const std::span<const Index> sources = graph_.sources(index);
+    for (std::size_t i = 0; detects_anomaly && i < sources.size(); ++i) {
+      const auto& [edge, signature] = node.inputs[i];
+      if (is_wanted(sources[i]) && holds_nan(slots_of(sources[i])[edge.output].total())) {
+        fail("anomaly: the gradient that {} gives its input of shape {} holds a NaN", node.name,
+             signature.shape);
+      }
+    }
+  }
+
+  Variable take_upstream(Index index, std::size_t output) {
+    Variable& gradient = slots_of(index)[output].total();
+    return tasks_[index].is_target ? gradient : std::move(gradient);
+  }
+
+  /// Where the gradient of a node's input adds up.
+  GradientSum& slot_of_input(Index index, std::size_t input) {
+    const Node& node = graph_.node(index);
+    const auto& [edge, signature] = node.inputs[input];
+    check_unconverted(node, signature, edge.node->outputs[edge.output]);
+    return slots_of(graph_.sources(index)[input])[edge.output];
+  }
+
+  /// Passes a view's gradient on without the zeros around it. Returns whether the node is done.
+  bool propagate_as_patches(Index index) {
+    const Node& node = graph_.node(index);
+    const auto* rule = static_cast<const ViewRule*>(node.view_rule());
+    if (rule == nullptr) return false;
+    GradientSum& arrived = slots_of(index)[0];
+    const bool is_patchy = arrived.has_only_patches() && !tasks_[index].is_target;
+    const bool is_sparse = !is_grad_enabled() && !tasks_[index].is_target && arrived.keep_sparse();
+    if (rule->rearranges && !is_patchy && !is_sparse) return false;
+    const ViewRegion region = rule->region(node.inputs[0].signature.shape);
+    GradientSum& viewed = slot_of_input(index, 0);
+    if (is_patchy && arrived.move_patches(region, viewed)) return true;
+    if (rule->rearranges && !is_sparse) return false;
+    const Variable gradient = take_upstream(index, 0);
+    viewed.add(GradientSum::Patch{region, is_sparse ? gradient : densify(gradient)});
+    return true;
+  }
+
+  void propagate_by_rules(Index index) {
+    Node& node = graph_.node(index);
+    upstream_.resize(node.outputs.size());
+    for (std::size_t output = 0; output < upstream_.size(); ++output) {
+      upstream_[output] = take_upstream(index, output);
+      if (!upstream_[output].defined() && is_floating(node.outputs[output].dtype))
+        upstream_[output] = zeros_for(node.outputs[output]);
     }
 
     const std::span<const Index> sources = graph_.sources(index);
@@ -252,18 +292,15 @@ class Pass {
     std::ranges::transform(sources, wanted_.begin(),
                            [this](Index source) { return is_wanted(source); });
     results_.resize(sources.size());
+    as_dense_.assign(sources.size(), 0);
     apply_rules(node);
     upstream_.clear();
 
     for (std::size_t i = 0; i < sources.size(); ++i) {
       if (wanted_[i] == 0 || !results_[i].defined()) continue;
-      const auto& [edge, signature] = node.inputs[i];
-      check_unconverted(node, signature, edge.node->outputs[edge.output]);
-      deliver(sources[i], edge.output, conform(std::move(results_[i]), signature, node.name));
-      if (detects_anomaly && holds_nan(slots_of(sources[i])[edge.output])) {
-        fail("anomaly: the gradient that {} gives its input of shape {} holds a NaN", node.name,
-             signature.shape);
-      }
+      GradientSum& slot = slot_of_input(index, i);
+      slot.add(conform(std::move(results_[i]), node.inputs[i].signature, node.name),
+               as_dense_[i] != 0);
     }
     results_.clear();
   }
@@ -279,10 +316,12 @@ class Pass {
                node.name);
         }
         if (!takes_sparse) densify_upstream(node);
-        const std::uint64_t stamp = stamp_of(upstream_);
+        const std::uint64_t stamp = combined_version(upstream_);
         rule->apply({node, upstream_, wanted,
                      std::span(results_).subspan(rule->first_input, rule->input_count)});
-        if (stamp_of(upstream_) != stamp) refuse_change("the rule of", node);
+        if (combined_version(upstream_) != stamp) refuse_change("the rule of", node);
+        if (rule->gives_dense)
+          std::ranges::fill(std::span(as_dense_).subspan(rule->first_input, rule->input_count), 1);
       }
     }
   }
@@ -296,17 +335,19 @@ class Pass {
   }
 
   EnableGrad recording_;
+  NoAutocast as_recorded_;  ///< rules get the dtypes that forward chose
   bool retain_;
-  PoolVector<Edge> roots_;
+  SmallBlockVector<Edge> roots_;
   Graph graph_;
-  PoolVector<Index> order_;
-  PoolVector<Task> tasks_;
-  PoolVector<Variable> slots_;
+  SmallBlockVector<Index> order_;
+  SmallBlockVector<Task> tasks_;
+  SmallBlockVector<GradientSum> slots_;
 
-  // Of the node in hand; members only so that their memory is reused.
-  PoolVector<Variable> upstream_;
-  PoolVector<std::uint8_t> wanted_;
-  PoolVector<Variable> results_;
+  // Of the current node; members only so that their memory is reused.
+  SmallBlockVector<Variable> upstream_;
+  SmallBlockVector<std::uint8_t> wanted_;
+  SmallBlockVector<Variable> results_;
+  SmallBlockVector<std::uint8_t> as_dense_;
 };
 
 }  // namespace

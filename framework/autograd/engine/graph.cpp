@@ -1,4 +1,4 @@
-#include "framework/autograd/graph.hpp"
+#include "framework/autograd/engine/graph.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -37,8 +37,8 @@ Graph::Index Graph::add(Node* node) {
   return index;
 }
 
-PoolVector<Graph::Index> Graph::newest_first() const {
-  PoolVector<Index> order(size());
+SmallBlockVector<Graph::Index> Graph::newest_first() const {
+  SmallBlockVector<Index> order(size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, std::greater(), [this](Index index) { return node(index).sequence(); });
   return order;

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "framework/autograd/node.hpp"
+#include "framework/autograd/tape/node.hpp"
 
 namespace ember::detail {
 
@@ -25,8 +25,8 @@ class Graph {
   [[nodiscard]] std::span<const Index> sources(Index index) const {
     return std::span(sources_).subspan(entries_[index].first_source, node(index).inputs.size());
   }
-  /// Every node before those that it depends on.
-  [[nodiscard]] PoolVector<Index> newest_first() const;
+  /// Reverse topological order: every node before those that it depends on.
+  [[nodiscard]] SmallBlockVector<Index> newest_first() const;
 
  private:
   struct Entry {
@@ -37,9 +37,9 @@ class Graph {
   [[nodiscard]] std::size_t slot_of(const Node* node) const;
   Index add(Node* node);
 
-  PoolVector<Entry> entries_;
-  PoolVector<Index> sources_;
-  PoolVector<Index> table_;  ///< open addressing, at most half full
+  SmallBlockVector<Entry> entries_;
+  SmallBlockVector<Index> sources_;
+  SmallBlockVector<Index> table_;  ///< open addressing, at most half full
 };
 
 }  // namespace ember::detail

@@ -1,4 +1,4 @@
-#include "framework/autograd/pass_scope.hpp"
+#include "framework/autograd/engine/pass_scope.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -16,20 +16,20 @@ PassScope::PassScope() {
 
 PassScope::~PassScope() {
   if (outermost == this) outermost = nullptr;
-  while (called_ < endings_.size()) endings_[called_++].instead();
+  while (called_ < callbacks_.size()) callbacks_[called_++].on_error();
 }
 
 PassScope* PassScope::current() { return outermost; }
 
 void PassScope::at_end(unsigned order, std::function<void()> action,
-                       std::function<void()> instead) {
-  endings_.insert(std::ranges::upper_bound(endings_, order, {}, &Ending::order),
-                  {order, std::move(action), std::move(instead)});
+                       std::function<void()> on_error) {
+  callbacks_.insert(std::ranges::upper_bound(callbacks_, order, {}, &FinalCallback::order),
+                    {order, std::move(action), std::move(on_error)});
 }
 
 void PassScope::finish() {
   if (outermost == this) outermost = nullptr;
-  while (called_ < endings_.size()) endings_[called_++].action();
+  while (called_ < callbacks_.size()) callbacks_[called_++].action();
 }
 
 }  // namespace ember::detail

@@ -19,19 +19,19 @@ class PassScope {
   [[nodiscard]] static PassScope* current();
 
   /// `action` is called once every gradient is in place. If the pass or an earlier action throws,
-  /// `instead` is, which must not throw. Lower `order`s come first.
-  void at_end(unsigned order, std::function<void()> action, std::function<void()> instead);
+  /// `on_error` is, which must not throw. Lower `order`s come first.
+  void at_end(unsigned order, std::function<void()> action, std::function<void()> on_error);
   /// Calls the actions, in order.
   void finish();
 
  private:
-  struct Ending {
+  struct FinalCallback {
     unsigned order;
     std::function<void()> action;
-    std::function<void()> instead;
+    std::function<void()> on_error;
   };
 
-  std::vector<Ending> endings_;
+  std::vector<FinalCallback> callbacks_;
   std::size_t called_ = 0;
 };
 

@@ -1,7 +1,8 @@
-#include "framework/autograd/primitives.hpp"
+#include "framework/autograd/engine/primitives.hpp"
 
 #include "framework/autograd/record.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/autograd/variable/view_region.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/sparse/algebra.hpp"
@@ -10,7 +11,7 @@ namespace ember::detail {
 namespace {
 
 /// The sparse algebra may hand back an operand's values, but a result must be free to change.
-Tensor apart_from(const Tensor& result, const Variable& a, const Variable& b) {
+Tensor unaliased(const Tensor& result, const Variable& a, const Variable& b) {
   const bool shared =
       result.shares_storage(value_of(a).tensor) || result.shares_storage(value_of(b).tensor);
   return shared ? copied(result) : result;
@@ -35,7 +36,7 @@ Variable copy_of(const Variable& x) {
   const ProfileOperation profiled("clone");
   const Value& value = value_of(x);
   return record("clone", Variable(value.with(copied(value.tensor))),
-                wrt(x, pass_on).takes_sparse());
+                wrt(x, identity_rule).takes_sparse());
 }
 
 Variable cast(const Variable& x, DType dtype, Device device) {
@@ -56,8 +57,8 @@ Variable cast(const Variable& x, DType dtype, Device device) {
 
 Variable plus(const Variable& a, const Variable& b) {
   const Value total = sum_of(value_of(a), value_of(b));
-  return record("add", Variable(total.with(apart_from(total.tensor, a, b))),
-                wrt(a, pass_on).takes_sparse(), wrt(b, pass_on).takes_sparse());
+  return record("add", Variable(total.with(unaliased(total.tensor, a, b))),
+                wrt(a, identity_rule).takes_sparse(), wrt(b, identity_rule).takes_sparse());
 }
 
 Variable sum_to(const Variable& x, const Shape& shape) {
@@ -66,18 +67,22 @@ Variable sum_to(const Variable& x, const Shape& shape) {
 }
 
 Variable broadcast_to(const Variable& x, const Shape& shape) {
-  return record_view("expand", x, value_of(x).tensor.layout().expand(shape), wrt(x, pass_on));
+  const auto locate = [shape](const Shape& from) {
+    return ViewRegion(Layout::contiguous(from), Layout::contiguous(from).expand(shape));
+  };
+  return record_view("expand", x, value_of(x).tensor.layout().expand(shape),
+                     ViewDerivative(x, locate, identity_rule));
 }
 
 Variable densify(const Variable& x) {
   if (!x.is_sparse()) return x;
   const ProfileOperation profiled("to_dense");
   return record("to_dense", Variable(densified(value_of(x).sparse())),
-                wrt(x, pass_on).takes_sparse());
+                wrt(x, identity_rule).takes_sparse());
 }
 
 Variable assemble(const Ref<Pattern>& pattern, const Variable& values) {
-  return record("sparse_coo", Variable(SparseTensor{pattern, packed(value_of(values).tensor)}),
+  return record("sparse_coo", Variable(SparseTensor{pattern, contiguous(value_of(values).tensor)}),
                 wrt(values, sample, pattern));
 }
 
@@ -100,7 +105,9 @@ Variable zeros_for(const Signature& signature) {
 
 bool holds_nan(const Variable& x) {
   if (!x.defined() || !is_floating(x.dtype())) return false;
-  const Tensor& elements = value_of(x).tensor;
+  // Repeated entries may be opposite infinities.
+  const Tensor elements =
+      x.is_sparse() ? coalesced(value_of(x).sparse()).values : value_of(x).tensor;
   const Tensor flags = elements.empty_like(elements.dtype());
   map_into(flags, Map::isnan, {elements});
   return read_scalar(summed_to(flags, {})).to<bool>();

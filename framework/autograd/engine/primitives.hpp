@@ -7,7 +7,7 @@
 namespace ember::detail {
 
 /// The rule of an operation that hands its gradient on unchanged.
-inline constexpr auto pass_on = [](const Variable& g) { return g; };
+inline constexpr auto identity_rule = [](const Variable& g) { return g; };
 
 /// A copy, dense or sparse.
 [[nodiscard]] Variable copy_of(const Variable& x);

@@ -1,4 +1,4 @@
-#include "framework/autograd/hooks.hpp"
+#include "framework/autograd/tape/hooks.hpp"
 
 #include <memory>
 #include <utility>
@@ -12,19 +12,19 @@ std::uint64_t Hooks::add(int output, Function function) {
     return (*hook)(x);
   };
   const std::lock_guard lock(mutex_);
-  entries_.push_back({output, ++added_, std::move(shared), {}});
+  entries_[++added_] = {output, std::move(shared), {}};
   return added_;
 }
 
 void Hooks::remove(std::uint64_t id) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(entries_, [&](const Entry& entry) { return entry.id == id; });
+  entries_.erase(id);
 }
 
 std::vector<Hooks::Function> Hooks::functions(int output) const {
   const std::lock_guard lock(mutex_);
   std::vector<Function> found;
-  for (const Entry& entry : entries_) {
+  for (const auto& [id, entry] : entries_) {
     if (entry.output == output && entry.function) found.push_back(entry.function);
   }
   return found;
@@ -33,18 +33,19 @@ std::vector<Hooks::Function> Hooks::functions(int output) const {
 void Hooks::add_retainer(int output, Ref<Node> leaf) {
   drop_retainer(leaf);
   const std::lock_guard lock(mutex_);
-  entries_.push_back({output, ++added_, {}, std::move(leaf)});
+  entries_[++added_] = {output, {}, std::move(leaf)};
 }
 
 bool Hooks::drop_retainer(const Ref<Node>& leaf) {
   const std::lock_guard lock(mutex_);
-  return std::erase_if(entries_, [&](const Entry& entry) { return entry.retainer == leaf; }) > 0;
+  return std::erase_if(entries_, [&](const auto& entry) { return entry.second.retainer == leaf; }) >
+         0;
 }
 
 std::vector<Ref<Node>> Hooks::retainers(int output) const {
   const std::lock_guard lock(mutex_);
   std::vector<Ref<Node>> found;
-  for (const Entry& entry : entries_) {
+  for (const auto& [id, entry] : entries_) {
     if (entry.output == output && entry.retainer) found.push_back(entry.retainer);
   }
   return found;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <vector>
 
@@ -9,7 +10,7 @@
 
 namespace ember::detail {
 
-/// Whatever watches the gradients that reach a node.
+/// The hooks on the gradients that reach a node.
 class Hooks : public RefCounted {
  public:
   /// May return an undefined Variable, which keeps the gradient.
@@ -35,13 +36,12 @@ class Hooks : public RefCounted {
  private:
   struct Entry {
     int output;
-    std::uint64_t id;
     Function function;
     Ref<Node> retainer;
   };
 
   mutable std::mutex mutex_;
-  std::vector<Entry> entries_;
+  std::map<std::uint64_t, Entry> entries_;  ///< by id
   std::uint64_t added_ = 0;
 };
 

@@ -1,9 +1,10 @@
-#include "framework/autograd/leaf.hpp"
+#include "framework/autograd/tape/leaf.hpp"
 
 #include <utility>
 
-#include "framework/autograd/accumulate.hpp"
-#include "framework/autograd/hooks.hpp"
+#include "framework/autograd/engine/primitives.hpp"
+#include "framework/autograd/tape/hooks.hpp"
+#include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 
 namespace ember::detail {
@@ -15,21 +16,34 @@ Leaf::Leaf(State& owner) : Node("leaf"), owner_(&owner) {
 
 Variable Leaf::grad() const {
   const std::lock_guard lock(grad_mutex_);
-  return grad_;
+  return grad_.total();
 }
 
 void Leaf::set_grad(Variable gradient) {
+  GradientSum other(std::move(gradient));
   const std::lock_guard lock(grad_mutex_);
-  std::swap(grad_, gradient);
+  std::swap(grad_, other);
 }
 
-void Leaf::accumulate(Variable gradient) {
+void Leaf::update_grad(FunctionRef<void(Variable&)> change) {
+  const std::lock_guard lock(grad_mutex_);
+  if (!grad_.empty()) change(grad_.total());
+}
+
+void Leaf::accumulate(GradientSum gradient) {
   const ProfileScope<Activity::backward> profiled("accumulate_grad");
   const Variable variable = owner();
   if (!variable.defined() || !variable.requires_grad()) return;
   {
+    const bool detects_anomaly = anomaly_enabled;
+    const DetectAnomaly unchecked(false);
     const std::lock_guard lock(grad_mutex_);
-    grad_ = unshared(grad_.defined() ? detail::accumulate(grad_, gradient) : std::move(gradient));
+    grad_.add(std::move(gradient));
+    grad_.unshare();
+    if (detects_anomaly && holds_nan(grad_.total())) {
+      fail("anomaly: accumulating into the gradient of {}, of shape {}, gives a NaN",
+           label.empty() ? "a leaf" : label, variable.shape());
+    }
   }
   if (hooks() == nullptr) return;
   for (const Hooks::Function& hook : hooks()->functions(Hooks::after_accumulation)) hook(variable);

@@ -1,8 +1,8 @@
-#include "framework/autograd/node.hpp"
+#include "framework/autograd/tape/node.hpp"
 
 #include <atomic>
 
-#include "framework/autograd/hooks.hpp"
+#include "framework/autograd/tape/hooks.hpp"
 #include "framework/core/fail.hpp"
 
 namespace ember::detail {

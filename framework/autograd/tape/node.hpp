@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "framework/autograd/value.hpp"
-#include "framework/core/pool.hpp"
+#include "framework/autograd/variable/value.hpp"
+#include "framework/core/memory/small_blocks.hpp"
 
 namespace ember {
 class Variable;
@@ -32,7 +32,7 @@ struct RuleCall {
 };
 
 /// Gives the gradients of some consecutive inputs of a node, from the values that it saved.
-struct Rule : RefCounted, Pooled {
+struct Rule : RefCounted, SmallObject {
   virtual ~Rule() = default;
   static void destroy(Rule* rule) { delete rule; }
 
@@ -43,10 +43,12 @@ struct Rule : RefCounted, Pooled {
   std::size_t input_count = 0;
   bool takes_sparse = false;
   bool once_differentiable = false;
+  bool gives_dense = false;  ///< a sparse gradient from it stands for a dense one
+  bool is_view = false;      ///< it is a `ViewRule`
 };
 
 /// One recorded operation. It keeps its inputs' nodes alive, but no Variable.
-class Node : public RefCounted, public Pooled {
+class Node : public RefCounted, public SmallObject {
  public:
   struct Input {
     Edge edge;  ///< without a node where the input wants no gradient
@@ -66,6 +68,11 @@ class Node : public RefCounted, public Pooled {
   /// saved values, and asking again throws.
   [[nodiscard]] Ref<Rule> rules_for_backward(bool retain);
 
+  /// The rule of a view, or else null.
+  [[nodiscard]] const Rule* view_rule() const {
+    return !saves_values_ && rules_ && rules_->is_view ? rules_.get() : nullptr;
+  }
+
   [[nodiscard]] std::uint64_t sequence() const { return sequence_; }
   [[nodiscard]] virtual bool is_leaf() const { return false; }
 
@@ -74,8 +81,8 @@ class Node : public RefCounted, public Pooled {
   [[nodiscard]] Hooks& ensure_hooks();
 
   const std::string name;
-  PoolVector<Input> inputs;
-  PoolVector<Signature> outputs;
+  SmallBlockVector<Input> inputs;
+  SmallBlockVector<Signature> outputs;
 
  private:
   Ref<Rule> rules_;

@@ -1,9 +1,9 @@
-#include "framework/autograd/recorder.hpp"
+#include "framework/autograd/tape/recorder.hpp"
 
 #include <algorithm>
 
-#include "framework/autograd/primitives.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/autograd/engine/primitives.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 
 namespace ember::detail {
@@ -115,12 +115,12 @@ std::vector<bool> restored(WantedPlaceholder /*wanted*/, const RuleCall& call) {
   return {call.wanted.begin(), call.wanted.end()};
 }
 
-void hand_over(const RuleCall& call, Variable gradient) {
+void set_rule_results(const RuleCall& call, Variable gradient) {
   check_count(call, 1);
   call.results[0] = std::move(gradient);
 }
 
-void hand_over(const RuleCall& call, Variables gradients) {
+void set_rule_results(const RuleCall& call, Variables gradients) {
   check_count(call, gradients.size());
   std::ranges::move(gradients, call.results.begin());
 }

@@ -10,7 +10,7 @@
 
 #include "framework/autograd/grad_mode.hpp"
 #include "framework/autograd/operand.hpp"
-#include "framework/autograd/saved.hpp"
+#include "framework/autograd/tape/saved.hpp"
 
 namespace ember::detail {
 
@@ -38,7 +38,7 @@ class Recorder {
   /// Puts the results on the tape.
   void finish();
 
-  // What a rule keeps of each kind of argument; `restored` below is the way back.
+  // What a rule keeps of each kind of argument; `restored` below unpacks it.
   [[nodiscard]] Saved keep(const Variable& variable);
   [[nodiscard]] Saved keep(ResultPlaceholder result);
   [[nodiscard]] std::vector<Saved> keep(const Variables& variables);
@@ -91,8 +91,8 @@ template <class Gradient>
 }
 
 /// Hands what a rule returned to the engine.
-void hand_over(const RuleCall& call, Variable gradient);
-void hand_over(const RuleCall& call, Variables gradients);
+void set_rule_results(const RuleCall& call, Variable gradient);
+void set_rule_results(const RuleCall& call, Variables gradients);
 
 template <class Function>
 struct RuleOf final : Rule {
@@ -120,6 +120,13 @@ class [[nodiscard]] Derivative {
     return *this;
   }
 
+  /// A sparse gradient from the rule stands for a dense one. Many of them then cost what they
+  /// store, and only their sum the whole input.
+  Derivative gives_dense(bool gives = true) && {
+    gives_dense_ = gives;
+    return *this;
+  }
+
   [[nodiscard]] std::span<const Variable> inputs() const {
     return operand_ != nullptr ? std::span(&operand_->variable(), 1) : inputs_;
   }
@@ -139,6 +146,7 @@ class [[nodiscard]] Derivative {
     Ref<Rule> rule = make_ref<RuleOf<decltype(make())>>(make);
     rule->takes_sparse = takes_sparse_;
     rule->once_differentiable = once_differentiable_;
+    rule->gives_dense = gives_dense_;
     recorder.add_rule(std::move(rule), inputs());
   }
 
@@ -148,6 +156,7 @@ class [[nodiscard]] Derivative {
   Bind bind_;
   bool takes_sparse_ = false;
   bool once_differentiable_ = false;
+  bool gives_dense_ = false;
 };
 
 template <class Function, class... Kept>
@@ -160,7 +169,7 @@ template <class Function, class... Kept>
         (void)recorder;
         return [rule = std::decay_t<Function>(function),
                 ... kept = recorder.keep(arguments)](const RuleCall& call) {
-          hand_over(call, rule(upstream<Gradient>(call), restored(kept, call)...));
+          set_rule_results(call, rule(upstream<Gradient>(call), restored(kept, call)...));
         };
       };
 }

@@ -1,9 +1,9 @@
-#include "framework/autograd/saved.hpp"
+#include "framework/autograd/tape/saved.hpp"
 
 #include <utility>
 
 #include "framework/autograd/grad_mode.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 
 namespace ember::detail {

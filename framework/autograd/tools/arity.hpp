@@ -24,7 +24,7 @@ using OutputsOf = std::decay_t<std::invoke_result_t<Function&, const Inputs&>>;
 
 /// The only item if `Form` is Variable, and all of them if it is Variables.
 template <OneOrMany Form, class Item>
-[[nodiscard]] auto in_form_of(std::vector<Item> items) {
+[[nodiscard]] auto as_one_or_many(std::vector<Item> items) {
   if constexpr (std::same_as<Form, Variable>) {
     return Item(std::move(items.front()));
   } else {
@@ -35,7 +35,7 @@ template <OneOrMany Form, class Item>
 /// Calls a function of `Inputs` on a list, and gives its results as one.
 template <OneOrMany Inputs, class Function>
 [[nodiscard]] Variables call_on_list(Function& function, const Variables& inputs) {
-  const Inputs arguments = in_form_of<Inputs>(inputs);
+  const Inputs arguments = as_one_or_many<Inputs>(inputs);
   return as_list(function(arguments));
 }
 

@@ -3,8 +3,8 @@
 #include <map>
 #include <string_view>
 
-#include "framework/autograd/graph.hpp"
-#include "framework/autograd/leaf.hpp"
+#include "framework/autograd/engine/graph.hpp"
+#include "framework/autograd/tape/leaf.hpp"
 #include "framework/core/fail.hpp"
 
 namespace ember::detail {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "framework/autograd/value.hpp"
+#include "framework/autograd/variable/value.hpp"
 
 namespace ember::detail {
 

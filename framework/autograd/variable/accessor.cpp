@@ -1,6 +1,6 @@
 #include "framework/autograd/accessor.hpp"
 
-#include "framework/autograd/write.hpp"
+#include "framework/autograd/variable/write.hpp"
 #include "framework/core/fail.hpp"
 
 namespace ember::detail {

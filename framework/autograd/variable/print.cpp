@@ -1,8 +1,8 @@
 #include <ostream>
 
 #include "framework/autograd/variable.hpp"
-#include "framework/backend/tensor_ops.hpp"
-#include "framework/core/print.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/tensor/print.hpp"
 
 namespace ember {
 namespace {

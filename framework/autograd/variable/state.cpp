@@ -1,11 +1,11 @@
-#include "framework/autograd/state.hpp"
+#include "framework/autograd/variable/state.hpp"
 
 #include <mutex>
 
 #include "framework/autograd/grad_mode.hpp"
-#include "framework/autograd/hooks.hpp"
-#include "framework/autograd/leaf.hpp"
-#include "framework/autograd/window.hpp"
+#include "framework/autograd/tape/hooks.hpp"
+#include "framework/autograd/tape/leaf.hpp"
+#include "framework/autograd/variable/view_region.hpp"
 
 namespace ember::detail {
 
@@ -28,7 +28,7 @@ void State::follow_base() {
   const std::lock_guard lock(mutex);
   if (!is_stale()) return;
   const EnableGrad recording;
-  move_to(Window(*this).view_of(Variable(base)).state().edge);
+  move_to(ViewRegion(*this).as_view_of(Variable(base), value.tensor).state().edge);
   __atomic_store_n(&base_epoch, base->epoch, __ATOMIC_RELEASE);
 }
 

@@ -3,12 +3,12 @@
 #include <cstdint>
 #include <utility>
 
-#include "framework/autograd/node.hpp"
+#include "framework/autograd/tape/node.hpp"
 
 namespace ember::detail {
 
 /// What the copies of a Variable share: a value and its place on the tape.
-struct State : RefCounted, Pooled {
+struct State : RefCounted, SmallObject {
   explicit State(Tensor&& dense) : value(std::move(dense)) {}
   explicit State(Value initial) : value(std::move(initial)) {}
   static void destroy(State* state);

@@ -6,7 +6,7 @@
 
 namespace ember::detail {
 
-/// What a gradient must match: a value without its elements.
+/// What a gradient must match: a value's metadata.
 struct Signature {
   Shape shape;
   Ref<Pattern> pattern;

@@ -3,12 +3,12 @@
 #include <utility>
 
 #include "framework/autograd/engine.hpp"
+#include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/grad_mode.hpp"
-#include "framework/autograd/hooks.hpp"
-#include "framework/autograd/leaf.hpp"
-#include "framework/autograd/primitives.hpp"
-#include "framework/autograd/write.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/autograd/tape/hooks.hpp"
+#include "framework/autograd/tape/leaf.hpp"
+#include "framework/autograd/variable/write.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 
 namespace ember {
@@ -64,7 +64,7 @@ Scalar Variable::only_element() const {
 }
 
 Tensor Variable::host_elements(DType dtype) const {
-  return packed(on_device(dense("to_vector", *this), Device::cpu()), dtype);
+  return detail::contiguous(on_device(dense("to_vector", *this), Device::cpu()), dtype);
 }
 
 const Tensor& Variable::raw_elements(const char* operation, DType dtype, bool contiguous) const {
@@ -90,7 +90,8 @@ bool Variable::is_leaf() const {
   return !requires_grad() || state().current_edge().node == state().leaf;
 }
 
-const Variable& Variable::requires_grad_(bool wanted) const {
+const Variable& Variable::requires_grad_(bool wanted) const& {
+  if (is_floating(dtype()) && is_leaf()) leaf_of(state()).is_frozen = !wanted;
   if (wanted == requires_grad()) return *this;
   if (!is_leaf())
     fail("requires_grad_: only a leaf can be frozen; use detach() for the result of an operation");
@@ -163,19 +164,19 @@ Variable Variable::to(DType dtype) const { return cast(*this, dtype, device()); 
 
 Variable Variable::to(Device device) const { return cast(*this, dtype(), device); }
 
-const Variable& Variable::copy_(const Variable& source) const {
+const Variable& Variable::copy_(const Variable& source) const& {
   write("copy_", *this, source);
   return *this;
 }
 
-const Variable& Variable::fill_(Scalar value) const {
+const Variable& Variable::fill_(Scalar value) const& {
   (void)dense("fill_", *this);
   if (!value.fits(dtype())) fail("fill_: {} is outside the range of {}", value, dtype());
   write("fill_", *this, Variable(filled({}, value, dtype(), device())));
   return *this;
 }
 
-const Variable& Variable::zero_() const {
+const Variable& Variable::zero_() const& {
   write(
       "zero_", *this,
       zeros_for(is_sparse() ? value_of(*this).signature() : Signature{{}, {}, dtype(), device()}));

@@ -1,9 +1,9 @@
-#include "framework/autograd/write.hpp"
+#include "framework/autograd/variable/write.hpp"
 
-#include "framework/autograd/primitives.hpp"
+#include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/record.hpp"
-#include "framework/autograd/window.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/autograd/variable/view_region.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 
@@ -63,6 +63,7 @@ void overwrite(const Variable& target, const Value& source) {
     return;
   }
   value.tensor.storage().bump_version();
+  if (source.tensor.is_same_view(value.tensor)) return;
   copy_into(source.tensor.may_overlap(value.tensor) ? copied(source.tensor) : source.tensor,
             value.tensor);
 }
@@ -77,13 +78,16 @@ Variable record_write(const char* operation, const Variable& target, const Varia
     const auto zero = [](const Variable& g) { return zeros_for(value_of(g).signature()); };
     record_results<Variable>(operation, {&after, 1}, Aliasing::allow,
                              wrt(discarded, zero).takes_sparse(),
-                             wrt(source, pass_on).takes_sparse());
+                             wrt(source, identity_rule).takes_sparse());
   } else {
-    const Window window(target.state());
-    record_results<Variable>(
-        operation, {&after, 1}, Aliasing::allow,
-        wrt(base, [window](const Variable& g) { return window.cleared(g); }),
-        wrt(source, [window](const Variable& g) { return window.view_of(g); }));
+    const ViewRegion region(target.state());
+    const auto split = [region](const Variable& g, const std::vector<bool>& wanted) {
+      // A copy, so that the rest can stay where it is.
+      const Variable of_source = wanted[1] ? copy_of(region.view_of(g)) : Variable();
+      return Variables{wanted[0] ? region.cleared(g) : Variable(), of_source};
+    };
+    record_results<Variable>(operation, {&after, 1}, Aliasing::allow,
+                             wrt_all({base, source}, split, wanted_inputs));
   }
   return after;
 }
@@ -113,7 +117,8 @@ void write(const char* operation, const Variable& target, const Variable& source
   if (recorded) check_recordable(operation, target);
   const Variable incoming =
       cast(source, target.is_sparse() ? target.dtype() : source.dtype(), target.device());
-  if (anomaly_enabled) check_results(operation, {&incoming, 1});
+  if (anomaly_enabled && !value_of(incoming).tensor.is_same_view(value_of(target).tensor))
+    check_results(operation, {&incoming, 1});
 
   const Variable after = recorded ? record_write(operation, target, incoming, old) : Variable();
   overwrite(target, value_of(incoming));

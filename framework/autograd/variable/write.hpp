@@ -16,7 +16,8 @@ enum class OldValue : bool { discarded, used };
 
 /// Overwrites `target` with `source`, broadcast and converted, and moves it (for a view, its base)
 /// to a new place on the tape. A dense target takes a dense source. A sparse one takes a
-/// sparse source, or a dense one computed from it, and then becomes dense.
+/// sparse source, or a dense one computed from it, and then becomes dense. A source
+/// that has the target's own elements is only recorded.
 void write(const char* operation, const Variable& target, const Variable& source,
            OldValue old = OldValue::discarded);
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "framework/core/fail.hpp"
-#include "framework/data/input_stream.hpp"
+#include "framework/data/loading/input_stream.hpp"
 #include "framework/ops/creation.hpp"
 
 namespace ember::data {

@@ -11,10 +11,10 @@
 
 namespace ember::detail {
 
-/// A file or a pipe that is read from start to end, and unpacked on the way if it is gzipped.
+/// A file or a pipe that is read from start to end, and decompressed on the way if it is gzipped.
 class InputStream {
  public:
-  /// Its errors bear the name `operation`.
+  /// Its errors carry the name `operation`.
   InputStream(const char* operation, const std::string& path)
       : operation_(operation), file_(gzopen(path.c_str(), "rb")) {
     if (!file_) fail("{}: cannot open {}: {}", operation, path, std::strerror(errno));

@@ -2,20 +2,21 @@
 
 #include <algorithm>
 
+#include "framework/autograd/autocast/policy.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/philox.hpp"
-#include "framework/core/thread_scopes.hpp"
-#include "framework/data/prefetcher.hpp"
+#include "framework/core/random/philox.hpp"
+#include "framework/core/threads/thread_scopes.hpp"
+#include "framework/data/loading/prefetcher.hpp"
 #include "framework/io/parts.hpp"
 
 namespace ember::detail {
 namespace {
 
-/// Each draws from a generator of its own, so that none depends on how much another has drawn.
-enum class Drawer : std::uint64_t { loader, epoch, order, batch, sample };
+/// Independent random streams, so that none depends on how much another has drawn.
+enum class RandomStream : std::uint64_t { loader, epoch, order, batch, sample };
 
-std::uint64_t seed_for(Drawer drawer, std::uint64_t key, std::uint64_t number) {
-  const auto words = philox({key, static_cast<std::uint64_t>(drawer)}, number);
+std::uint64_t seed_for(RandomStream stream, std::uint64_t key, std::uint64_t number) {
+  const auto words = philox({key, static_cast<std::uint64_t>(stream)}, number);
   return std::uint64_t{words[0]} << 32 | words[1];
 }
 
@@ -56,7 +57,7 @@ class Steps {
 
   [[nodiscard]] std::int64_t count() const { return count_; }
 
-  /// A rank without samples gets the step's first as its stand-in.
+  /// A rank without samples gets the step's first as a dummy.
   [[nodiscard]] Share share(std::int64_t step) const {
     const std::int64_t all = std::min(stride_, left_ - step * stride_);
     const std::int64_t samples = all / ranks_ + (rank_ < all % ranks_ ? 1 : 0);
@@ -77,7 +78,7 @@ class Steps {
 
 std::uint64_t drawn_loader_seed() {
   const RandomState drawn = default_generator().next();
-  return seed_for(Drawer::loader, drawn.seed, drawn.draws);
+  return seed_for(RandomStream::loader, drawn.seed, drawn.draws);
 }
 
 struct LoaderState {
@@ -85,16 +86,16 @@ struct LoaderState {
   data::LoaderOptions options;
   std::uint64_t seed = 0;
   std::int64_t epoch = 0;
-  std::int64_t position = 0;  ///< the samples of this epoch that were handed out
-  bool resuming = false;      ///< the position was loaded, and no loop has used it yet
-  std::int64_t turn = 0;      ///< counts what puts an end to a running loop
+  std::int64_t position = 0;    ///< the samples of this epoch that were handed out
+  bool resuming = false;        ///< the position was loaded, and no loop has used it yet
+  std::int64_t generation = 0;  ///< incremented to invalidate a running loop
   Steps::Share latest = {};
 
-  [[nodiscard]] std::uint64_t key() const { return seed_for(Drawer::epoch, seed, epoch); }
+  [[nodiscard]] std::uint64_t key() const { return seed_for(RandomStream::epoch, seed, epoch); }
 
   [[nodiscard]] std::vector<std::int64_t> order() const {
-    Generator generator(seed_for(Drawer::order, key(), 0));
-    const DrawFrom own(generator);
+    Generator generator(seed_for(RandomStream::order, key(), 0));
+    const DefaultGeneratorScope own(generator);
     const std::int64_t size = source.size();
     if (!options.sampler)
       return (options.shuffle ? randperm(size) : arange(size)).to_vector<std::int64_t>();
@@ -117,25 +118,26 @@ struct LoaderState {
     epoch = new_epoch;
     position = 0;
     resuming = false;
-    ++turn;
+    ++generation;
   }
 };
 
-void Picks::for_each(FunctionRef<void(std::int64_t)> fetch) const {
+void BatchIndices::for_each(FunctionRef<void(std::int64_t)> fetch) const {
   for (std::size_t i = 0; i < indices_.size(); ++i) {
-    Generator generator(seed_for(Drawer::sample, key_, position_ + i));
-    const DrawFrom own(generator);
+    Generator generator(seed_for(RandomStream::sample, key_, position_ + i));
+    const DefaultGeneratorScope own(generator);
     fetch(indices_[i]);
   }
 }
 
 struct LoaderPass::Work {
   std::shared_ptr<LoaderState> state;
-  std::int64_t turn = ++state->turn;
+  std::int64_t generation = ++state->generation;
   std::uint64_t key = state->key();
   std::vector<std::int64_t> order = state->order();
   Steps steps{state->options, state->position, std::ssize(order)};
   std::int64_t step = 0;
+  std::int64_t position = state->position;
   std::optional<Prefetcher> workers;
 
   explicit Work(std::shared_ptr<LoaderState> loader) : state(std::move(loader)) {
@@ -148,11 +150,12 @@ struct LoaderPass::Work {
 
   [[nodiscard]] std::shared_ptr<void> load(std::int64_t number) const {
     const Steps::Share share = steps.share(number);
-    Generator generator(seed_for(Drawer::batch, key, share.first));
-    const DrawFrom own(generator);
+    Generator generator(seed_for(RandomStream::batch, key, share.first));
+    const DefaultGeneratorScope own(generator);
+    const NoAutocast as_on_a_worker;
     const auto indices =
         data::Indices(order).subspan(share.first, std::max<std::int64_t>(share.samples, 1));
-    return state->source.load(Picks(indices, key, share.first));
+    return state->source.load(BatchIndices(indices, key, share.first));
   }
 };
 
@@ -172,18 +175,21 @@ std::shared_ptr<void> LoaderPass::next() {
   std::unique_ptr<Work> work = std::move(work_);
   if (!work) fail("DataLoader: this loop has ended");
   LoaderState& state = *work->state;
-  if (work->turn != state.turn) {
+  // A load that was rolled back has not moved it.
+  if (work->generation != state.generation || work->key != state.key() ||
+      work->position != state.position) {
     fail(
         "DataLoader: another loop, set_epoch or load_state_dict moved the loader during this loop. "
         "A loop inside a loop needs a loader of its own.");
   }
+  state.resuming = false;
   if (work->step == work->steps.count()) {
     state.go_to(state.epoch + 1);
     return nullptr;
   }
   std::shared_ptr<void> batch = work->workers ? work->workers->take() : work->load(work->step);
   state.latest = work->steps.share(work->step++);
-  state.position += state.latest.step_samples;
+  work->position = state.position += state.latest.step_samples;
   work_ = std::move(work);
   return batch;
 }
@@ -223,7 +229,9 @@ StateDict Loader::state_dict() const {
                    {"dataset_size", state_->source.size()}});
 }
 
-void Loader::load_state_dict(const StateDict& state) {
+void Loader::load_state_dict(const StateDict& state) { plan_load(state, {}).run(); }
+
+LoadPlan Loader::plan_load(const StateDict& state, const TensorSource& /*source*/) {
   std::uint64_t seed = 0;
   std::int64_t epoch = 0;
   std::int64_t position = 0;
@@ -242,10 +250,12 @@ void Loader::load_state_dict(const StateDict& state) {
         "data set has {}",
         size, state_->source.size());
   }
-  state_->go_to(epoch);
-  state_->seed = seed;
-  state_->position = position;
-  state_->resuming = true;
+  return {{}, [=, &loader = *state_] {
+            loader.seed = seed;
+            loader.epoch = epoch;
+            loader.position = position;
+            loader.resuming = true;
+          }};
 }
 
 }  // namespace ember::detail

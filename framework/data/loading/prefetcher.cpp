@@ -1,20 +1,28 @@
-#include "framework/data/prefetcher.hpp"
+#include "framework/data/loading/prefetcher.hpp"
 
+#include <fmt/core.h>
+
+#include <system_error>
 #include <utility>
 
 #include "framework/autograd/grad_mode.hpp"
-#include "framework/core/thread_scopes.hpp"
+#include "framework/core/threads/thread_scopes.hpp"
+#include "framework/core/warning.hpp"
 
 namespace ember::detail {
 
 Prefetcher::Prefetcher(Make make, std::int64_t count, int threads, std::int64_t ahead)
     : make_(std::move(make)), count_(count), ahead_(ahead) {
-  for (int i = 0; i < threads && i < count; ++i) {
-    threads_.emplace_back([this, recording = is_grad_enabled()](const std::stop_token& stop) {
-      const EnableGrad like_the_caller(recording);
-      const StayOnThread leave_the_team_to_the_model;
-      work(stop);
-    });
+  const auto run = [this, recording = is_grad_enabled()](const std::stop_token& stop) {
+    const EnableGrad grad_mode(recording);
+    const SerialScope serial;
+    work(stop);
+  };
+  try {
+    for (int i = 0; i < threads && i < count; ++i) threads_.emplace_back(run);
+  } catch (const std::system_error& error) {
+    warn_once("workers", fmt::format("DataLoader: only {} of {} workers could start: {}",
+                                     threads_.size(), threads, error.what()));
   }
 }
 
@@ -37,6 +45,7 @@ void Prefetcher::work(const std::stop_token& stop) {
 }
 
 std::shared_ptr<void> Prefetcher::take() {
+  if (threads_.empty()) return make_(taken_++);
   std::unique_lock lock(mutex_);
   arrived_.wait(lock, [&] { return ready_.contains(taken_); });
   Outcome outcome = std::move(ready_.extract(taken_++).mapped());

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "framework/core/fail.hpp"
-#include "framework/data/log_file.hpp"
+#include "framework/data/logging/log_file.hpp"
 #include "framework/data/logs.hpp"
 
 namespace ember::data {

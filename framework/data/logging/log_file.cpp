@@ -1,4 +1,4 @@
-#include "framework/data/log_file.hpp"
+#include "framework/data/logging/log_file.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>

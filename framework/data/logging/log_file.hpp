@@ -9,7 +9,7 @@ namespace ember::detail {
 /// A file that grows by whole records. It is created, with its folders, if it is missing.
 class LogFile {
  public:
-  /// Its errors bear the name `owner`.
+  /// Its errors carry the name `owner`.
   LogFile(const char* owner, std::string path);
   LogFile(const LogFile&) = delete;
   LogFile& operator=(const LogFile&) = delete;

@@ -13,7 +13,7 @@
 
 #include "framework/core/fail.hpp"
 #include "framework/core/shape.hpp"
-#include "framework/data/progress_text.hpp"
+#include "framework/data/logging/progress_text.hpp"
 
 namespace ember::data {
 namespace {

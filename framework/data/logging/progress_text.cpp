@@ -1,4 +1,4 @@
-#include "framework/data/progress_text.hpp"
+#include "framework/data/logging/progress_text.hpp"
 
 #include <fmt/core.h>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a Progress says, apart from when and where it says it.
+// Formats the text of a Progress.
 
 #include <cstdint>
 #include <string>

@@ -10,9 +10,9 @@
 #include <string_view>
 
 #include "framework/core/fail.hpp"
-#include "framework/data/log_file.hpp"
+#include "framework/data/logging/log_file.hpp"
 #include "framework/data/logs.hpp"
-#include "framework/io/file.hpp"
+#include "framework/io/detail/file.hpp"
 
 namespace ember::data {
 namespace {

@@ -1,11 +1,11 @@
-#include "framework/data/number_text.hpp"
+#include "framework/data/tables/number_text.hpp"
 
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <string>
 
-#include "framework/data/records.hpp"
+#include "framework/data/tables/records.hpp"
 
 namespace ember::detail {
 namespace {

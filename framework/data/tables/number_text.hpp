@@ -5,8 +5,8 @@
 
 namespace ember::detail {
 
-/// The number that all of `text` spells, where `decimal` is '.' or ','. Thousands may be set off by
-/// the other of the two, by a space or by an apostrophe.
+/// The number that all of `text` spells, where `decimal` is '.' or ','. The thousands separator may
+/// be the other of the two, a space or an apostrophe.
 [[nodiscard]] std::optional<double> parse_number(std::string_view text, char decimal);
 
 /// Whether it is a number with either decimal mark.

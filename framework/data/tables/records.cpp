@@ -1,4 +1,4 @@
-#include "framework/data/records.hpp"
+#include "framework/data/tables/records.hpp"
 
 #include <fmt/core.h>
 

@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "framework/core/fail.hpp"
-#include "framework/data/number_text.hpp"
-#include "framework/data/table_layout.hpp"
+#include "framework/data/tables/number_text.hpp"
+#include "framework/data/tables/table_layout.hpp"
 #include "framework/data/text_file.hpp"
-#include "framework/io/file.hpp"
+#include "framework/io/detail/file.hpp"
 
 namespace ember::detail {
 namespace {
@@ -69,7 +69,7 @@ struct TableContents {
     if (ends_with_totals()) rows.pop_back();
   }
 
-  /// Whether the last row says that it is a total, and one of its numbers bears that out.
+  /// Whether the last row says that it is a total, and one of its numbers is its column's sum.
   [[nodiscard]] bool ends_with_totals() const {
     if (rows.size() < 3) return false;
     std::string_view first;
@@ -103,7 +103,8 @@ struct TableContents {
         source, header.line);
   }
 
-  /// Of a single column, a cell may well equal the name.
+  /// Whether a row repeats the header. Not with a single column, where a cell may well equal the
+  /// name.
   [[nodiscard]] bool repeats(const Row& row, const Row& header) const {
     if (row.extent != header.extent || header.extent < 2) return false;
     bool has_word = false;
@@ -149,7 +150,7 @@ struct TableContents {
     fail("{}, line {}: there is no column {}, only {}", source, line, in_quotes(name), known);
   }
 
-  /// The mark of the first cell that is a number with only one of the two.
+  /// The decimal mark of the first cell that parses with only one of '.' and ',', as 1,5 does.
   [[nodiscard]] std::optional<char> proven_mark(std::size_t column) const {
     for (const Row& row : rows) {
       const std::string_view text = cell(row, column);
@@ -170,7 +171,8 @@ struct TableContents {
     const bool points = std::ranges::count(marks, '.') > 0;
     const bool commas = std::ranges::count(marks, ',') > 0;
     const char expected = points == commas ? usual : points ? '.' : ',';
-    // It takes both signs to read a mark as one that sets off thousands.
+    // 1,234 counts as a thousand only if both the other columns and the delimiter point to '.' as
+    // the decimal mark. Likewise for 1.234 and ','.
     if (text.find(expected) != std::string_view::npos || (points != commas && expected == usual) ||
         !is_number(text)) {
       return expected;
@@ -209,7 +211,7 @@ Table::Table(std::string_view text, std::string source, const TableOptions& opti
 
 std::int64_t Table::size() const { return std::ssize(contents_->rows); }
 
-const std::vector<std::string>& Table::columns() const { return contents_->columns; }
+const std::vector<std::string>& Table::columns() const& { return contents_->columns; }
 
 bool Table::has(const std::string& column) const { return !contents_->matches(column).empty(); }
 

@@ -1,14 +1,15 @@
-#include "framework/data/table_layout.hpp"
+#include "framework/data/tables/table_layout.hpp"
+
+#include <utf8proc.h>
 
 #include <algorithm>
-#include <clocale>
-#include <cwctype>
 #include <map>
 #include <optional>
 #include <set>
 #include <vector>
 
-#include "framework/data/number_text.hpp"
+#include "framework/data/tables/number_text.hpp"
+#include "framework/io/detail/text.hpp"
 
 namespace ember::detail {
 namespace {
@@ -37,12 +38,6 @@ struct Body {
     return {text, line, delimiter, false, most_rows};
   }
 };
-
-/// Whatever the program's locale is.
-wint_t upper_case(wint_t letter) {
-  static auto* const unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  return unicode != nullptr ? towupper_l(letter, unicode) : std::towupper(letter);
-}
 
 /// The first row from `start` on that has all the names.
 std::optional<std::size_t> row_naming(const Records& records, const std::vector<std::string>& names,
@@ -154,18 +149,15 @@ std::size_t header_of(const Records& records, const std::vector<std::string>& na
 std::wstring name_key(std::string_view name) {
   std::wstring key;
   for (name = trimmed(name); !name.empty();) {
-    // Latin, Greek and Cyrillic letters have at most two bytes. Other bytes are compared as they
-    // are.
-    const bool is_pair = name.size() > 1 && (name[0] & 0xE0) == 0xC0;
-    const wint_t code = is_pair ? (name[0] & 0x1F) << 6 | (name[1] & 0x3F) : name[0] & 0xFF;
-    name.remove_prefix(is_pair ? 2 : 1);
-    if (!is_pair && code >= 0x80) {
-      key += static_cast<wchar_t>(code << 8);
+    const auto [code, size] = first_character(name);
+    if (size == 0) {
+      key += static_cast<wchar_t>(0xDC00 | (name[0] & 0xFF));  // a surrogate equals no character
     } else if (code > ' ' && code != '_' && code != '-' && code != 0xA0) {
-      key += static_cast<wchar_t>(upper_case(code));
+      key += static_cast<wchar_t>(utf8proc_toupper(code));
     } else if (!key.ends_with(L' ')) {
       key += L' ';
     }
+    name.remove_prefix(std::max<std::size_t>(size, 1));
   }
   return key;
 }

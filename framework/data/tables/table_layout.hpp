@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "framework/data/records.hpp"
 #include "framework/data/table.hpp"
+#include "framework/data/tables/records.hpp"
 
 namespace ember::detail {
 

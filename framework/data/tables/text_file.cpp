@@ -11,8 +11,8 @@
 #include <utility>
 
 #include "framework/core/fail.hpp"
-#include "framework/data/input_stream.hpp"
-#include "framework/io/text.hpp"
+#include "framework/data/loading/input_stream.hpp"
+#include "framework/io/detail/text.hpp"
 
 namespace ember::data {
 namespace {
@@ -121,7 +121,7 @@ std::string encoding_of(std::string_view bytes, const std::string& path) {
   std::size_t strays = 0;
   std::size_t first_stray = 0;
   for (std::size_t at = 0; at < bytes.size();) {
-    const std::size_t length = detail::utf8_length(bytes.substr(at));
+    const std::size_t length = detail::first_character(bytes.substr(at)).size;
     if (length > 1) ++sequences;
     if (length == 0 && strays++ == 0) first_stray = at;
     at += std::max<std::size_t>(length, 1);

@@ -1,8 +1,8 @@
-#include "framework/distributed/collectives.hpp"
+#include "framework/distributed/group/collectives.hpp"
 
 #include <algorithm>
 
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/sparse/algebra.hpp"
 
 namespace ember::detail {
@@ -11,18 +11,18 @@ namespace {
 /// Up to this size, a second round would take longer than sending everything to everyone.
 constexpr std::int64_t small_bytes = 4096;
 
-void add_parcels(std::vector<Parcel>& parcels, int peer, const Value& value) {
-  if (value.is_sparse()) parcels.push_back({peer, value.pattern->indices});
-  if (value.tensor.defined()) parcels.push_back({peer, value.tensor});
+void add_messages(std::vector<Message>& messages, int peer, const Value& value) {
+  if (value.is_sparse()) messages.push_back({peer, value.pattern->indices});
+  if (value.tensor.defined()) messages.push_back({peer, value.tensor});
 }
 
-Value place_for(const Offer& offer, Device device) {
-  const auto& [nnz, sparse_dim] = offer.holding;
-  if (nnz == Holding::nothing) return {};
-  if (nnz == Holding::dense) return Tensor::empty(offer.shape, offer.dtype, device);
+Value receive_buffer(const TensorInfo& info, Device device) {
+  const auto& [nnz, sparse_dim] = info.sparsity;
+  if (nnz == Sparsity::nothing) return {};
+  if (nnz == Sparsity::dense) return Tensor::empty(info.shape, info.dtype, device);
   const auto pattern =
-      make_ref<Pattern>(offer.shape, Tensor::empty({sparse_dim, nnz}, DType::int64, device), false);
-  return SparseTensor{pattern, Tensor::empty(pattern->values_shape(), offer.dtype, device)};
+      make_ref<Pattern>(info.shape, Tensor::empty({sparse_dim, nnz}, DType::int64, device), false);
+  return SparseTensor{pattern, Tensor::empty(pattern->values_shape(), info.dtype, device)};
 }
 
 /// `out` may be one of the terms.
@@ -36,37 +36,38 @@ void fold_into(const Tensor& out, std::span<const Tensor> terms, Map map) {
 
 }  // namespace
 
-Holding::Holding(const Value& value)
+Sparsity::Sparsity(const Value& value)
     : nnz(value.is_sparse()        ? value.pattern->nnz()
           : value.tensor.defined() ? dense
                                    : nothing),
       sparse_dim(value.is_sparse() ? value.pattern->sparse_dim() : 0) {}
 
-std::vector<Value> gather_from_all(Channel& channel, const Value& own,
-                                   std::span<const Offer> offers, Device device) {
+std::vector<Value> all_gather_values(Channel& channel, const Value& own,
+                                     std::span<const TensorInfo> infos, Device device) {
   channel.prepare_for(device);
-  const Value sent = own.tensor.defined() ? own.with(packed(own.tensor)) : own;
+  const Value sent = own.tensor.defined() ? own.with(contiguous(own.tensor)) : own;
   std::vector<Value> values;
   Transfer transfer;
   for (int peer = 0; peer < channel.job.size; ++peer) {
     if (peer == channel.job.rank) {
       values.push_back(sent);
     } else {
-      add_parcels(transfer.sends, peer, sent);
-      add_parcels(transfer.receives, peer, values.emplace_back(place_for(offers[peer], device)));
+      add_messages(transfer.sends, peer, sent);
+      add_messages(transfer.receives, peer,
+                   values.emplace_back(receive_buffer(infos[peer], device)));
     }
   }
-  channel.carry_out(transfer);
+  channel.send_and_receive(transfer);
   return values;
 }
 
-void combine_in_place(Channel& channel, const Tensor& own, Map map) {
+void all_reduce_in_place(Channel& channel, const Tensor& own, Map map) {
   const int rank = channel.job.rank;
   const int size = channel.job.size;
   if (size == 1) return;
   channel.prepare_for(own.device());
 
-  // Each rank combines one slice, and then hands it round.
+  // A reduce-scatter, then an all-gather.
   const Tensor flat = reshaped(own, {own.numel()});
   const bool whole = size == 2 || flat.numel() * size_of(flat.dtype()) <= small_bytes;
   const auto slice = [&](int owner) {
@@ -85,30 +86,30 @@ void combine_in_place(Channel& channel, const Tensor& own, Map map) {
     gather.sends.push_back({peer, mine});
     gather.receives.push_back({peer, slice(peer)});
   }
-  channel.carry_out(scatter);
+  channel.send_and_receive(scatter);
   fold_into(mine, terms, map);
-  if (!whole) channel.carry_out(gather);
+  if (!whole) channel.send_and_receive(gather);
 }
 
-SparseTensor sum_of_sparse(Channel& channel, const Value& own, std::span<const Holding> holdings,
-                           const Signature& like) {
+SparseTensor all_reduce_sparse(Channel& channel, const Value& own,
+                               std::span<const Sparsity> sparsities, const Signature& like) {
   // As in any sparse sum, the finest split wins, and one without entries only if all are so.
-  const Holding& finest = *std::ranges::max_element(holdings, {}, [](const Holding& holding) {
-    return std::pair(holding.nnz > 0, holding.is_sparse() ? holding.sparse_dim : -1);
+  const Sparsity& finest = *std::ranges::max_element(sparsities, {}, [](const Sparsity& sparsity) {
+    return std::pair(sparsity.nnz > 0, sparsity.is_sparse() ? sparsity.sparse_dim : -1);
   });
   const auto sparse_dim = static_cast<int>(finest.sparse_dim);
-  std::vector<Offer> offers;
-  for (const Holding& holding : holdings) offers.push_back({holding, like.shape, like.dtype});
+  std::vector<TensorInfo> infos;
+  for (const Sparsity& sparsity : sparsities) infos.push_back({sparsity, like.shape, like.dtype});
 
   std::vector<SparseTensor> terms;
-  Holding all;
+  Sparsity all;
   all.nnz = 0;
   all.sparse_dim = sparse_dim;
-  for (const Value& value : gather_from_all(channel, own, offers, like.device)) {
+  for (const Value& value : all_gather_values(channel, own, infos, like.device)) {
     if (!value.is_sparse() || value.pattern->nnz() == 0) continue;
     all.nnz += terms.emplace_back(split_finer(value.sparse(), sparse_dim)).pattern->nnz();
   }
-  const SparseTensor joined = place_for({all, like.shape, like.dtype}, like.device).sparse();
+  const SparseTensor joined = receive_buffer({all, like.shape, like.dtype}, like.device).sparse();
   std::int64_t filled = 0;
   for (const auto& [pattern, values] : terms) {
     copy_into(pattern->indices, joined.pattern->indices.narrow(1, filled, pattern->nnz()));
@@ -118,17 +119,17 @@ SparseTensor sum_of_sparse(Channel& channel, const Value& own, std::span<const H
   return coalesced(joined);
 }
 
-void overwrite_from_first(Channel& channel, std::span<const Tensor> tensors) {
+void broadcast_from_root(Channel& channel, std::span<const Tensor> tensors) {
   const bool is_first = channel.job.rank == 0;
   Transfer transfer;
   for (const Tensor& tensor : tensors) {
     channel.prepare_for(tensor.device());
-    const Tensor contiguous = packed(tensor);
-    if (!is_first) transfer.receives.push_back({0, contiguous});
+    const Tensor buffer = contiguous(tensor);
+    if (!is_first) transfer.receives.push_back({0, buffer});
     for (int peer = 1; is_first && peer < channel.job.size; ++peer)
-      transfer.sends.push_back({peer, contiguous});
+      transfer.sends.push_back({peer, buffer});
   }
-  channel.carry_out(transfer);
+  channel.send_and_receive(transfer);
   for (std::size_t i = 0; !is_first && i < tensors.size(); ++i) {
     if (!tensors[i].is_contiguous()) copy_into(transfer.receives[i].tensor, tensors[i]);
     tensors[i].storage().bump_version();

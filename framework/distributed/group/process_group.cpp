@@ -6,11 +6,11 @@
 #include <map>
 
 #include "framework/autograd/grad_mode.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/gpu.hpp"
 #include "framework/core/parallel.hpp"
-#include "framework/distributed/collectives.hpp"
+#include "framework/distributed/group/collectives.hpp"
 #include "framework/ops/creation.hpp"
 #include "framework/sparse/algebra.hpp"
 
@@ -27,20 +27,20 @@ const Value& argument(const char* operation, const Variable& x) {
   return value_of(x);
 }
 
-/// The ranks must agree on this, since the two take different ways.
+/// The ranks must agree on this, since the two use different transports.
 const char* place_of(const Variable& x) { return x.device().is_cpu() ? "the CPU" : "a GPU"; }
 
 /// What each rank sends, as Variables that share nothing with `x`.
 Variables gathered(Channel& channel, const std::string& operation, const Variable& x, bool sends) {
   const Value own = sends ? value_of(x) : Value();
-  const std::array offer{Offer{Holding(own), x.shape(), x.dtype()}};
-  std::vector<Offer> offers;
-  for (const std::string& note :
-       channel.meet(operation + " on " + place_of(x), note_of<Offer>(offer)))
-    offers.push_back(values_in<Offer>(note).at(0));
+  const std::array info{TensorInfo{Sparsity(own), x.shape(), x.dtype()}};
+  std::vector<TensorInfo> infos;
+  for (const std::string& payload :
+       channel.rendezvous(operation + " on " + place_of(x), to_payload<TensorInfo>(info)))
+    infos.push_back(from_payload<TensorInfo>(payload).at(0));
 
   Variables all;
-  for (const Value& value : gather_from_all(channel, own, offers, x.device()))
+  for (const Value& value : all_gather_values(channel, own, infos, x.device()))
     all.push_back(value.tensor.defined() ? Variable(value) : Variable());
   if (sends) all[channel.job.rank] = x.detach().clone();
   return all;
@@ -70,10 +70,10 @@ Device ProcessGroup::gpu() const {
 
 std::int64_t ProcessGroup::bytes_sent() const { return Channel::bytes_sent(); }
 
-void ProcessGroup::barrier() { channel_->meet("barrier"); }
+void ProcessGroup::barrier() { channel_->rendezvous("barrier"); }
 
 bool ProcessGroup::any(bool condition) {
-  return std::ranges::count(channel_->meet("any", condition ? "yes" : ""), "yes") > 0;
+  return std::ranges::count(channel_->rendezvous("any", condition ? "yes" : ""), "yes") > 0;
 }
 
 Variable ProcessGroup::broadcast(const Variable& x, int src) {
@@ -101,17 +101,17 @@ Variable ProcessGroup::all_reduce(const Variable& x, ReduceOp op) {
   const std::string operation =
       fmt::format("all_reduce ({}) of {} {} on {}", names.at(which), to_string(x.dtype()),
                   to_string(x.shape()), place_of(x));
-  std::vector<Holding> holdings;
-  for (const std::string& note :
-       channel_->meet(operation, note_of<Holding>(std::array{Holding(own)})))
-    holdings.push_back(values_in<Holding>(note).at(0));
+  std::vector<Sparsity> sparsities;
+  for (const std::string& payload :
+       channel_->rendezvous(operation, to_payload<Sparsity>(std::array{Sparsity(own)})))
+    sparsities.push_back(from_payload<Sparsity>(payload).at(0));
 
   Value total;
-  if (std::ranges::all_of(holdings, &Holding::is_sparse)) {
-    total = sum_of_sparse(*channel_, own, holdings, own.signature());
+  if (std::ranges::all_of(sparsities, &Sparsity::is_sparse)) {
+    total = all_reduce_sparse(*channel_, own, sparsities, own.signature());
   } else {
     total = own.is_sparse() ? densified(own.sparse()) : copied(own.tensor);
-    combine_in_place(*channel_, total.tensor, maps.at(which));
+    all_reduce_in_place(*channel_, total.tensor, maps.at(which));
   }
   if (op == ReduceOp::avg) map_into(total.tensor, Map::div, {total.tensor, size()});
   return Variable(total);
@@ -125,14 +125,14 @@ data::Metrics ProcessGroup::all_reduce(const data::Metrics& metrics) {
     names.append(name).push_back('\0');
     sums.push_back({pair[0].item<double>(), pair[1].item<double>()});
   }
-  const auto all_names = channel_->meet("all_reduce of metrics", names);
-  const auto all_sums = channel_->meet("all_reduce of metrics", note_of<Sums>(sums));
+  const auto all_names = channel_->rendezvous("all_reduce of metrics", names);
+  const auto all_sums = channel_->rendezvous("all_reduce of metrics", to_payload<Sums>(sums));
 
   // Each rank keeps its share of the weight, so the result can be added to and reduced again.
   std::map<std::string, Sums> totals;
   for (int peer = 0; peer < size(); ++peer) {
     std::string_view rest = all_names[peer];
-    for (const Sums& theirs : values_in<Sums>(all_sums[peer])) {
+    for (const Sums& theirs : from_payload<Sums>(all_sums[peer])) {
       Sums& total = totals[std::string(rest.substr(0, rest.find('\0')))];
       rest.remove_prefix(rest.find('\0') + 1);
       for (const int i : {0, 1}) total[i] += theirs[i] / size();
@@ -149,8 +149,9 @@ data::LoaderOptions ProcessGroup::shard(data::LoaderOptions options) {
   const std::array seed{options.seed ? *options.seed : drawn_loader_seed()};
   const std::string operation = fmt::format("shard (batch_size {}, shuffle {}, drop_last {})",
                                             options.batch_size, options.shuffle, options.drop_last);
-  options.seed =
-      values_in<std::uint64_t>(channel_->meet(operation, note_of<std::uint64_t>(seed))[0]).at(0);
+  options.seed = from_payload<std::uint64_t>(
+                     channel_->rendezvous(operation, to_payload<std::uint64_t>(seed))[0])
+                     .at(0);
   options.rank = rank();
   options.world_size = size();
   return options;

@@ -1,15 +1,21 @@
-#include "framework/distributed/worker.hpp"
+#include "framework/distributed/group/worker.hpp"
 
+#include <system_error>
 #include <utility>
 
-#include "framework/core/thread_scopes.hpp"
+#include "framework/core/fail.hpp"
+#include "framework/core/threads/thread_scopes.hpp"
 
 namespace ember::detail {
 
 void Worker::push(std::function<void()> task) {
   const std::lock_guard lock(mutex_);
-  if (!thread_.joinable())
-    thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
+  try {
+    if (!thread_.joinable())
+      thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
+  } catch (const std::system_error& error) {
+    fail("the thread that communicates with other ranks cannot start: {}", error.what());
+  }
   tasks_.push_back(std::move(task));
   changed_.notify_all();
 }
@@ -21,7 +27,7 @@ void Worker::wait() {
 }
 
 void Worker::run(const std::stop_token& stop) {
-  const StayOnThread leaving_the_team_to_backward;
+  const SerialScope serial;
   std::unique_lock lock(mutex_);
   while (changed_.wait(lock, stop, [this] { return !tasks_.empty(); })) {
     const std::function<void()>& task = tasks_.front();

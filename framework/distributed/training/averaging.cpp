@@ -1,8 +1,8 @@
-#include "framework/distributed/averaging.hpp"
+#include "framework/distributed/training/averaging.hpp"
 
 #include <algorithm>
 
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/sparse/algebra.hpp"
 
 namespace ember::detail {
@@ -29,38 +29,38 @@ void average_dense(Channel& channel, std::span<Gradient* const> gradients) {
     }
     value = place;
   }
-  combine_in_place(channel, flat, Map::add);
+  all_reduce_in_place(channel, flat, Map::add);
 }
 
-void average_sparse(Channel& channel, Gradient& gradient, std::span<const Holding> holdings) {
+void average_sparse(Channel& channel, Gradient& gradient, std::span<const Sparsity> sparsities) {
   Value share = gradient.value;
   if (share.is_sparse()) {
     share.tensor = share.tensor.empty_like(share.tensor.dtype());
     map_into(share.tensor, Map::div, {gradient.value.tensor, channel.job.size});
   }
-  gradient.value = sum_of_sparse(channel, share, holdings, gradient.parameter);
+  gradient.value = all_reduce_sparse(channel, share, sparsities, gradient.parameter);
 }
 
 }  // namespace
 
 void average(Channel& channel, const std::string& operation, std::vector<Gradient>& gradients) {
-  std::vector<Holding> own;
+  std::vector<Sparsity> own;
   for (auto& [parameter, value] : gradients) {
     if (value.is_sparse()) value = coalesced(value.sparse());
     own.emplace_back(value);
   }
-  std::vector<std::vector<Holding>> holdings(gradients.size());  // of each gradient, by rank
-  for (const std::string& note : channel.meet(operation, note_of<Holding>(own))) {
-    const std::vector<Holding> theirs = values_in<Holding>(note);
-    for (std::size_t i = 0; i < gradients.size(); ++i) holdings[i].push_back(theirs.at(i));
+  std::vector<std::vector<Sparsity>> sparsities(gradients.size());  // of each gradient, by rank
+  for (const std::string& payload : channel.rendezvous(operation, to_payload<Sparsity>(own))) {
+    const std::vector<Sparsity> theirs = from_payload<Sparsity>(payload);
+    for (std::size_t i = 0; i < gradients.size(); ++i) sparsities[i].push_back(theirs.at(i));
   }
 
   std::vector<Gradient*> dense;
   for (std::size_t i = 0; i < gradients.size(); ++i) {
-    if (std::ranges::count(holdings[i], Holding::dense, &Holding::nnz) > 0) {
+    if (std::ranges::count(sparsities[i], Sparsity::dense, &Sparsity::nnz) > 0) {
       dense.push_back(&gradients[i]);
-    } else if (std::ranges::any_of(holdings[i], &Holding::is_sparse)) {
-      average_sparse(channel, gradients[i], holdings[i]);
+    } else if (std::ranges::any_of(sparsities[i], &Sparsity::is_sparse)) {
+      average_sparse(channel, gradients[i], sparsities[i]);
     }
   }
   for (auto begin = dense.begin(); begin != dense.end();) {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "framework/distributed/collectives.hpp"
+#include "framework/distributed/group/collectives.hpp"
 
 namespace ember::detail {
 
@@ -14,7 +14,8 @@ struct Gradient {
 };
 
 /// Replaces each gradient by the mean over the ranks, in which a missing one counts as zeros. It is
-/// dense if any rank's is, and missing only if all are. The dense ones travel as one tensor.
+/// dense if any rank's is, and missing only if all are. The dense ones are reduced as one flat
+/// tensor.
 void average(Channel& channel, const std::string& operation, std::vector<Gradient>& gradients);
 
 }  // namespace ember::detail

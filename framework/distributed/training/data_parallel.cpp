@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <utility>
 
-#include "framework/autograd/hooks.hpp"
-#include "framework/autograd/leaf.hpp"
-#include "framework/autograd/pass_scope.hpp"
+#include "framework/autograd/engine/pass_scope.hpp"
+#include "framework/autograd/tape/hooks.hpp"
+#include "framework/autograd/tape/leaf.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/distributed/averaging.hpp"
-#include "framework/distributed/replicas.hpp"
-#include "framework/distributed/worker.hpp"
+#include "framework/distributed/group/worker.hpp"
+#include "framework/distributed/training/averaging.hpp"
+#include "framework/distributed/training/replicas.hpp"
 
 namespace ember::distributed {
 
@@ -39,7 +39,7 @@ std::vector<Snapshot> snapshots_of(const Variables& all) {
   return std::vector<Snapshot>(all.begin(), all.end());
 }
 
-/// Parameters whose gradients travel together.
+/// Parameters whose gradients are reduced together.
 class Bucket {
  public:
   std::string name;  ///< of its first parameter
@@ -99,7 +99,7 @@ std::vector<Bucket> buckets_of(const nn::Module& model, double cap_mb) {
   return buckets;
 }
 
-/// It works on a frozen parameter too, which may thaw later.
+/// It works on a frozen parameter too, which may be unfrozen later.
 HookHandle watch(const Variable& parameter, int event, std::function<void()> action) {
   Hooks& hooks = leaf_of(parameter.state()).ensure_hooks();
   return {hooks, hooks.add(event, [action = std::move(action)](const Variable& /*leaf*/) {
@@ -109,8 +109,8 @@ HookHandle watch(const Variable& parameter, int event, std::function<void()> act
 
 }  // namespace
 
-/// Buckets leave in one order on every rank, each as soon as it and those before it are complete.
-/// One with a parameter that this rank did not use leaves when backward ends.
+/// Buckets are sent in one order on every rank, each as soon as it and those before it are
+/// complete. One with a parameter that this rank did not use is sent when backward ends.
 class DataParallel::Exchange {
  public:
   Exchange(const nn::Module& model, double timeout, const DataParallelOptions& options,
@@ -138,7 +138,7 @@ class DataParallel::Exchange {
     for (HookHandle& hook : hooks_) hook.remove();
   }
 
-  /// Sends what has not left yet, and puts the means in place. If it throws, no gradient changes.
+  /// Sends the remaining buckets, and puts the means in place. If it throws, no gradient changes.
   void finish() {
     try {
       check_parameters();
@@ -157,7 +157,7 @@ class DataParallel::Exchange {
     for (std::size_t i = 0; i < buffers.size(); ++i)
       changed += static_cast<char>(i >= buffers_.size() || !buffers_[i].matches(buffers[i]));
     const std::string ending = fmt::format("the end of backward, with {} buffers", buffers.size());
-    for (const std::string& theirs : channel_.meet(ending, changed))
+    for (const std::string& theirs : channel_.rendezvous(ending, changed))
       std::ranges::transform(changed, theirs, changed.begin(), std::bit_or());
 
     for (std::size_t i = 0; i < buckets_.size(); ++i) {
@@ -190,8 +190,8 @@ class DataParallel::Exchange {
       sizes += fmt::format(" {}", tensor.numel() * size_of(tensor.dtype()));
     }
     if (!tensors.empty()) {
-      channel_.meet("the copying of buffers whose bytes are" + sizes);
-      overwrite_from_first(channel_, tensors);
+      channel_.rendezvous("the copying of buffers whose bytes are" + sizes);
+      broadcast_from_root(channel_, tensors);
     }
     buffers_ = snapshots_of(buffers);
   }
@@ -230,7 +230,7 @@ class DataParallel::Exchange {
   void abandon() noexcept {
     try {
       end_background();
-      channel_.meet("an exception in backward");
+      channel_.rendezvous("an exception in backward");
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): that exception says more
     }
   }
@@ -253,8 +253,8 @@ DataParallel::DataParallel(nn::Module& model, ProcessGroup& group,
   if (!(options.bucket_cap_mb > 0))
     fail("DataParallel: expected a bucket_cap_mb above 0, but got {}", options.bucket_cap_mb);
   Channel& channel = group.channel();
-  channel.meet(fmt::format("DataParallel (broadcast_buffers {}, bucket_cap_mb {})",
-                           options.broadcast_buffers, options.bucket_cap_mb));
+  channel.rendezvous(fmt::format("DataParallel (broadcast_buffers {}, bucket_cap_mb {})",
+                                 options.broadcast_buffers, options.bucket_cap_mb));
   make_replicas(channel, model);
   if (group.size() > 1)
     exchange_ = std::make_unique<Exchange>(model, channel.timeout(), options, exchanges_);

@@ -1,9 +1,9 @@
-#include "framework/distributed/replicas.hpp"
+#include "framework/distributed/training/replicas.hpp"
 
 #include <algorithm>
 
 #include "framework/core/fail.hpp"
-#include "framework/distributed/collectives.hpp"
+#include "framework/distributed/group/collectives.hpp"
 
 namespace ember::detail {
 namespace {
@@ -37,7 +37,7 @@ void make_replicas(Channel& channel, const nn::Module& model) {
   std::string entries;
   describe(entries, "parameter", named);
   describe(entries, "buffer", buffers);
-  const std::vector<std::string> models = channel.meet("DataParallel's start", entries);
+  const std::vector<std::string> models = channel.rendezvous("DataParallel's start", entries);
   for (int rank = 1; rank < channel.job.size; ++rank) check_alike(models[0], models[rank], rank);
 
   named.insert(named.end(), buffers.begin(), buffers.end());
@@ -47,7 +47,7 @@ void make_replicas(Channel& channel, const nn::Module& model) {
       fail("DataParallel: \"{}\" is sparse; only the gradients of a model may be", name);
     tensors.push_back(value_of(x).tensor);
   }
-  overwrite_from_first(channel, tensors);
+  broadcast_from_root(channel, tensors);
 }
 
 }  // namespace ember::detail

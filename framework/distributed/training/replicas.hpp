@@ -1,6 +1,6 @@
 #pragma once
 
-#include "framework/distributed/channel.hpp"
+#include "framework/distributed/transport/channel.hpp"
 #include "framework/nn/module.hpp"
 
 namespace ember::detail {

@@ -9,12 +9,12 @@
 #include <vector>
 
 #include "framework/core/function_ref.hpp"
-#include "framework/distributed/gpu_link.hpp"
-#include "framework/distributed/job.hpp"
+#include "framework/distributed/transport/job.hpp"
+#include "framework/distributed/transport/nccl.hpp"
 
 namespace ember::detail {
 
-/// A conversation among all ranks, held by one thread at a time. Every rank opens its channels in
+/// A communicator among all ranks, used by one thread at a time. Every rank opens its channels in
 /// the same order. Nothing on a channel waits longer than its timeout.
 class Channel {
  public:
@@ -24,12 +24,13 @@ class Channel {
   /// Tells the others that this rank has left, without waiting for them.
   ~Channel();
 
-  /// Opens an operation, and returns each rank's note. If the ranks do not all give the same
+  /// Opens an operation, and returns each rank's payload. If the ranks do not all give the same
   /// `operation`, all of them throw, and the channel stays usable.
-  std::vector<std::string> meet(const std::string& operation, const std::string& note = {});
+  std::vector<std::string> rendezvous(const std::string& operation,
+                                      const std::string& payload = {});
   /// Goes on with the operation that was opened last.
-  void carry_out(const Transfer& transfer);
-  /// All ranks call it before GPU tensors first travel. With a GPU each they then use NCCL.
+  void send_and_receive(const Transfer& transfer);
+  /// All ranks call it before GPU tensors are first sent. With a GPU each they then use NCCL.
   void prepare_for(Device device);
 
   /// While a rank has other work, waiting sleeps rather than spins.
@@ -44,28 +45,29 @@ class Channel {
 
  private:
   /// To and from every other rank: the start of a message, and the size of the whole.
-  [[nodiscard]] Transfer openings(const std::string& message) const;
+  [[nodiscard]] Transfer headers(const std::string& message) const;
   [[nodiscard]] int tag() const;
   void wait(FunctionRef<std::optional<int>()> awaited);
-  [[noreturn]] void break_off(const std::string& reason);
+  [[noreturn]] void abort_with(const std::string& reason);
 
   double timeout_;
   std::string operation_;
   std::string broken_;  ///< why it can no longer be used
   std::atomic<bool> in_background_ = false;
-  std::optional<Device> carrier_;  ///< where GPU tensors travel from: that of the link, or the CPU
-  std::unique_ptr<GpuLink> link_;
+  std::optional<Device>
+      transport_device_;  ///< where GPU tensors are sent from: NCCL's device, or the CPU
+  std::unique_ptr<NcclCommunicator> nccl_;
 };
 
-/// Plain values as a note, and back.
+/// Plain values as a payload's bytes, and back.
 template <class T>
-[[nodiscard]] std::string note_of(std::span<const T> values) {
+[[nodiscard]] std::string to_payload(std::span<const T> values) {
   return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
 }
 template <class T>
-[[nodiscard]] std::vector<T> values_in(const std::string& note) {
-  std::vector<T> values(note.size() / sizeof(T));
-  note.copy(reinterpret_cast<char*>(values.data()), values.size() * sizeof(T));
+[[nodiscard]] std::vector<T> from_payload(const std::string& payload) {
+  std::vector<T> values(payload.size() / sizeof(T));
+  payload.copy(reinterpret_cast<char*>(values.data()), values.size() * sizeof(T));
   return values;
 }
 

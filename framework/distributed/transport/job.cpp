@@ -1,4 +1,4 @@
-#include "framework/distributed/job.hpp"
+#include "framework/distributed/transport/job.hpp"
 
 #include <algorithm>
 #include <array>

@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "framework/distributed/transfer.hpp"
+#include "framework/distributed/transport/transfer.hpp"
 
 namespace ember::detail {
 
@@ -24,20 +24,20 @@ struct Job {
 /// The first call starts MPI, if there is a job to join.
 [[nodiscard]] const Job& join_job();
 
-/// Ending MPI waits for every rank. After this the process ends without that, which also makes the
-/// launcher end the others.
-void give_up_on_job();
+/// `MPI_Finalize` waits for every rank. After this call the process exits without it, which also
+/// makes the launcher end the others.
+void skip_mpi_finalize();
 
 /// A transfer of host tensors that is under way. Any thread may have one, each with its own tag. If
 /// it is destroyed unfinished, it goes on, and a successful exit waits for it.
-class Delivery {
+class PendingTransfer {
  public:
-  Delivery(int tag, const Transfer& transfer);
-  Delivery(const Delivery&) = delete;
-  Delivery& operator=(const Delivery&) = delete;
-  ~Delivery();
+  PendingTransfer(int tag, const Transfer& transfer);
+  PendingTransfer(const PendingTransfer&) = delete;
+  PendingTransfer& operator=(const PendingTransfer&) = delete;
+  ~PendingTransfer();
 
-  /// Moves it on, and names a rank that it still waits for.
+  /// Polls it, and returns a rank that it still waits for.
   [[nodiscard]] std::optional<int> awaited();
 
   struct Requests;

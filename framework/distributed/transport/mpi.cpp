@@ -11,12 +11,12 @@
 #include <thread>
 
 #include "framework/core/fail.hpp"
-#include "framework/core/host.hpp"
-#include "framework/distributed/job.hpp"
+#include "framework/core/system/host.hpp"
+#include "framework/distributed/transport/job.hpp"
 
 namespace ember::detail {
 
-struct Delivery::Requests {
+struct PendingTransfer::Requests {
   Transfer transfer;  ///< keeps the memory alive
   std::vector<MPI_Request> handles = {};
   std::vector<int> peers = {};
@@ -25,17 +25,17 @@ struct Delivery::Requests {
 namespace {
 
 /// MPI counts in ints.
-constexpr std::int64_t most_bytes = 1 << 30;
+constexpr std::int64_t max_bytes = 1 << 30;
 
 std::mutex mpi_mutex;
 MPI_Comm world = MPI_COMM_NULL;  ///< a copy, so that the program's own messages never meet ours
-std::atomic<bool> given_up = false;
+std::atomic<bool> skips_finalize = false;
 /// Never destroyed, since MPI may write to their tensors until the process ends.
-auto& unfinished = *new std::vector<std::unique_ptr<Delivery::Requests>>;
+auto& unfinished = *new std::vector<std::unique_ptr<PendingTransfer::Requests>>;
 
 void check(int status, const char* call) {
   if (status == MPI_SUCCESS) return;
-  given_up = true;
+  skips_finalize = true;
   std::array<char, MPI_MAX_ERROR_STRING> text = {};
   int length = 0;
   MPI_Error_string(status, text.data(), &length);
@@ -48,8 +48,8 @@ bool has_ended() {
   return ended != 0;
 }
 
-std::optional<int> first_awaited(Delivery::Requests& requests) {
-  // The receives come first, so this names a rank that has not spoken.
+std::optional<int> first_awaited(PendingTransfer::Requests& requests) {
+  // The receives come first, so this names a rank that has not sent.
   for (std::size_t i = 0; i < requests.handles.size(); ++i) {
     int done = 0;
     check(MPI_Test(&requests.handles[i], &done, MPI_STATUS_IGNORE), "MPI_Test");
@@ -59,7 +59,7 @@ std::optional<int> first_awaited(Delivery::Requests& requests) {
 }
 
 void end_mpi(int status, void* /*argument*/) {
-  if (status != 0 || given_up || has_ended()) return;
+  if (status != 0 || skips_finalize || has_ended()) return;
   for (const auto& requests : unfinished) {
     while (first_awaited(*requests)) std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
@@ -119,20 +119,20 @@ const Job& join_job() {
   return job;
 }
 
-void give_up_on_job() { given_up = true; }
+void skip_mpi_finalize() { skips_finalize = true; }
 
-Delivery::Delivery(int tag, const Transfer& transfer) {
+PendingTransfer::PendingTransfer(int tag, const Transfer& transfer) {
   if (transfer.sends.empty() && transfer.receives.empty()) return;
   const std::lock_guard lock(mpi_mutex);
   if (has_ended()) fail("ProcessGroup: the program has already ended MPI");
   // Until all are posted they count as unfinished, in case one is refused.
   Requests& requests = *unfinished.emplace_back(new Requests{transfer});
-  const auto post = [&](const std::vector<Parcel>& parcels, auto start, const char* call) {
-    for (const Parcel& parcel : parcels) {
-      for (std::int64_t done = 0; done < parcel.bytes(); done += most_bytes) {
-        const auto count = static_cast<int>(std::min(most_bytes, parcel.bytes() - done));
-        requests.peers.push_back(parcel.peer);
-        check(start(parcel.tensor.bytes() + done, count, MPI_BYTE, parcel.peer, tag, world,
+  const auto post = [&](const std::vector<Message>& messages, auto start, const char* call) {
+    for (const Message& message : messages) {
+      for (std::int64_t done = 0; done < message.bytes(); done += max_bytes) {
+        const auto count = static_cast<int>(std::min(max_bytes, message.bytes() - done));
+        requests.peers.push_back(message.peer);
+        check(start(message.tensor.bytes() + done, count, MPI_BYTE, message.peer, tag, world,
                     &requests.handles.emplace_back(MPI_REQUEST_NULL)),
               call);
       }
@@ -144,12 +144,12 @@ Delivery::Delivery(int tag, const Transfer& transfer) {
   unfinished.pop_back();
 }
 
-Delivery::~Delivery() {
+PendingTransfer::~PendingTransfer() {
   const std::lock_guard lock(mpi_mutex);
   if (requests_) unfinished.push_back(std::move(requests_));
 }
 
-std::optional<int> Delivery::awaited() {
+std::optional<int> PendingTransfer::awaited() {
   if (!requests_) return {};
   const std::lock_guard lock(mpi_mutex);
   const std::optional<int> peer = first_awaited(*requests_);

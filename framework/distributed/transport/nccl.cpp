@@ -5,10 +5,10 @@
 #include <exception>
 #include <optional>
 
-#include "framework/backend/cuda/library.hpp"
-#include "framework/backend/cuda/queue.hpp"
+#include "framework/backend/cuda/runtime/library.hpp"
+#include "framework/backend/cuda/runtime/queue.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/distributed/gpu_link.hpp"
+#include "framework/distributed/transport/nccl.hpp"
 
 #define EMBER_NCCL(function, ...) check(EMBER_IMPORTED(nccl, function)(__VA_ARGS__), #function)
 
@@ -26,7 +26,7 @@ void check(ncclResult_t result, const char* call) {
 
 }  // namespace
 
-struct GpuLink::State {
+struct NcclCommunicator::State {
   cuda::Queue& queue;
   cudaStream_t stream = nullptr;
   cudaEvent_t kernels_ended = nullptr;
@@ -34,7 +34,7 @@ struct GpuLink::State {
   std::optional<Transfer> under_way = {};  ///< keeps the memory from being reused
 };
 
-std::string GpuLink::identity(Device device) {
+std::string NcclCommunicator::identity(Device device) {
   try {
     static_cast<void>(EMBER_IMPORTED(nccl, ncclCommInitRank));
   } catch (const Error&) {
@@ -47,24 +47,24 @@ std::string GpuLink::identity(Device device) {
   return fmt::format("{} {}", host.data(), bus.data());
 }
 
-std::string GpuLink::invitation() {
+std::string NcclCommunicator::unique_id() {
   ncclUniqueId id;
   EMBER_NCCL(ncclGetUniqueId, &id);
   return {id.internal, sizeof id.internal};
 }
 
-GpuLink::GpuLink(const std::string& invitation, int rank, int size, Device device)
+NcclCommunicator::NcclCommunicator(const std::string& unique_id, int rank, int size, Device device)
     : state_(new State{cuda::queue_for(device)}) {
   const cuda::DeviceScope scope(device);
   ncclUniqueId id = {};
-  invitation.copy(id.internal, sizeof id.internal);
+  unique_id.copy(id.internal, sizeof id.internal);
   EMBER_NCCL(ncclCommInitRank, &state_->communicator, size, id, rank);
   check(cudaStreamCreate(&state_->stream), "cudaStreamCreate");
   check(cudaEventCreateWithFlags(&state_->kernels_ended, cudaEventDisableTiming),
         "cudaEventCreate");
 }
 
-GpuLink::~GpuLink() {
+NcclCommunicator::~NcclCommunicator() {
   // An orderly end may wait for the other ranks, which after a failure may never come.
   if (state_->under_way || std::uncaught_exceptions() > 0) {
     EMBER_IMPORTED(nccl, ncclCommAbort)(state_->communicator);
@@ -75,25 +75,25 @@ GpuLink::~GpuLink() {
   cudaStreamDestroy(state_->stream);
 }
 
-void GpuLink::start(const Transfer& transfer) {
+void NcclCommunicator::start(const Transfer& transfer) {
   auto& [queue, stream, kernels_ended, communicator, under_way] = *state_;
   const cuda::DeviceScope scope(queue.device());
   under_way = transfer;
   check(cudaEventRecord(kernels_ended, queue.stream()), "cudaEventRecord");
   check(cudaStreamWaitEvent(stream, kernels_ended, 0), "cudaStreamWaitEvent");
   check(EMBER_IMPORTED(nccl, ncclGroupStart)(), "ncclGroupStart");
-  for (const Parcel& parcel : transfer.sends) {
-    EMBER_NCCL(ncclSend, parcel.tensor.bytes(), parcel.bytes(), ncclUint8, parcel.peer,
+  for (const Message& message : transfer.sends) {
+    EMBER_NCCL(ncclSend, message.tensor.bytes(), message.bytes(), ncclUint8, message.peer,
                communicator, stream);
   }
-  for (const Parcel& parcel : transfer.receives) {
-    EMBER_NCCL(ncclRecv, parcel.tensor.bytes(), parcel.bytes(), ncclUint8, parcel.peer,
+  for (const Message& message : transfer.receives) {
+    EMBER_NCCL(ncclRecv, message.tensor.bytes(), message.bytes(), ncclUint8, message.peer,
                communicator, stream);
   }
   check(EMBER_IMPORTED(nccl, ncclGroupEnd)(), "ncclGroupEnd");
 }
 
-bool GpuLink::has_finished() {
+bool NcclCommunicator::has_finished() {
   const cuda::DeviceScope scope(state_->queue.device());
   ncclResult_t so_far = ncclSuccess;
   EMBER_NCCL(ncclCommGetAsyncError, state_->communicator, &so_far);

@@ -5,22 +5,23 @@
 #include <memory>
 #include <string>
 
-#include "framework/distributed/transfer.hpp"
+#include "framework/distributed/transport/transfer.hpp"
 
 namespace ember::detail {
 
-/// Joins one GPU of each rank. Its transfers have a stream of their own, beside the kernels'.
-class GpuLink {
+/// An NCCL communicator with one GPU of each rank. Its transfers have a stream of their own, beside
+/// the kernels'.
+class NcclCommunicator {
  public:
-  /// Tells a GPU from all others in the job. Empty if NCCL is not to be had.
+  /// Identifies a GPU within the job. Empty if NCCL is unavailable.
   [[nodiscard]] static std::string identity(Device device);
-  /// One rank makes it, and every rank constructs its link with it.
-  [[nodiscard]] static std::string invitation();
+  /// An `ncclUniqueId`. One rank makes it, and every rank passes it to the constructor.
+  [[nodiscard]] static std::string unique_id();
 
-  GpuLink(const std::string& invitation, int rank, int size, Device device);
-  GpuLink(const GpuLink&) = delete;
-  GpuLink& operator=(const GpuLink&) = delete;
-  ~GpuLink();
+  NcclCommunicator(const std::string& unique_id, int rank, int size, Device device);
+  NcclCommunicator(const NcclCommunicator&) = delete;
+  NcclCommunicator& operator=(const NcclCommunicator&) = delete;
+  ~NcclCommunicator();
 
   /// Its tensors are on that device. It begins once the kernels queued so far have ended.
   void start(const Transfer& transfer);

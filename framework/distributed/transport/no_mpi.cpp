@@ -1,7 +1,7 @@
 // A build without MPI, in which every group is a group of one.
 
 #include "framework/core/fail.hpp"
-#include "framework/distributed/job.hpp"
+#include "framework/distributed/transport/job.hpp"
 
 namespace ember::detail {
 
@@ -15,14 +15,14 @@ const Job& join_job() {
   return alone;
 }
 
-void give_up_on_job() {}
+void skip_mpi_finalize() {}
 
-struct Delivery::Requests {};
+struct PendingTransfer::Requests {};
 
-Delivery::Delivery(int /*tag*/, const Transfer& /*transfer*/) {}
+PendingTransfer::PendingTransfer(int /*tag*/, const Transfer& /*transfer*/) {}
 
-Delivery::~Delivery() = default;
+PendingTransfer::~PendingTransfer() = default;
 
-std::optional<int> Delivery::awaited() { return {}; }
+std::optional<int> PendingTransfer::awaited() { return {}; }
 
 }  // namespace ember::detail

@@ -2,22 +2,22 @@
 
 #include <vector>
 
-#include "framework/core/tensor.hpp"
+#include "framework/core/tensor/tensor.hpp"
 
 namespace ember::detail {
 
-/// A contiguous tensor on its way to a rank, or the place for one from it.
-struct Parcel {
+/// A contiguous tensor to send to a rank, or the buffer for one from it.
+struct Message {
   int peer;
   Tensor tensor;
 
   [[nodiscard]] std::int64_t bytes() const { return tensor.numel() * size_of(tensor.dtype()); }
 };
 
-/// What one rank sends and receives in one round. Between two ranks, parcels keep their order.
+/// What one rank sends and receives in one round. Between two ranks, messages keep their order.
 struct Transfer {
-  std::vector<Parcel> sends = {};
-  std::vector<Parcel> receives = {};
+  std::vector<Message> sends = {};
+  std::vector<Message> receives = {};
 };
 
 }  // namespace ember::detail

@@ -1,11 +1,10 @@
 #include "framework/io/parts.hpp"
 
-#include <algorithm>
-#include <set>
 #include <span>
 
 #include "framework/autograd/grad_mode.hpp"
-#include "framework/io/file.hpp"
+#include "framework/io/checkpoint/unpacking.hpp"
+#include "framework/io/detail/file.hpp"
 
 namespace ember {
 
@@ -21,41 +20,25 @@ std::string describe(DType dtype, int dim) {
                      dim == 0 ? "number" : (dim == 1 ? "list" : "tensor"));
 }
 
-std::string key_in(const io::Part& part, const std::string& key) {
-  return key.empty() ? part.name() : part.name() + "." + key;
+/// The one value of a Variable's state, which is undefined for an undefined Variable.
+Variable only_tensor(const StateDict& state) {
+  if (state.empty()) fail("it is missing");
+  if (state.size() == 1 && state.contains(undefined_key)) return {};
+  const auto& [key, value] = *state.rbegin();
+  if (!key.empty()) fail("expected one tensor, but found the key {}", in_quotes(key));
+  if (!value.defined()) fail("it is missing");
+  return value;
 }
 
-void check_names(const io::Parts& parts) {
-  std::set<std::string_view> seen;
-  for (const io::Part& part : parts) {
-    if (part.name().empty() || part.name().find('.') != std::string::npos)
-      fail("the name {} of a part is empty or has a dot", in_quotes(part.name()));
-    if (!seen.insert(part.name()).second) fail("two parts are named {}", in_quotes(part.name()));
-  }
-}
+}  // namespace
 
-/// Moves a part's entries out of `state`, and takes its name off their keys.
-StateDict take(const io::Part& part, StateDict& state) {
-  StateDict own;
-  if (auto plain = state.extract(part.name())) own.emplace("", std::move(plain.mapped()));
-  const std::string prefix = part.name() + ".";
-  for (auto entry = state.lower_bound(prefix);
-       entry != state.end() && entry->first.starts_with(prefix); entry = state.erase(entry)) {
-    own.emplace(entry->first.substr(prefix.size()), std::move(entry->second));
-  }
-  return own;
-}
-
-/// A state may share its elements with the object, and would then change with it.
-StateDict cloned(StateDict state) {
+StateDict detail::cloned(StateDict state) {
   const NoGrad no_grad;
   for (auto& [key, value] : state) {
     if (value.defined()) value = value.clone();
   }
   return state;
 }
-
-}  // namespace
 
 const Variable& detail::plain_value(const StateDict& state, DType dtype, int dim) {
   if (state.empty()) fail("it is missing");
@@ -123,27 +106,42 @@ StateDict detail::state_of(const Variable& variable) {
 }
 
 void detail::restore(Variable& variable, const StateDict& state) {
-  if (state.empty()) fail("it is missing");
-  if (state.size() == 1 && state.contains(undefined_key)) {
-    variable = Variable();
-    return;
-  }
-  const auto& [key, value] = *state.rbegin();
-  if (!key.empty()) fail("expected one tensor, but found the key {}", in_quotes(key));
-  if (variable.defined()) {
-    copy_state({{"its value", variable.detach()}}, {{"its value", value}});
-  } else {
-    variable = value;
-  }
+  if (variable.defined()) return LoadAccess::plan(variable, state, {}).run();
+  variable = only_tensor(state);
+}
+
+LoadPlan LoadAccess::plan(Variable& variable, const StateDict& state,
+                          const TensorSource& /*source*/) {
+  const Variable value = only_tensor(state);
+  if (!value.defined()) return {{}, [&variable] { variable = Variable(); }};
+  LoadPlan plan = plan_copies({{"its value", variable.detach()}}, {{"its value", value}});
+  plan.copies[0].key.clear();
+  return plan;
 }
 
 StateDict detail::state_of(const StateDict& variables) { return variables; }
 
 void detail::restore(StateDict& variables, const StateDict& state) { variables = state; }
 
+const io::Part::Loader& io::Part::loader() const {
+  if (loader_ == nullptr) fail("it is const or a temporary, so it can only be saved");
+  return *loader_;
+}
+
+io::Part::Loading io::Part::loading() const {
+  return loader_ == nullptr ? Loading::plain : loader_->loading(const_cast<void*>(object_));
+}
+
 void io::Part::load(const StateDict& state) const {
-  if (load_ == nullptr) fail("it is const or a temporary, so it can only be saved");
-  load_(const_cast<void*>(object_), state);
+  loader().load(const_cast<void*>(object_), state);
+}
+
+std::function<void()> io::Part::snapshot() const {
+  return loader().snapshot(const_cast<void*>(object_));
+}
+
+LoadPlan io::Part::plan_load(const StateDict& state, const TensorSource& source) const {
+  return loader().plan(const_cast<void*>(object_), state, source);
 }
 
 StateDict io::pack(const Parts& parts) {
@@ -157,26 +155,9 @@ StateDict io::pack(const Parts& parts) {
 }
 
 void io::unpack(const Parts& parts, StateDict state) {
-  check_names(parts);
-  std::vector<StateDict> incoming;
-  for (const Part& part : parts) incoming.push_back(take(part, state));
-  if (!state.empty()) fail("the key {} is unexpected", in_quotes(state.begin()->first));
-
-  // Each part's old state takes the place of its new one, in case a later part does not fit.
-  std::size_t loaded = 0;
-  try {
-    for (; loaded < parts.size(); ++loaded) {
-      const Part& part = parts[loaded];
-      concerning(part.name(), [&] {
-        StateDict old = loaded + 1 < parts.size() ? cloned(part.save()) : StateDict();
-        part.load(incoming[loaded]);
-        incoming[loaded] = std::move(old);
-      });
-    }
-  } catch (...) {
-    while (loaded-- > 0) parts[loaded].load(incoming[loaded]);
-    throw;
-  }
+  Unpacking unpacking(parts, std::move(state), {});
+  unpacking.plan().run();
+  unpacking.commit();
 }
 
 }  // namespace ember

@@ -1,11 +1,11 @@
-#include "framework/io/elements.hpp"
+#include "framework/io/detail/elements.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cstring>
 #include <utility>
 
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 
 namespace ember::detail {
@@ -86,7 +86,7 @@ void check_savable(std::string_view what, const Variable& variable) {
 }
 
 HostBytes::HostBytes(const Variable& variable)
-    : tensor_(packed(on_device(value_of(variable).tensor, Device::cpu()))) {}
+    : tensor_(contiguous(on_device(value_of(variable).tensor, Device::cpu()))) {}
 
 std::string_view HostBytes::view() const {
   if (tensor_.numel() == 0) return {};

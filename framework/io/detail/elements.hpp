@@ -1,6 +1,6 @@
 #pragma once
 
-// Elements on their way between a file and a tensor, whatever the format around them.
+// Converts elements between files and tensors, for every format.
 
 #include <bit>
 #include <cstdint>

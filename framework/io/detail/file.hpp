@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "framework/core/fail.hpp"
-#include "framework/io/text.hpp"
+#include "framework/io/detail/text.hpp"
 
 namespace ember::detail {
 

@@ -1,4 +1,4 @@
-#include "framework/io/recognize.hpp"
+#include "framework/io/detail/recognize.hpp"
 
 #include <algorithm>
 #include <array>
@@ -68,7 +68,7 @@ bool starts_as_safetensors(const InputFile& file) {
 
 void refuse_if_pickled(const InputFile& file) {
   if (!is_pickled(start_of(file))) return;
-  // The clone parts tied weights, which safetensors refuses.
+  // The clone unties tied weights, which safetensors refuses.
   fail(
       "it is a Python pickle, as torch.save writes, and only Python can read those. If it holds a "
       "state_dict, this line of Python converts it for load_safetensors:\n"

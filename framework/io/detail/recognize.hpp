@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "framework/io/file.hpp"
+#include "framework/io/detail/file.hpp"
 
 namespace ember::detail {
 

@@ -2,13 +2,19 @@
 
 // Text on its way into a file or a message.
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
 namespace ember::detail {
 
-/// The bytes of the well-formed UTF-8 sequence that `text` starts with, or 0. It must not be empty.
-[[nodiscard]] std::size_t utf8_length(std::string_view text);
+struct Utf8Character {
+  std::int32_t code = 0xFFFD;
+  std::size_t size = 0;  ///< in bytes; 0 if they are not well-formed UTF-8
+};
+
+/// What `text` starts with. It must not be empty.
+[[nodiscard]] Utf8Character first_character(std::string_view text);
 
 /// In quotes and fit for a message: short, valid UTF-8, and without control characters.
 [[nodiscard]] std::string in_quotes(std::string_view text);

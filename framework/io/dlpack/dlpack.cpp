@@ -7,8 +7,8 @@
 #include <memory>
 
 #include "framework/autograd/grad_mode.hpp"
-#include "framework/backend/tensor_ops.hpp"
-#include "framework/io/file.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/io/detail/file.hpp"
 #include "framework/ops/blob.hpp"
 
 namespace ember::io {
@@ -57,10 +57,10 @@ std::optional<Strides> strides_from(const DLTensor& tensor, const Shape& shape) 
   return strides;
 }
 
-/// What Ember lends.
-struct Loan {
-  explicit Loan(const Tensor& tensor)
-      : lease(tensor.storage(), true), shape(tensor.shape()), strides(tensor.strides()) {
+/// An exported tensor, which keeps its storage alive until the consumer deletes it.
+struct Export {
+  explicit Export(const Tensor& tensor)
+      : guard(tensor.storage(), true), shape(tensor.shape()), strides(tensor.strides()) {
     const Device device = tensor.device();
     managed.dl_tensor = {.data = tensor.numel() > 0 ? tensor.bytes() : nullptr,
                          .device = {device.is_cpu() ? kDLCPU : kDLCUDA, device.index()},
@@ -70,21 +70,21 @@ struct Loan {
                          .strides = strides.begin(),
                          .byte_offset = 0};
     managed.manager_ctx = this;
-    managed.deleter = [](DLManagedTensor* self) { delete static_cast<Loan*>(self->manager_ctx); };
+    managed.deleter = [](DLManagedTensor* self) { delete static_cast<Export*>(self->manager_ctx); };
   }
 
-  Lease lease;
+  AccessGuard guard;
   Shape shape;
   Strides strides;
   DLManagedTensor managed = {};  // NOLINT(bugprone-invalid-enum-default-initialization)
 };
 
-/// What Ember has borrowed.
-struct Debt {
-  Debt() = default;
-  Debt(const Debt&) = delete;
-  Debt& operator=(const Debt&) = delete;
-  ~Debt() {
+/// Calls an imported tensor's deleter once Ember is done with it.
+struct ImportGuard {
+  ImportGuard() = default;
+  ImportGuard(const ImportGuard&) = delete;
+  ImportGuard& operator=(const ImportGuard&) = delete;
+  ~ImportGuard() {
     if (tensor != nullptr && tensor->deleter != nullptr) tensor->deleter(tensor);
   }
 
@@ -101,7 +101,7 @@ DLManagedTensor* to_dlpack(const Variable& variable) {
         "detach()");
   // Reading an element waits for the device's queue, which the consumer knows nothing of.
   if (tensor.numel() > 0) (void)read_scalar(tensor.view({{}, {}, tensor.layout().offset}));
-  return &(new Loan(tensor))->managed;
+  return &(new Export(tensor))->managed;
 }
 
 Variable from_dlpack(DLManagedTensor* tensor) {
@@ -113,12 +113,12 @@ Variable from_dlpack(DLManagedTensor* tensor) {
     const Shape shape(std::span<const std::int64_t>(given.shape, given.ndim));
     void* const data =
         given.data == nullptr ? nullptr : static_cast<std::byte*>(given.data) + given.byte_offset;
-    const auto debt = std::make_shared<Debt>();
+    const auto owner = std::make_shared<ImportGuard>();
     Variable variable = from_blob(data, dtype_from(given.dtype), shape,
                                   {.strides = strides_from(given, shape),
-                                   .owner = debt,
+                                   .owner = owner,
                                    .device = device_from(given.device)});
-    debt->tensor = tensor;
+    owner->tensor = tensor;
     return variable;
   });
 }

@@ -1,4 +1,4 @@
-#include "framework/io/npy_header.hpp"
+#include "framework/io/numpy/npy_header.hpp"
 
 #include <fmt/format.h>
 
@@ -6,7 +6,7 @@
 #include <charconv>
 #include <set>
 
-#include "framework/io/file.hpp"
+#include "framework/io/detail/file.hpp"
 
 namespace ember::detail {
 namespace {

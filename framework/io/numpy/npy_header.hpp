@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "framework/io/elements.hpp"
+#include "framework/io/detail/elements.hpp"
 
 namespace ember::detail {
 

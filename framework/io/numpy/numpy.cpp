@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "framework/backend/tensor_ops.hpp"
-#include "framework/io/npy_header.hpp"
-#include "framework/io/recognize.hpp"
-#include "framework/io/zip.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/io/detail/recognize.hpp"
+#include "framework/io/numpy/npy_header.hpp"
+#include "framework/io/numpy/zip.hpp"
 
 namespace ember::io {
 
@@ -45,7 +45,7 @@ NpyBytes npy_bytes(const Variable& variable) {
 }
 
 /// Reads an npy file of `size` bytes, which `read` gives in order.
-Tensor read_npy(std::int64_t size, FunctionRef<void(std::byte*, std::int64_t)> read) {
+Tensor read_npy(std::int64_t size, ReadBytes read) {
   const auto check_left = [&](std::int64_t count, std::string_view what) {
     if (count > size)
       fail("it is truncated: {} needs {} bytes, but {} are left", what, count, size);
@@ -79,9 +79,9 @@ Tensor read_npy(std::int64_t size, FunctionRef<void(std::byte*, std::int64_t)> r
   return header.fortran_order ? reversed(tensor) : tensor;
 }
 
-/// What an archiver adds when someone zips a folder of npy files.
-bool is_litter(std::string_view name) {
-  return name.ends_with('/') || name.starts_with("__MACOSX/") || name.ends_with(".DS_Store");
+/// Not what an archiver adds when someone zips a folder of npy files.
+bool is_array(std::string_view name) {
+  return !name.ends_with('/') && !name.starts_with("__MACOSX/") && !name.ends_with(".DS_Store");
 }
 
 }  // namespace
@@ -126,23 +126,16 @@ void save_npz(const StateDict& tensors, const std::string& path, const NpzOption
 StateDict load_npz(const std::string& path, const LoadOptions& options) {
   return concerning("load_npz: " + path, [&] {
     const InputFile file(path);
-    if (!file.starts_with(zip::local_header) && !file.starts_with(zip::end_record))
+    if (!file.starts_with(zip_local_header) && !file.starts_with(zip_end_record))
       refuse_format(file, "npz");
     refuse_if_pickled(file);
     StateDict tensors;
-    for (const ZipMember& member : read_zip_directory(file)) {
-      if (is_litter(member.name)) continue;
-      concerning(in_quotes(member.name), [&] {
-        ZipReader reader(file, member);
-        const Tensor tensor = read_npy(
-            member.size, [&](std::byte* into, std::int64_t count) { reader.read(into, count); });
-        reader.finish();
-        std::string key = member.name;
-        if (key.ends_with(extension)) key.resize(key.size() - extension.size());
-        if (!tensors.emplace(key, Variable(on_device(tensor, options.device))).second)
-          fail("two members have this name");
-      });
-    }
+    read_zip(file, is_array, [&](std::string key, std::int64_t size, ReadBytes read) {
+      const Tensor tensor = read_npy(size, read);
+      if (key.ends_with(extension)) key.resize(key.size() - extension.size());
+      if (!tensors.emplace(key, Variable(on_device(tensor, options.device))).second)
+        fail("two members have this name");
+    });
     return tensors;
   });
 }

@@ -1,11 +1,11 @@
-#include "framework/io/safetensors_header.hpp"
+#include "framework/io/safetensors/header.hpp"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <utility>
 
-#include "framework/io/file.hpp"
+#include "framework/io/detail/file.hpp"
 
 namespace ember::detail {
 namespace {
@@ -14,7 +14,7 @@ using Json = nlohmann::json;
 
 constexpr std::string_view metadata_key = "__metadata__";
 
-/// Takes the parser's events, so that nothing is built but the header itself.
+/// A SAX handler, so that nothing is built but the header itself.
 class HeaderBuilder {
  public:
   SafetensorsHeader header;

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "framework/io/elements.hpp"
+#include "framework/io/detail/elements.hpp"
 #include "framework/io/safetensors.hpp"
 
 namespace ember::detail {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "framework/backend/tensor_ops.hpp"
-#include "framework/io/recognize.hpp"
-#include "framework/io/safetensors_header.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/io/detail/recognize.hpp"
+#include "framework/io/safetensors/header.hpp"
 
 namespace ember {
 
@@ -79,18 +79,27 @@ bool io::SafetensorsFile::contains(const std::string& key) const {
   return contents_->header.entries.contains(key);
 }
 
-const io::Metadata& io::SafetensorsFile::metadata() const { return contents_->header.metadata; }
+const io::Metadata& io::SafetensorsFile::metadata() const& { return contents_->header.metadata; }
 
 Variable io::SafetensorsFile::load(const std::string& key, const LoadOptions& options) const {
   return concerning(contents_->subject + ": " + in_quotes(key), [&] {
     if (!contains(key)) fail("there is no such tensor");
-    const SafetensorsHeader::Entry& entry = contents_->header.entries.at(key);
-    const auto read = [&](std::byte* into, std::int64_t count) {
-      contents_->file.read(contents_->start + entry.begin, count, into);
-    };
-    return Variable(on_device(read_elements(*entry.type, entry.shape, std::endian::little, read),
-                              options.device));
+    return Variable(on_device(read(key, 0, signature(key).shape), options.device));
   });
+}
+
+Signature io::SafetensorsFile::signature(const std::string& key) const {
+  const SafetensorsHeader::Entry& entry = contents_->header.entries.at(key);
+  return {entry.shape, {}, entry.type->dtype, Device::cpu()};
+}
+
+Tensor io::SafetensorsFile::read(const std::string& key, std::int64_t first,
+                                 const Shape& shape) const {
+  const SafetensorsHeader::Entry& entry = contents_->header.entries.at(key);
+  const std::int64_t offset = contents_->start + entry.begin + first * entry.type->size;
+  return read_elements(
+      *entry.type, shape, std::endian::little,
+      [&](std::byte* into, std::int64_t count) { contents_->file.read(offset, count, into); });
 }
 
 StateDict io::load_safetensors(const std::string& path, const LoadOptions& options) {

@@ -201,7 +201,8 @@ OutputAndWeights MultiheadAttention::with_weights(const Variable& query, const V
   const bool is_batched = query.dim() == 3;
   const Variable weights = detail::attention_weights(call.query, call.key, call.options);
   const Variable shown = average_attn_weights ? weights.mean(1) : weights;
-  return {joined(matmul(weights, call.value), is_batched), is_batched ? shown : shown.squeeze(0)};
+  return {joined(detail::weighted_values(weights, call.value), is_batched),
+          is_batched ? shown : shown.squeeze(0)};
 }
 
 }  // namespace ember::nn

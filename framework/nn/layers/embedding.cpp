@@ -2,7 +2,7 @@
 
 #include "framework/nn/init.hpp"
 #include "framework/ops/creation.hpp"
-#include "framework/ops/lookup.hpp"
+#include "framework/ops/nn/lookup.hpp"
 
 namespace ember::nn {
 namespace {

@@ -5,8 +5,8 @@
 #include <numbers>
 
 #include "framework/autograd/grad_mode.hpp"
-#include "framework/autograd/write.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/autograd/variable/write.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"

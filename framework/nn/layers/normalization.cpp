@@ -1,5 +1,6 @@
 #include "framework/nn/normalization.hpp"
 
+#include "framework/autograd/checkpoint.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/creation.hpp"
@@ -25,7 +26,8 @@ BatchNorm<Axes>::BatchNorm(std::int64_t num_features, const BatchNormOptions& op
                          per_channel(options.track_running_stats, num_features, 1, options))),
       num_batches_tracked(buffer(
           "num_batches_tracked",
-          options.track_running_stats ? zeros({}, {DType::int64, options.device}) : Variable())),
+          options.track_running_stats ? zeros({}, {DType::int64, options.device}) : Variable(),
+          {.required = false})),
       options_(options) {}
 
 template <int Axes>
@@ -41,7 +43,7 @@ Variable BatchNorm<Axes>::operator()(const Variable& x) const {
   Variable result = batch_norm(
       x, running_mean, running_var,
       {weight, bias, is_training() || !options_.track_running_stats, momentum, options_.eps});
-  if (tracks) num_batches_tracked += 1;
+  if (tracks && !is_recomputing()) num_batches_tracked += 1;
   return result;
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "framework/autograd/autocast/policy.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/nn/init.hpp"
 #include "framework/ops/activation.hpp"
@@ -37,9 +38,9 @@ Variables gru_step(V from_input, const Variables& states, const Weights& weights
 }
 
 /// Which steps belong to which sequences.
-class Ends {
+class SequenceMask {
  public:
-  Ends(const char* name, V lengths, V sequences) : shortest_(sequences.size(0)) {
+  SequenceMask(const char* name, V lengths, V sequences) : shortest_(sequences.size(0)) {
     if (!lengths.defined()) return;
     const DType dtype = detail::dense(name, lengths).dtype();
     if (is_floating(dtype) || dtype == DType::boolean ||
@@ -75,16 +76,21 @@ class Ends {
   Variable is_inside_;  ///< [steps, batch, 1], if there is any padding
 };
 
+/// Under Autocast the gates and the states are float32, so that rounding does not build up over the
+/// steps.
+Variable wide(V x) { return x.to(detail::autocast_wide(x.dtype())); }
+
 /// A given state or zeros, for each layer and direction. `shape` has a batch dimension.
 Variables starting_states(const char* name, const char* argument, V given, V input, Shape shape) {
-  if (!given.defined()) return unbind(zeros(shape, {input.dtype(), input.device()}));
+  const DType dtype = detail::autocast_wide(input.dtype());
+  if (!given.defined()) return unbind(zeros(shape, {dtype, input.device()}));
   detail::check_same_device(name, detail::value_of(input).tensor, detail::dense(name, given));
   if (input.dim() == 2) shape.erase(1);
-  if (given.shape() != shape || given.dtype() != input.dtype()) {
+  if (given.shape() != shape || detail::autocast_wide(given.dtype()) != dtype) {
     fail("{}: {} must be {} {}, but is {} {}", name, argument, input.dtype(), shape, given.dtype(),
          given.shape());
   }
-  return unbind(input.dim() == 2 ? given.unsqueeze(1) : given);
+  return unbind(wide(input.dim() == 2 ? given.unsqueeze(1) : given));
 }
 
 }  // namespace
@@ -137,7 +143,7 @@ Variables Recurrent::run(const Variable& input, const Variables& initial,
   }
   Variable x = is_transposed ? input.transpose(0, 1) : is_batched ? input : input.unsqueeze(1);
   const std::int64_t steps = x.size(0);
-  const Ends ends(name, lengths, x);
+  const SequenceMask mask(name, lengths, x);
 
   std::vector<Variables> states(weights_.size());  // of each layer and direction
   for (std::size_t kind = 0; kind < initial.size(); ++kind) {
@@ -148,21 +154,21 @@ Variables Recurrent::run(const Variable& input, const Variables& initial,
   }
   const auto sweep = [&](std::size_t i, bool is_reversed) {
     // One product serves all steps. Each step's part of it then makes way for its output.
-    Variables rows = unbind(linear(x, weights_[i].weight_ih, weights_[i].bias_ih));
+    Variables rows = unbind(wide(linear(x, weights_[i].weight_ih, weights_[i].bias_ih)));
     for (std::int64_t count = 0; count < steps; ++count) {
       const std::int64_t step = is_reversed ? steps - 1 - count : count;
       Variable& row = rows[static_cast<std::size_t>(step)];
-      ends.advance(step, states[i], cell_.step(row, states[i], weights_[i]));
+      mask.advance(step, states[i], cell_.step(row, states[i], weights_[i]));
       row = states[i][0];
     }
     return stack(rows);
   };
-  x = ends.cleared(x);  // a NaN in the padding would reach the weights' gradients
+  x = mask.cleared(x);  // a NaN in the padding would reach the weights' gradients
   for (std::size_t i = 0; i < weights_.size(); i += options_.bidirectional ? 2 : 1) {
     if (i > 0) x = dropout(x, {options_.dropout, is_training()});
     x = options_.bidirectional ? cat({sweep(i, false), sweep(i + 1, true)}, 2) : sweep(i, false);
   }
-  x = ends.cleared(x);
+  x = mask.cleared(x);
 
   Variables results{is_transposed ? x.transpose(0, 1) : x};
   for (std::size_t kind = 0; kind < initial.size(); ++kind) {
@@ -170,7 +176,8 @@ Variables Recurrent::run(const Variable& input, const Variables& initial,
     for (const Variables& own : states) parts.push_back(own[kind]);
     results.push_back(stack(parts));
   }
-  for (Variable& result : results) result = is_batched ? result : result.squeeze(1);
+  for (Variable& result : results)
+    result = (is_batched ? result : result.squeeze(1)).to(detail::autocast_narrow(result.dtype()));
   return results;
 }
 

@@ -8,9 +8,9 @@ namespace ember::nn {
 namespace {
 
 using V = const Variable&;
-using Options = TransformerLayerOptions;
 
-MultiheadAttention new_attention(std::int64_t width, std::int64_t heads, const Options& options) {
+MultiheadAttention new_attention(std::int64_t width, std::int64_t heads,
+                                 const TransformerLayerOptions& options) {
   return {width,
           heads,
           {.dropout = options.dropout,
@@ -20,18 +20,18 @@ MultiheadAttention new_attention(std::int64_t width, std::int64_t heads, const O
            .dtype = options.dtype}};
 }
 
-Linear new_linear(std::int64_t in, std::int64_t out, const Options& options) {
+Linear new_linear(std::int64_t in, std::int64_t out, const TransformerLayerOptions& options) {
   return {in, out, {options.bias, options.device, options.dtype}};
 }
 
-LayerNorm new_norm(std::int64_t width, const Options& options) {
+LayerNorm new_norm(std::int64_t width, const TransformerLayerOptions& options) {
   return LayerNorm(width,
                    {options.layer_norm_eps, true, options.bias, options.device, options.dtype});
 }
 
 /// The steps of one call.
 struct Sublayers {
-  const Options& options;
+  const TransformerLayerOptions& options;
   bool training;
 
   template <class Sublayer>

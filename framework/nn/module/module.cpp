@@ -3,19 +3,21 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/grad_mode.hpp"
-#include "framework/autograd/leaf.hpp"
-#include "framework/autograd/primitives.hpp"
+#include "framework/autograd/tape/leaf.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/warning.hpp"
+#include "framework/io/checkpoint/load_plan.hpp"
+#include "framework/ops/compare.hpp"
+#include "framework/ops/reduce.hpp"
+#include "framework/ops/sparse.hpp"
 
 namespace ember::nn {
 namespace {
 
-NamedVariables without_repeats(NamedVariables named) {
-  std::unordered_set<const detail::State*> seen;
-  std::erase_if(named,
-                [&](const auto& entry) { return !seen.insert(&entry.second.state()).second; });
-  return named;
+bool is_frozen(const detail::Ref<detail::Node>& leaf) {
+  return leaf && static_cast<const detail::Leaf&>(*leaf).is_frozen;
 }
 
 Variables without_names(const NamedVariables& named) {
@@ -44,15 +46,19 @@ struct Replacement {
 
 }  // namespace
 
-Module::Member& Module::add(Member member) {
-  const std::string& name = member.name;
+Module::Member::~Member() {
+  auto* const leaf = static_cast<detail::Leaf*>(registered.get());
+  if (leaf != nullptr && leaf->member == &value) leaf->member = nullptr;
+}
+
+Module::Member& Module::add(std::string name) {
   if (name.empty() || name.find('.') != std::string::npos)
     fail("Module: the name \"{}\" is empty or has a dot", name);
-  if (std::ranges::any_of(members_, [&](const auto& other) { return other->name == name; })) {
-    fail("Module: the name \"{}\" is registered twice", name);
-  }
-  label(member);
-  return *members_.emplace_back(std::make_unique<Member>(std::move(member)));
+  if (by_name_.contains(name)) fail("Module: the name \"{}\" is registered twice", name);
+  Member& member = *members_.emplace_back(std::make_unique<Member>());
+  by_name_.emplace(name, &member);
+  member.name = std::move(name);
+  return member;
 }
 
 void Module::label(const Member& member) const {
@@ -66,41 +72,68 @@ void Module::label(const Member& member) const {
 Variable& Module::parameter(std::string name, const Variable& value) {
   const Variable leaf =
       !value.defined() ? value : (value.is_leaf() ? value : value.detach()).requires_grad_();
-  return add({std::move(name), leaf, true, nullptr}).value;
+  Member& member = add(std::move(name));
+  member.value = leaf;
+  member.is_parameter = true;
+  if (leaf.defined()) {
+    detail::leaf_of(leaf.state()).member = &member.value;
+    member.registered = leaf.state().leaf;
+  }
+  label(member);
+  return member.value;
 }
 
 Variable& Module::buffer(std::string name, Variable value, const BufferOptions& options) {
-  return add({std::move(name), std::move(value), false, nullptr, options.persistent}).value;
+  Member& member = add(std::move(name));
+  member.options = options;
+  return member.value = std::move(value);
 }
 
 Module& Module::adopt(std::string name, std::unique_ptr<Module> module) {
-  return *add({std::move(name), {}, false, std::move(module)}).module;
+  Member& member = add(std::move(name));
+  member.module = std::move(module);
+  label(member);
+  return *member.module;
 }
 
-void Module::collect(const std::string& prefix, bool parameters, NamedVariables& found,
-                     bool only_persistent) const {
+void Module::for_each_variable(bool parameters,
+                               FunctionRef<void(const std::string&, const Member&)> visit,
+                               const std::string& prefix) const {
   for (const auto& member : members_) {
-    if (only_persistent && !member->persistent) continue;
     if (member->value.defined() && member->is_parameter == parameters)
-      found.emplace_back(prefix + member->name, member->value);
+      visit(prefix + member->name, *member);
   }
   for (const auto& member : members_) {
     if (member->module)
-      member->module->collect(prefix + member->name + ".", parameters, found, only_persistent);
+      member->module->for_each_variable(parameters, visit, prefix + member->name + ".");
   }
 }
 
-NamedVariables Module::named_parameters() const {
+NamedVariables Module::distinct(bool parameters) const {
   NamedVariables found;
-  collect("", true, found);
-  return without_repeats(std::move(found));
+  std::unordered_set<const detail::State*> seen;
+  for_each_variable(parameters, [&](const std::string& name, const Member& member) {
+    if (seen.insert(&member.value.state()).second) found.emplace_back(name, member.value);
+  });
+  return found;
 }
 
-NamedVariables Module::named_buffers() const {
-  NamedVariables found;
-  collect("", false, found);
-  return without_repeats(std::move(found));
+NamedVariables Module::named_parameters() const {
+  for_each_variable(true, [this](const std::string& name, const Member& member) {
+    if (member.value.requires_grad() || is_frozen(member.value.state().leaf) ||
+        is_frozen(member.registered))
+      return;
+    detail::warn_once(
+        "untrained " + path_ + name,
+        fmt::format(
+            "the parameter {} was replaced by a Variable that needs no gradient, so it will "
+            "never train; use copy_ under NoGrad, or say which you mean with requires_grad_",
+            path_ + name));
+  });
+  return distinct(true);
 }
+
+NamedVariables Module::named_buffers() const { return distinct(false); }
 
 Variables Module::parameters() const { return without_names(named_parameters()); }
 
@@ -108,19 +141,18 @@ Variables Module::buffers() const { return without_names(named_buffers()); }
 
 std::int64_t Module::num_parameters() const {
   std::int64_t count = 0;
-  for (const Variable& parameter : parameters()) count += parameter.numel();
+  for (const auto& entry : distinct(true)) count += entry.second.numel();
   return count;
 }
 
 Module& Module::get_submodule(const std::string& path) const {
   const std::size_t dot = path.find('.');
   const std::string name = path.substr(0, dot);
-  for (const auto& member : members_) {
-    if (member->name != name || !member->module) continue;
-    return dot == std::string::npos ? *member->module
-                                    : member->module->get_submodule(path.substr(dot + 1));
-  }
-  fail("get_submodule: there is no module \"{}{}\"", path_, name);
+  const auto found = by_name_.find(name);
+  if (found == by_name_.end() || !found->second->module)
+    fail("get_submodule: there is no module \"{}{}\"", path_, name);
+  Module& child = *found->second->module;
+  return dot == std::string::npos ? child : child.get_submodule(path.substr(dot + 1));
 }
 
 void Module::apply(FunctionRef<void(Module&)> visit) {
@@ -131,16 +163,34 @@ void Module::apply(FunctionRef<void(Module&)> visit) {
 }
 
 StateDict Module::state_dict() const {
-  NamedVariables found;
-  collect("", true, found);
-  collect("", false, found, true);
   StateDict state;
-  for (const auto& [name, value] : found) state.emplace(name, value.detach());
+  for (const bool parameters : {true, false}) {
+    for_each_variable(parameters, [&](const std::string& name, const Member& member) {
+      if (member.options.persistent) state.emplace(name, member.value.detach());
+    });
+  }
   return state;
 }
 
+detail::LoadPlan Module::plan_load(const StateDict& state, const detail::TensorSource& source,
+                                   IncompatibleKeys* skipped) const {
+  StateDict optional;
+  for_each_variable(false, [&](const std::string& name, const Member& member) {
+    if (!member.options.required) optional.emplace(name, member.value);
+    const auto given = member.options.finite ? state.find(name) : state.end();
+    if (given != state.end() && given->second.defined() &&
+        !all(isfinite(to_dense(source.load(given->second)).to(member.value.dtype()))).item<bool>())
+      fail("load_state_dict: {} holds a number that is not finite", name);
+  });
+  return detail::plan_copies(state_dict(), state, optional, skipped);
+}
+
 IncompatibleKeys Module::load_state_dict(const StateDict& state, const LoadStateOptions& options) {
-  return detail::copy_state(state_dict(), state, options);
+  IncompatibleKeys skipped;
+  detail::LoadPlan plan = plan_load(state, {}, options.strict ? nullptr : &skipped);
+  plan.check_ties({}, options.strict);
+  plan.run();
+  return skipped;
 }
 
 void Module::train(bool training) {
@@ -149,15 +199,20 @@ void Module::train(bool training) {
 
 void Module::convert(std::optional<Device> device, std::optional<DType> dtype) {
   if (dtype && !is_floating(*dtype)) fail("Module::to: expected a float dtype, but got {}", *dtype);
-  NamedVariables named;
-  collect("", true, named);
-  collect("", false, named);
+  NamedVariables named = distinct(true);
+  std::ranges::move(distinct(false), std::back_inserter(named));
+  std::unordered_set<const detail::State*> keep_dtype;
+  for_each_variable(false, [&](const std::string& /*name*/, const Member& member) {
+    if (member.options.keeps_dtype) keep_dtype.insert(&member.value.state());
+  });
 
   // Every copy is made first, so that running out of memory leaves the module as it was.
   const NoGrad no_grad;
   std::vector<Replacement> replacements;
-  for (const auto& [name, variable] : without_repeats(std::move(named))) {
-    const DType new_dtype = dtype && is_floating(variable.dtype()) ? *dtype : variable.dtype();
+  for (const auto& [name, variable] : named) {
+    const bool converts =
+        dtype && is_floating(variable.dtype()) && !keep_dtype.contains(&variable.state());
+    const DType new_dtype = converts ? *dtype : variable.dtype();
     const Device new_device = device.value_or(variable.device());
     if (new_dtype == variable.dtype() && new_device == variable.device()) continue;
     if (!variable.is_leaf())
@@ -171,7 +226,7 @@ void Module::convert(std::optional<Device> device, std::optional<DType> dtype) {
 }
 
 void Module::requires_grad_(bool wanted) {
-  for (const Variable& parameter : parameters()) parameter.requires_grad_(wanted);
+  for (const auto& entry : distinct(true)) entry.second.requires_grad_(wanted);
 }
 
 void Module::zero_grad(const ZeroGradOptions& options) const {

@@ -22,7 +22,7 @@ std::string type_name(const Module& module) {
   const std::unique_ptr<char, void (*)(void*)> full(
       abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr), std::free);
   std::string name;
-  std::vector<std::size_t> starts{0};  // of the name in hand, at each depth of brackets
+  std::vector<std::size_t> starts{0};  // of the current name, at each depth of brackets
   for (const char letter : std::string_view(full ? full.get() : mangled)) {
     if (letter == ':') {
       name.resize(starts.back());

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "framework/core/fail.hpp"
-#include "framework/core/gpu_driver.hpp"
+#include "framework/core/system/gpu_driver.hpp"
 
 namespace ember {
 
@@ -12,7 +12,7 @@ using namespace detail;
 
 namespace {
 
-struct Owner final : Lender {
+struct Owner final : ExternalOwner {
   explicit Owner(const BlobOptions& options) : held(options.owner), device(options.device) {}
   /// Queued kernels may still use the memory, and its owner knows nothing of our queue.
   ~Owner() override {
@@ -79,11 +79,11 @@ Variable from_blob(void* data, DType dtype, const Shape& shape, const BlobOption
   if (reinterpret_cast<std::uintptr_t>(data) % static_cast<std::uintptr_t>(size_of(dtype)) != 0)
     fail("from_blob: {} data must be aligned to {} bytes", dtype, size_of(dtype));
 
-  Ref<Lender> lender;
-  if (options.owner.use_count() > 0) lender = make_ref<Owner>(options);
-  Variable result(
-      Tensor(Storage::borrow(data, bytes, options.device, std::move(lender)), dtype, layout));
-  result.requires_grad_(options.requires_grad);
+  Ref<ExternalOwner> external_owner;
+  if (options.owner.use_count() > 0) external_owner = make_ref<Owner>(options);
+  Variable result(Tensor(Storage::borrow(data, bytes, options.device, std::move(external_owner)),
+                         dtype, layout));
+  if (options.requires_grad) result.requires_grad_();
   return result;
 }
 

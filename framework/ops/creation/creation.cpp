@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/error_context.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/naming.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/sparse.hpp"
@@ -57,10 +57,10 @@ TensorOptions detail::like(const Variable& x, TensorOptions options) {
 }
 
 Variable detail::new_leaf(const char* operation, const Shape& shape, const TensorOptions& options) {
-  return naming(operation, [&] {
+  return with_error_context(operation, [&] {
     Variable result(Tensor::empty(shape, options.dtype.value_or(DType::float32),
                                   options.device.value_or(Device())));
-    result.requires_grad_(options.requires_grad);
+    if (options.requires_grad) result.requires_grad_();
     return result;
   });
 }
@@ -151,7 +151,7 @@ Variable linspace(double start, double end, std::int64_t steps, const TensorOpti
 Variable detail::from_host(const void* values, std::size_t count, DType dtype, const Shape& shape,
                            const TensorOptions& options) {
   const ProfileOperation profiled("from_values");
-  const std::int64_t numel = naming("from_values", [&] { return shape.numel(); });
+  const std::int64_t numel = with_error_context("from_values", [&] { return shape.numel(); });
   if (static_cast<std::size_t>(numel) != count)
     fail("from_values: shape {} has {} elements, but {} values were given", shape, numel, count);
   Variable result = new_leaf("from_values", shape, with_default(dtype, options));

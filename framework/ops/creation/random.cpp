@@ -1,6 +1,6 @@
 #include "framework/ops/random.hpp"
 
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 
@@ -75,7 +75,9 @@ Variable randperm(std::int64_t count, const RandomOptions& options) {
                               {.generator = options.generator, .device = options.device});
   const Variable order(
       backend_for(drawn.device()).group(value_of(drawn).tensor, {keys}, skip_nothing).order);
-  return order.to(dtype).requires_grad_(options.requires_grad);
+  Variable result = order.to(dtype);
+  if (options.requires_grad) result.requires_grad_();
+  return result;
 }
 
 Variable rand_like(const Variable& x, const RandomOptions& options) {

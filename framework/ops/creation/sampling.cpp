@@ -3,7 +3,7 @@
 #include <cmath>
 #include <utility>
 
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
@@ -40,17 +40,20 @@ void check_weights(const Variable& rows, std::int64_t needed) {
   }
 }
 
-/// Finds uniform points among the running sums. No point is 0, so no weight of 0 is found.
+/// Inverse transform sampling: searches the cumulative weights for uniform points. No point is 0,
+/// so no category of weight 0 is drawn.
 Variable with_replacement(const Variable& rows, std::int64_t count, const SampleOptions& options) {
   const Variable bounds = cumsum(rows / amax(rows, 1, {.keepdim = true}), 1);
   const Variable points =
       (1 - uniform_doubles({rows.size(0), count}, rows.device(), options)) * bounds.slice(1, -1);
   Tensor found = Tensor::empty(points.shape(), DType::int64, rows.device());
-  backend_for(found).search_sorted(value_of(bounds).tensor, packed(value_of(points).tensor), found);
+  backend_for(found).search_sorted(value_of(bounds).tensor, contiguous(value_of(points).tensor),
+                                   found);
   return Variable(std::move(found));
 }
 
-/// A race: each category arrives after an exponential time, at the rate of its weight.
+/// The exponential race (Efraimidis and Spirakis): each category arrives after an exponential time,
+/// at the rate of its weight, and the first `count` are drawn.
 Variable without_replacement(const Variable& rows, std::int64_t count,
                              const SampleOptions& options) {
   const Variable times = -uniform_doubles(rows.shape(), rows.device(), options).log();

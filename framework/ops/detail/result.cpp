@@ -1,12 +1,12 @@
-#include "framework/ops/result.hpp"
+#include "framework/ops/detail/result.hpp"
 
 #include <utility>
 
 #include "framework/autograd/grad_mode.hpp"
-#include "framework/autograd/write.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/autograd/variable/write.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/error_context.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/naming.hpp"
 
 namespace ember::detail {
 
@@ -42,7 +42,8 @@ void Result::reads(const Variable& input, InPlace in_place) {
 const Tensor& Result::tensor() {
   if (direct_) return value_of(out_).tensor;
   if (!tensor_.defined())
-    tensor_ = naming(operation_, [&] { return Tensor::empty(shape_, dtype_, device_); });
+    tensor_ =
+        with_error_context(operation_, [&] { return Tensor::empty(shape_, dtype_, device_); });
   return tensor_;
 }
 

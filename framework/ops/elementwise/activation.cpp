@@ -7,7 +7,7 @@
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
-#include "framework/ops/elementwise.hpp"
+#include "framework/ops/elementwise/elementwise.hpp"
 #include "framework/ops/join.hpp"
 #include "framework/ops/math.hpp"
 
@@ -19,7 +19,7 @@ namespace {
 
 using V = const Variable&;
 
-/// A rule that is one kernel, with a twin in differentiable operations for `create_graph`.
+/// A rule that is one kernel, with a composite twin for `create_graph`.
 constexpr auto fused(Map kernel, Variable (*twin)(V g, V saved)) {
   return [kernel, twin](V g, V saved) {
     if (is_grad_enabled()) return twin(g, saved);

@@ -5,15 +5,15 @@
 #include <utility>
 #include <vector>
 
-#include "framework/autograd/primitives.hpp"
+#include "framework/autograd/engine/primitives.hpp"
 #include "framework/backend/backend.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/compare.hpp"
-#include "framework/ops/elementwise.hpp"
+#include "framework/ops/detail/result.hpp"
+#include "framework/ops/elementwise/elementwise.hpp"
 #include "framework/ops/math.hpp"
-#include "framework/ops/result.hpp"
-#include "framework/ops/sparse_forms.hpp"
+#include "framework/ops/sparse/sparse_forms.hpp"
 
 namespace ember {
 
@@ -35,8 +35,8 @@ constexpr Elementwise subtraction{"sub", Map::sub, Typing::no_bools, Saves::no_o
 
 Variable add_plain(Operand& a, Operand& b, const Variable& out) {
   if (is_sparse(a) || is_sparse(b)) return sparse_add("add", a, b, 1, out);
-  return record("add", addition({&a, &b}, out), wrt(a, pass_on).takes_sparse(),
-                wrt(b, pass_on).takes_sparse());
+  return record("add", addition({&a, &b}, out), wrt(a, identity_rule).takes_sparse(),
+                wrt(b, identity_rule).takes_sparse());
 }
 
 /// `a + scale * b`, under the name and typing of `operation`.
@@ -48,7 +48,8 @@ Variable add_scaled(Elementwise operation, Operand& a, Operand& b, Scalar scale,
   }
   if (is_sparse(a) || is_sparse(b)) return sparse_add(operation.name, a, b, scale, out);
   operation.map = scale.to<double>() == -1 ? Map::sub : Map::add_scaled;
-  return record(operation.name, operation({&a, &b}, out, {scale}), wrt(a, pass_on).takes_sparse(),
+  return record(operation.name, operation({&a, &b}, out, {scale}),
+                wrt(a, identity_rule).takes_sparse(),
                 wrt(b, [scale](const Variable& g) { return g * scale; }).takes_sparse());
 }
 
@@ -89,12 +90,12 @@ Variable rounded_quotient(const Elementwise& operation, Operand& a, Operand& b,
                 wrt(b, zero_gradient));
 }
 
-Variable rest_of_division(const Elementwise& operation, Operand& a, Operand& b, const Into& into,
-                          Rounding rounding) {
+Variable division_remainder(const Elementwise& operation, Operand& a, Operand& b, const Into& into,
+                            Rounding rounding) {
   const auto by_divisor = [rounding](const Variable& g, const Operand& x, const Operand& y) {
     return -g * div(as_float(x, g).detach(), as_float(y, g).detach(), {.rounding_mode = rounding});
   };
-  return record(operation.name, operation({&a, &b}, into.out), wrt(a, pass_on),
+  return record(operation.name, operation({&a, &b}, into.out), wrt(a, identity_rule),
                 wrt(b, by_divisor, a, b));
 }
 
@@ -182,12 +183,12 @@ Variable floor_divide(Operand a, Operand b, const Into& into) {
 }
 
 Variable remainder(Operand a, Operand b, const Into& into) {
-  return rest_of_division({"remainder", Map::remainder, Typing::no_bools}, a, b, into,
-                          Rounding::floor);
+  return division_remainder({"remainder", Map::remainder, Typing::no_bools}, a, b, into,
+                            Rounding::floor);
 }
 
 Variable fmod(Operand a, Operand b, const Into& into) {
-  return rest_of_division({"fmod", Map::fmod, Typing::no_bools}, a, b, into, Rounding::trunc);
+  return division_remainder({"fmod", Map::fmod, Typing::no_bools}, a, b, into, Rounding::trunc);
 }
 
 Variable pow(Operand base, Operand exponent, const Into& into) {

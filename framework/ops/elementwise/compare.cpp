@@ -5,7 +5,7 @@
 
 #include "framework/core/fail.hpp"
 #include "framework/ops/arithmetic.hpp"
-#include "framework/ops/elementwise.hpp"
+#include "framework/ops/elementwise/elementwise.hpp"
 
 namespace ember {
 
@@ -24,7 +24,7 @@ Variable float_test(const char* name, Map map, Map for_integers, Operand& x, con
   return predicate(name, for_integers)({&x, &same}, into.out);
 }
 
-Variable if_not_below(const Variable& g, const Operand& own, const Operand& other) {
+Variable extremum_gradient(const Variable& g, const Operand& own, const Operand& other) {
   return where(own < other, 0, where(own == other, g / 2, g));
 }
 
@@ -101,12 +101,12 @@ Variable isfinite(VariableOperand x, const Into& into) {
 
 Variable maximum(Operand a, Operand b, const Into& into) {
   return record("maximum", Elementwise{"maximum", Map::maximum}({&a, &b}, into.out),
-                wrt(a, if_not_below, a, b), wrt(b, if_not_below, b, a));
+                wrt(a, extremum_gradient, a, b), wrt(b, extremum_gradient, b, a));
 }
 
 Variable minimum(Operand a, Operand b, const Into& into) {
   return record("minimum", Elementwise{"minimum", Map::minimum}({&a, &b}, into.out),
-                wrt(a, if_not_below, b, a), wrt(b, if_not_below, a, b));
+                wrt(a, extremum_gradient, b, a), wrt(b, extremum_gradient, a, b));
 }
 
 Variable max(const Variable& a, const Variable& b) { return maximum(a, b); }

@@ -1,23 +1,23 @@
-#include "framework/ops/elementwise.hpp"
+#include "framework/ops/elementwise/elementwise.hpp"
 
 #include <algorithm>
 #include <array>
 #include <optional>
 
-#include "framework/autograd/primitives.hpp"
-#include "framework/backend/as_stored.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/autograd/engine/primitives.hpp"
+#include "framework/backend/common/as_stored.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/error_context.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/naming.hpp"
 #include "framework/core/profile_scope.hpp"
-#include "framework/ops/result.hpp"
+#include "framework/ops/detail/result.hpp"
 
 namespace ember::detail {
 namespace {
 
 using MaybeDType = std::optional<DType>;
 
-MaybeDType outranking(MaybeDType higher, MaybeDType lower) {
+MaybeDType combine_categories(MaybeDType higher, MaybeDType lower) {
   if (!higher || !lower) return higher ? higher : lower;
   if (is_floating(*higher)) return higher;
   return *higher == DType::boolean || is_floating(*lower) ? promote_types(*higher, *lower)
@@ -57,11 +57,12 @@ bool divides(Map map) {
 }
 
 /// The position of an operand whose buffer can hold the result, or -1.
-int find_donor(const Elementwise& operation, Operands operands, const Shape& shape, DType dtype) {
+int find_reusable_operand(const Elementwise& operation, Operands operands, const Shape& shape,
+                          DType dtype) {
   int donor = -1;
   int position = 0;
   for (const Operand* operand : operands) {
-    if (donor < 0 && operand->is_expendable() && operand->variable().dtype() == dtype &&
+    if (donor < 0 && operand->can_steal_buffer() && operand->variable().dtype() == dtype &&
         value_of(operand->variable()).shape() == shape)
       donor = position;
     ++position;
@@ -77,7 +78,7 @@ int find_donor(const Elementwise& operation, Operands operands, const Shape& sha
   return std::ranges::any_of(operands, objects) ? -1 : donor;
 }
 
-/// What the operands come to.
+/// The shape, dtype and device of the result.
 struct Outcome {
   const Shape& shape;
   DType compute;
@@ -86,7 +87,8 @@ struct Outcome {
 };
 
 /// One of the operands, if all but the numbers are dense floats that need no promoting or
-/// broadcasting. That is the common case, and for small tensors finding out the rest would show.
+/// broadcasting. That is the common case, and on small tensors the general path would cost
+/// measurable time.
 const Tensor* uniform_floats(Operands operands) {
   const Tensor* model = nullptr;
   for (const Operand* operand : operands) {
@@ -140,11 +142,12 @@ Variable evaluate(const Elementwise& operation, Operands operands, const Variabl
     run(result.tensor());
     return result.finish();
   }
-  if (const int donor = find_donor(operation, operands, outcome.shape, dtype); donor >= 0) {
+  if (const int donor = find_reusable_operand(operation, operands, outcome.shape, dtype);
+      donor >= 0) {
     run(*inputs[donor].tensor);
     return Variable(operands.begin()[donor]->take_buffer());
   }
-  Tensor result = naming(operation.name, [&] {
+  Tensor result = with_error_context(operation.name, [&] {
     return outcome.model != nullptr ? outcome.model->empty_like(dtype)
                                     : Tensor::empty(outcome.shape, dtype, outcome.device);
   });
@@ -180,7 +183,8 @@ DType common_dtype(const char* operation, std::span<Operand* const> operands) {
     MaybeDType& joined = by_rank[operand->is_number() ? 2 : variable.dim() == 0 ? 1 : 0];
     joined = promote_types(joined.value_or(dtype), dtype);
   }
-  return outranking(by_rank[0], outranking(by_rank[1], by_rank[2])).value_or(DType::float32);
+  return combine_categories(by_rank[0], combine_categories(by_rank[1], by_rank[2]))
+      .value_or(DType::float32);
 }
 
 Variable Elementwise::operator()(Operands operands, const Variable& out,
@@ -203,7 +207,7 @@ bool keeps_zero(Map map) {
 Variable on_stored(const char* operation, const Operand& x, const Variable& out,
                    FunctionRef<Variable(const Variable&)> function) {
   refuse_sparse_out(operation, out);
-  const Entries entries = Entries::of(operation, x.variable());
+  const SparseParts entries = SparseParts::of(operation, x.variable());
   return entries.with(function(entries.values));
 }
 

@@ -6,10 +6,10 @@
 #include <initializer_list>
 
 #include "framework/autograd/record.hpp"
-#include "framework/backend/map.hpp"
+#include "framework/backend/plans/map.hpp"
 #include "framework/core/function_ref.hpp"
-#include "framework/ops/entries.hpp"
 #include "framework/ops/into.hpp"
+#include "framework/ops/sparse/sparse_parts.hpp"
 
 namespace ember::detail {
 

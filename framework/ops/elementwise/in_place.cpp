@@ -4,10 +4,10 @@
 #include <array>
 
 #include "framework/autograd/grad_mode.hpp"
-#include "framework/autograd/write.hpp"
+#include "framework/autograd/variable/write.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/ops/arithmetic.hpp"
-#include "framework/ops/elementwise.hpp"
+#include "framework/ops/elementwise/elementwise.hpp"
 
 namespace ember {
 
@@ -52,7 +52,7 @@ void update(const char* name, const Variable& target, const Operand& other, Save
 
 }  // namespace
 
-const Variable& Variable::operator+=(Operand other) const {
+const Variable& Variable::operator+=(Operand other) const& {
   check_fit("+=", *this, other, false);
   update("+=", *this, other, Saves::no_operand,
          [](const Operand& a, const Operand& b, const Variable& out) {
@@ -61,7 +61,7 @@ const Variable& Variable::operator+=(Operand other) const {
   return *this;
 }
 
-const Variable& Variable::operator-=(Operand other) const {
+const Variable& Variable::operator-=(Operand other) const& {
   check_fit("-=", *this, other, false);
   update("-=", *this, other, Saves::no_operand,
          [](const Operand& a, const Operand& b, const Variable& out) {
@@ -70,7 +70,7 @@ const Variable& Variable::operator-=(Operand other) const {
   return *this;
 }
 
-const Variable& Variable::operator*=(Operand other) const {
+const Variable& Variable::operator*=(Operand other) const& {
   check_fit("*=", *this, other, false);
   update("*=", *this, other, Saves::operands,
          [](const Operand& a, const Operand& b, const Variable& out) {
@@ -79,7 +79,7 @@ const Variable& Variable::operator*=(Operand other) const {
   return *this;
 }
 
-const Variable& Variable::operator/=(Operand other) const {
+const Variable& Variable::operator/=(Operand other) const& {
   check_fit("/=", *this, other, true);
   update("/=", *this, other, Saves::operands,
          [](const Operand& a, const Operand& b, const Variable& out) {
@@ -87,5 +87,12 @@ const Variable& Variable::operator/=(Operand other) const {
          });
   return *this;
 }
+
+// NOLINTBEGIN(readability-const-return-type)
+const Variable Variable::operator+=(Operand other) const&& { return *this += std::move(other); }
+const Variable Variable::operator-=(Operand other) const&& { return *this -= std::move(other); }
+const Variable Variable::operator*=(Operand other) const&& { return *this *= std::move(other); }
+const Variable Variable::operator/=(Operand other) const&& { return *this /= std::move(other); }
+// NOLINTEND(readability-const-return-type)
 
 }  // namespace ember

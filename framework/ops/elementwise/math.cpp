@@ -6,7 +6,7 @@
 #include "framework/ops/activation.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
-#include "framework/ops/elementwise.hpp"
+#include "framework/ops/elementwise/elementwise.hpp"
 
 namespace ember {
 
@@ -19,7 +19,7 @@ using V = const Variable&;
 constexpr Elementwise function(const char* name, Map map) { return {name, map, Typing::floating}; }
 
 /// The share of `own` in `exp(own) + exp(other)`. Two -inf have none, and two +inf a half each.
-Variable share_of(V g, const Operand& own, const Operand& other) {
+Variable logaddexp_gradient(V g, const Operand& own, const Operand& other) {
   const Variable a = as_float(own, g);
   const Variable tied = logical_and(isinf(a), a == other);
   return wide(g) *
@@ -27,7 +27,7 @@ Variable share_of(V g, const Operand& own, const Operand& other) {
 }
 
 /// `g * side / (y^2 + x^2)`, and 0 at the origin.
-Variable turned(V g, const Operand& side, const Operand& other) {
+Variable atan2_gradient(V g, const Operand& side, const Operand& other) {
   const Variable radius_squared = square(as_float(side, g)) + square(as_float(other, g));
   return wide(g) * side / where(radius_squared == 0, 1, radius_squared);
 }
@@ -91,16 +91,19 @@ Variable erf(VariableOperand x, const Into& into) {
 }
 
 Variable atan2(Operand y, Operand x, const Into& into) {
-  return record(
-      "atan2", function("atan2", Map::atan2)({&y, &x}, into.out), wrt(y, turned, x, y),
-      wrt(
-          x, [](V g, const Operand& rise, const Operand& run) { return -turned(g, rise, run); }, y,
-          x));
+  return record("atan2", function("atan2", Map::atan2)({&y, &x}, into.out),
+                wrt(y, atan2_gradient, x, y),
+                wrt(
+                    x,
+                    [](V g, const Operand& rise, const Operand& run) {
+                      return -atan2_gradient(g, rise, run);
+                    },
+                    y, x));
 }
 
 Variable logaddexp(Operand a, Operand b, const Into& into) {
   return record("logaddexp", function("logaddexp", Map::logaddexp)({&a, &b}, into.out),
-                wrt(a, share_of, a, b), wrt(b, share_of, b, a));
+                wrt(a, logaddexp_gradient, a, b), wrt(b, logaddexp_gradient, b, a));
 }
 
 }  // namespace ember

@@ -1,8 +1,8 @@
 #include "framework/ops/functional.hpp"
 
 #include "framework/autograd/engine.hpp"
+#include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/grad_mode.hpp"
-#include "framework/autograd/primitives.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/ops/creation.hpp"
 #include "framework/ops/join.hpp"
@@ -79,8 +79,8 @@ Variables pull_back(const Variables& outputs, const Variables& v, const Variable
   return grad(recorded, inputs, options);
 }
 
-/// The Jacobian times `v`. Pulling back is linear in its vector, so the derivative of that, at any
-/// vector, pushes forward.
+/// The Jacobian times `v`, by the double-backward trick: a vector-Jacobian product is linear in its
+/// vector, so its derivative by that vector is the Jacobian-vector product.
 Variables push_forward(const Call& call, const Variables& outputs, const Variables& v) {
   Variables probes;
   for (const Variable& output : outputs) {

@@ -1,6 +1,6 @@
 #include "framework/ops/find.hpp"
 
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
@@ -19,11 +19,11 @@ namespace {
 using V = const Variable&;
 
 Variable true_positions(V x) {
-  const Tensor flags = packed(value_of(x).tensor, DType::boolean);
+  const Tensor flags = contiguous(value_of(x).tensor, DType::boolean);
   return Variable(backend_for(flags).find_true(flags));
 }
 
-/// The order of the rows of a matrix, as words in a dictionary; equal ones keep theirs.
+/// The order of the rows of a matrix, lexicographic and stable.
 Variable order_of(V rows) {
   Variable order = arange(rows.size(0), {.device = rows.device()});
   for (std::int64_t column = rows.size(1) - 1; column >= 0; --column) {

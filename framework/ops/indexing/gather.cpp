@@ -2,17 +2,18 @@
 
 #include <algorithm>
 
-#include "framework/autograd/primitives.hpp"
+#include "framework/autograd/autocast/policy.hpp"
+#include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/record.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/error_context.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/naming.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
-#include "framework/ops/lookup.hpp"
-#include "framework/ops/places.hpp"
+#include "framework/ops/indexing/index_primitives.hpp"
+#include "framework/ops/nn/lookup.hpp"
 #include "framework/ops/reduce.hpp"
-#include "framework/ops/sparse_forms.hpp"
+#include "framework/ops/sparse/sparse_forms.hpp"
 #include "framework/ops/views.hpp"
 
 namespace ember {
@@ -37,20 +38,22 @@ bool fits_within(const Shape& inner, const Shape& outer, int except = -1) {
   return true;
 }
 
-/// The places of `index_select` and `index_add`.
-Places slices_at(const char* operation, V x, std::int64_t dim, V index) {
+/// The elements of `index_select` and `index_add`.
+IndexedElements slices_at(const char* operation, V x, std::int64_t dim, V index) {
   const int axis = wrap_dim(operation, dim, dense(operation, x).shape());
   if (dense(operation, index).dim() > 1)
     fail("{}: the index must be 1-D, but has shape {}", operation, index.shape());
-  return Places::slices(at_least_1d(x).shape(), axis, checked_indices(operation, index, x, axis));
+  return IndexedElements::slices(at_least_1d(x).shape(), axis,
+                                 checked_indices(operation, index, x, axis));
 }
 
-/// The places of `gather` and `scatter`. An empty index may have any shape.
-Places elements_at(const char* operation, V x, std::int64_t dim, V index) {
+/// The elements of `gather` and `scatter`. An empty index may have any shape.
+IndexedElements elements_at(const char* operation, V x, std::int64_t dim, V index) {
   const int axis = wrap_dim(operation, dim, dense(operation, x).shape());
   const Shape shape = at_least_1d(x).shape();
   if (dense(operation, index).numel() == 0)
-    return Places::slices(shape, axis, Variable(Tensor::empty({0}, DType::int64, x.device())));
+    return IndexedElements::slices(shape, axis,
+                                   Variable(Tensor::empty({0}, DType::int64, x.device())));
   if (!fits_within(at_least_1d(index).shape(), shape, axis)) {
     fail(
         "{}: an index of shape {} must have the rank of shape {}, and no larger extent outside "
@@ -67,10 +70,10 @@ void check_source(const char* operation, V x, V source) {
          source.dtype());
 }
 
-/// The part of `src` that has places to go to.
-Variable scattered_part(const char* operation, V x, const Places& places, V src) {
+/// The part of `src` that the index covers.
+Variable scattered_part(const char* operation, V x, const IndexedElements& indexed, V src) {
   check_source(operation, x, src);
-  const Shape shape = places.index.shape();
+  const Shape shape = indexed.index.shape();
   if (shape.numel() == 0) return reshape(slice(flatten(src), 0, 0, 0), shape);
   Variable part = at_least_1d(src);
   if (!fits_within(shape, part.shape())) {
@@ -85,18 +88,8 @@ Variable scattered_part(const char* operation, V x, const Places& places, V src)
   return part;
 }
 
-/// The gradient of `gather`, with one entry per index.
 Variable sparse_gradient(V g, const Shape& shape, int axis, V index) {
-  const Tensor coordinates = Tensor::empty({shape.size(), index.numel()}, DType::int64, g.device());
-  for (int dim = 0; dim < shape.size(); ++dim) {
-    const Variable along =
-        dim == axis
-            ? index
-            : Places::slices(index.shape(), dim, Variable(counting(index.size(dim), g.device())))
-                  .index;
-    copy_into(value_of(along).tensor, reshaped(coordinates.select(0, dim), index.shape()));
-  }
-  return assemble(make_ref<Pattern>(shape, coordinates, false), reshape(g, {index.numel()}));
+  return IndexedElements{axis, index}.sparse_gradient(g, shape);
 }
 
 }  // namespace
@@ -104,47 +97,51 @@ Variable sparse_gradient(V g, const Shape& shape, int axis, V index) {
 Variable index_select(const Variable& x, std::int64_t dim, const Variable& index) {
   const ProfileOperation profiled("index_select");
   if (is_sparse(x)) return sparse_index_select(x, dim, index);
-  const Places places = slices_at("index_select", x, dim, index);
+  const IndexedElements indexed = slices_at("index_select", x, dim, index);
   if (x.dim() == 0 && index.numel() != 1)
     fail("index_select: a 0-d Variable takes one index, but got {}", index.numel());
-  return ranked_as(x, places.read("index_select", at_least_1d(x)));
+  return ranked_as(x, indexed.read("index_select", at_least_1d(x)));
 }
 
 Variable index_add(const Variable& x, std::int64_t dim, const Variable& index,
                    const Variable& source, const IndexAddOptions& options) {
+  if (autocast_promotes(x, source))
+    return index_add(x.to(DType::float32), dim, index, source.to(DType::float32), options);
   const ProfileOperation profiled("index_add");
-  const Places places = slices_at("index_add", x, dim, index);
+  const IndexedElements indexed = slices_at("index_add", x, dim, index);
   check_source("index_add", x, source);
-  if (at_least_1d(source).shape() != places.index.shape()) {
+  if (at_least_1d(source).shape() != indexed.index.shape()) {
     fail(
         "index_add: {} indices into dimension {} of shape {} need a source of shape {}, but it has "
         "{}",
-        index.numel(), dim, x.shape(), places.index.shape(), source.shape());
+        index.numel(), dim, x.shape(), indexed.index.shape(), source.shape());
   }
   const Scalar alpha = options.alpha;
   if (!is_floating(x.dtype()) && (is_floating(alpha.dtype()) || !alpha.fits(x.dtype())))
     fail("index_add: alpha must be an integer within the range of {}, but is {}", x.dtype(), alpha);
   const Variable terms = alpha.to<double>() == 1 ? source : (source * alpha).to(x.dtype());
-  return ranked_as(x, places.added("index_add", at_least_1d(x), at_least_1d(terms)));
+  return ranked_as(x, indexed.added("index_add", at_least_1d(x), at_least_1d(terms)));
 }
 
 Variable gather(const Variable& x, std::int64_t dim, const Variable& index,
                 const GatherOptions& options) {
   const ProfileOperation profiled("gather");
-  const Places places = elements_at("gather", x, dim, index);
+  const IndexedElements indexed = elements_at("gather", x, dim, index);
   const bool is_sparse = options.sparse_grad && x.dim() > 0;  // 0-d has no dimension to index
-  const Variable picked = places.read("gather", at_least_1d(is_sparse ? x.detach() : x));
+  const Variable picked = indexed.read("gather", at_least_1d(is_sparse ? x.detach() : x));
   const Shape shape = index.shape();
   if (!is_sparse) return picked.shape() == shape ? picked : reshape(picked, shape);
   return record("gather", Variable(reshaped(value_of(picked).tensor, shape)),
-                wrt(x, sparse_gradient, x.shape(), places.axis, places.index));
+                wrt(x, sparse_gradient, x.shape(), indexed.axis, indexed.index));
 }
 
 Variable scatter(const Variable& x, std::int64_t dim, const Variable& index, const Variable& src) {
+  if (autocast_promotes(x, src))
+    return scatter(x.to(DType::float32), dim, index, src.to(DType::float32));
   const ProfileOperation profiled("scatter");
-  const Places places = elements_at("scatter", x, dim, index);
+  const IndexedElements indexed = elements_at("scatter", x, dim, index);
   return ranked_as(
-      x, places.assigned("scatter", at_least_1d(x), scattered_part("scatter", x, places, src)));
+      x, indexed.assigned("scatter", at_least_1d(x), scattered_part("scatter", x, indexed, src)));
 }
 
 Variable scatter(const Variable& x, std::int64_t dim, const Variable& index, Scalar value) {
@@ -156,10 +153,12 @@ Variable scatter(const Variable& x, std::int64_t dim, const Variable& index, Sca
 
 Variable scatter_add(const Variable& x, std::int64_t dim, const Variable& index,
                      const Variable& src) {
+  if (autocast_promotes(x, src))
+    return scatter_add(x.to(DType::float32), dim, index, src.to(DType::float32));
   const ProfileOperation profiled("scatter_add");
-  const Places places = elements_at("scatter_add", x, dim, index);
-  return ranked_as(x, places.added("scatter_add", at_least_1d(x),
-                                   scattered_part("scatter_add", x, places, src)));
+  const IndexedElements indexed = elements_at("scatter_add", x, dim, index);
+  return ranked_as(x, indexed.added("scatter_add", at_least_1d(x),
+                                    scattered_part("scatter_add", x, indexed, src)));
 }
 
 Variable one_hot(const Variable& classes, std::int64_t num_classes) {
@@ -178,12 +177,12 @@ Variable one_hot(const Variable& classes, std::int64_t num_classes) {
     fail("one_hot: index {} at position {} is outside the {} classes", bad->value, bad->position,
          num_classes);
   }
-  const Tensor rows = naming(
+  const Tensor rows = with_error_context(
       "one_hot", [&] { return filled({ids.numel(), num_classes}, 0, DType::int64, ids.device()); });
   const Tensor ones = filled({}, 1, DType::int64, ids.device()).expand({ids.numel(), 1});
   backend.scatter(Scatter::assign, ones, 1, ids.unsqueeze(1), rows);
-  return Variable(
-      reshaped(rows, naming("one_hot", [&] { return join(classes.shape(), {num_classes}); })));
+  return Variable(reshaped(
+      rows, with_error_context("one_hot", [&] { return join(classes.shape(), {num_classes}); })));
 }
 
 }  // namespace ember

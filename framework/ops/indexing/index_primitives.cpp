@@ -1,12 +1,14 @@
-#include "framework/ops/places.hpp"
+#include "framework/ops/indexing/index_primitives.hpp"
 
 #include <algorithm>
 
+#include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/record.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/ops/compare.hpp"
-#include "framework/ops/lookup.hpp"
+#include "framework/ops/nn/lookup.hpp"
+#include "framework/ops/views.hpp"
 
 namespace ember::detail {
 namespace {
@@ -15,6 +17,9 @@ using V = const Variable&;
 
 /// Narrower rows are better served element by element.
 constexpr std::int64_t narrowest_row = 8;
+/// With a table this many times larger than what is picked, sorting the indices costs less than
+/// touching all of it.
+constexpr std::int64_t few_of_many = 64;
 
 /// A tensor without the repeats that `expand` made.
 Tensor unexpanded(const Tensor& tensor) {
@@ -38,23 +43,23 @@ Tensor as_rows(const Tensor& tensor) {
   return reshaped(tensor, {tensor.size(0), tensor.numel() / tensor.size(0)});
 }
 
-/// The row numbers, if the places are whole rows of a contiguous table; else undefined.
-Tensor whole_rows(const Places& places, const Tensor& table) {
-  const Tensor& index = value_of(places.index).tensor;
-  if (places.axis != 0 || index.numel() == 0 || !table.is_contiguous()) return {};
+/// The row numbers, if the elements are whole rows of a contiguous table; else undefined.
+Tensor whole_rows(const IndexedElements& indexed, const Layout& table) {
+  const Tensor& index = value_of(indexed.index).tensor;
+  if (indexed.axis != 0 || index.numel() == 0 || !table.is_contiguous()) return {};
   const Tensor ids = unexpanded(index);
   const std::int64_t width = index.numel() / index.size(0);
-  const bool fits = width >= narrowest_row && width == table.numel() / table.size(0) &&
+  const bool fits = width >= narrowest_row && width == table.shape.numel() / table.shape[0] &&
                     ids.numel() == index.size(0) && ids.size(0) == index.size(0);
-  return fits ? reshaped(packed(ids), {ids.numel()}) : Tensor();
+  return fits ? reshaped(contiguous(ids), {ids.numel()}) : Tensor();
 }
 
-void add_at(const Places& places, const Tensor& values, const Tensor& table) {
+void add_at(const IndexedElements& indexed, const Tensor& values, const Tensor& table) {
   Backend& backend = backend_for(table);
   const bool wide = table.dtype() == DType::float32 || table.dtype() == DType::float64;
-  const Tensor rows = wide ? whole_rows(places, table) : Tensor();
+  const Tensor rows = wide ? whole_rows(indexed, table.layout()) : Tensor();
   if (!rows.defined()) {
-    backend.scatter(Scatter::add, values, places.axis, value_of(places.index).tensor, table);
+    backend.scatter(Scatter::add, values, indexed.axis, value_of(indexed.index).tensor, table);
     return;
   }
   const Groups groups = backend.group(rows.unsqueeze(0), {table.size(0)}, skip_nothing);
@@ -67,22 +72,43 @@ void add_at(const Places& places, const Tensor& values, const Tensor& table) {
 }
 
 Variable gradient_of_values(V g, int axis, V index) {
-  return Places{axis, index}.read("gather", g);
+  return IndexedElements{axis, index}.read("gather", g);
 }
 
 /// Adds `values` to `start`, which holds the elements of `table`. An undefined table is zeros.
-Variable added_to(const char* operation, const Places& places, Tensor start, V table, V values) {
-  add_at(places, value_of(values).tensor, start);
+Variable added_to(const char* operation, const IndexedElements& indexed, Tensor start, V table,
+                  V values) {
+  if (!table.defined() && indexed.index.size(indexed.axis) == 1) {  // so no two share a place
+    backend_for(start).scatter(Scatter::assign, value_of(values).tensor, indexed.axis,
+                               value_of(indexed.index).tensor, start);
+  } else {
+    add_at(indexed, value_of(values).tensor, start);
+  }
   return record(operation, Variable(std::move(start)), wrt(table, [](V g) { return g; }),
-                wrt(values, gradient_of_values, places.axis, places.index));
+                wrt(values, gradient_of_values, indexed.axis, indexed.index));
+}
+
+/// Each index as the number of smaller ones, which keeps equal ones equal and all below their
+/// count.
+Tensor ranks_of(const Tensor& index) {
+  const Tensor flat = reshaped(contiguous(index), {index.numel()});
+  const Tensor sorted = flat.empty_like(DType::int64);
+  const Tensor ranks = flat.empty_like(DType::int64);
+  backend_for(flat).sort(flat, false, sorted, ranks);
+  backend_for(flat).count_below(sorted, flat, ranks);
+  return reshaped(ranks, index.shape());
 }
 
 /// Which values stay when all are assigned in order: bool, broadcasting to the index's shape.
-Variable survivors(const Tensor& full_index, int axis, std::int64_t extent) {
+Variable last_writes(const Tensor& full_index, int axis, std::int64_t extent) {
   Shape shape = unexpanded(full_index).shape();
   shape[axis] = full_index.size(axis);
-  const Tensor index = unexpanded(full_index).expand(shape);
-  const Tensor turns = spread(counting(shape[axis], index.device()), shape, axis);
+  Tensor index = unexpanded(full_index).expand(shape);
+  if (index.numel() > 0 && index.numel() < extent / few_of_many) {
+    index = ranks_of(index);
+    extent = index.numel();
+  }
+  const Tensor turns = spread(iota_tensor(shape[axis], index.device()), shape, axis);
   shape[axis] = extent;
   const Tensor last = Tensor::empty(shape, DType::int64, index.device());
   const Tensor winners = index.empty_like(DType::int64);
@@ -91,46 +117,94 @@ Variable survivors(const Tensor& full_index, int axis, std::int64_t extent) {
   return Variable(winners) == Variable(turns);
 }
 
+Variable as_assigned(const char* operation, const IndexedElements& indexed, Tensor elements, V base,
+                     const ViewRegion& table, V values);
+
+/// It clears the gradient in place where it can, so that an assignment costs what it wrote.
+Variables gradients_of_assignment(V g, const std::vector<bool>& wanted, const ViewRegion& table,
+                                  int axis, V index) {
+  Variables found(2);
+  if (wanted[1]) {
+    const Variable of_table = table.view_of(g);
+    found[1] = where(last_writes(value_of(index).tensor, axis, of_table.size(axis)),
+                     gradient_of_values(of_table, axis, index), 0);
+  }
+  if (wanted[0]) {
+    Tensor rest = table.writable(g);
+    const Tensor zeros = filled({}, 0, g.dtype(), g.device()).expand(index.shape());
+    backend_for(rest).scatter(Scatter::assign, zeros, axis, value_of(index).tensor, table.in(rest));
+    found[0] = as_assigned("scatter", {axis, index}, std::move(rest), g, table, {});
+  }
+  return found;
+}
+
+/// Records `elements` as `base` with `values` assigned in its region `table`.
+Variable as_assigned(const char* operation, const IndexedElements& indexed, Tensor elements, V base,
+                     const ViewRegion& table, V values) {
+  Variable result(std::move(elements));
+  record_results<Variable>(operation, {&result, 1}, Aliasing::allow,
+                           wrt_all({base, values}, gradients_of_assignment, wanted_inputs, table,
+                                   indexed.axis, indexed.index));
+  return result;
+}
+
 }  // namespace
 
-Places Places::slices(Shape table, int axis, const Variable& ids) {
+IndexedElements IndexedElements::slices(Shape table, int axis, const Variable& ids) {
   table[axis] = ids.numel();
   return {axis, Variable(spread(reshaped(value_of(ids).tensor, {ids.numel()}), table, axis))};
 }
 
-Variable Places::read(const char* operation, const Variable& table) const {
+Variable IndexedElements::read(const char* operation, const Variable& table) const {
   const Tensor& source = value_of(table).tensor;
   Tensor result;
-  if (const Tensor rows = whole_rows(*this, source); rows.defined()) {
+  if (const Tensor rows = whole_rows(*this, source.layout()); rows.defined()) {
     result = reshaped(take_rows(as_rows(source), rows), index.shape());
   } else {
     result = Tensor::empty(index.shape(), source.dtype(), source.device());
     backend_for(source).gather(source, axis, value_of(index).tensor, result);
   }
   const auto rule = [along = axis, shape = table.shape()](V g, V picks) {
-    return added_to("scatter_add", {along, picks}, filled(shape, 0, g.dtype(), g.device()), {}, g);
+    const IndexedElements indexed{along, picks};
+    if (is_grad_enabled() || g.numel() >= shape.numel() / few_of_many)
+      return added_to("scatter_add", indexed, filled(shape, 0, g.dtype(), g.device()), {}, g);
+    const Tensor rows = whole_rows(indexed, Layout::contiguous(shape));
+    if (!rows.defined()) return indexed.sparse_gradient(g, shape);
+    return assemble(make_ref<Pattern>(shape, copied(rows).unsqueeze(0), false), g);
   };
-  return record(operation, Variable(std::move(result)), wrt(table, rule, index));
+  return record(operation, Variable(std::move(result)), wrt(table, rule, index).gives_dense());
 }
 
-Variable Places::assigned(const char* operation, const Variable& table,
-                          const Variable& values) const {
-  Tensor result = copied(value_of(table).tensor);
-  backend_for(result).scatter(Scatter::assign, value_of(values).tensor, axis,
-                              value_of(index).tensor, result);
-  const auto of_table = [along = axis](V g, V picks) {
-    const Variable zero(filled({}, 0, g.dtype(), g.device()).expand(picks.shape()));
-    return Places{along, picks}.assigned("scatter", g, zero);
-  };
-  const auto of_values = [along = axis](V g, V picks) {
-    return where(survivors(value_of(picks).tensor, along, g.size(along)),
-                 gradient_of_values(g, along, picks), 0);
-  };
-  return record(operation, Variable(std::move(result)), wrt(table, of_table, index),
-                wrt(values, of_values, index));
+Variable IndexedElements::sparse_gradient(const Variable& g, const Shape& table) const {
+  const Tensor coordinates = Tensor::empty({table.size(), index.numel()}, DType::int64, g.device());
+  for (int dim = 0; dim < table.size(); ++dim) {
+    const Tensor along = dim == axis
+                             ? value_of(index).tensor
+                             : spread(iota_tensor(index.size(dim), g.device()), index.shape(), dim);
+    copy_into(along, reshaped(coordinates.select(0, dim), index.shape()));
+  }
+  return assemble(make_ref<Pattern>(table, coordinates, false), reshape(g, {index.numel()}));
 }
 
-Variable Places::added(const char* operation, const Variable& table, const Variable& values) const {
+Variable IndexedElements::assigned(const char* operation, const Variable& table,
+                                   const Variable& values) const {
+  Tensor elements = copied(value_of(table).tensor);
+  backend_for(elements).scatter(Scatter::assign, value_of(values).tensor, axis,
+                                value_of(index).tensor, elements);
+  const Layout whole = Layout::contiguous(table.shape());
+  Variable result =
+      as_assigned(operation, *this, std::move(elements), table, {whole, whole}, values);
+  if (anomaly_enabled) check_results(operation, {&result, 1});
+  return result;
+}
+
+Variable IndexedElements::to_be_assigned(const char* operation, const Variable& base,
+                                         const ViewRegion& table, const Variable& values) const {
+  return as_assigned(operation, *this, value_of(base).tensor, base, table, values);
+}
+
+Variable IndexedElements::added(const char* operation, const Variable& table,
+                                const Variable& values) const {
   return added_to(operation, *this, copied(value_of(table).tensor), table, values);
 }
 

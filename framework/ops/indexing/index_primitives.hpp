@@ -4,24 +4,30 @@
 
 #include <cstdint>
 
-#include "framework/autograd/variable.hpp"
+#include "framework/autograd/variable/view_region.hpp"
 
 namespace ember::detail {
 
 /// Elements of a table: for each element of `index`, the one at the same position, but along `axis`
 /// at that index. The index is int64, checked, and of the table's rank.
-struct Places {
+struct IndexedElements {
   int axis;
   Variable index;
 
   /// Whole slices of a table of this shape, from flat indices.
-  [[nodiscard]] static Places slices(Shape table, int axis, const Variable& ids);
+  [[nodiscard]] static IndexedElements slices(Shape table, int axis, const Variable& ids);
 
   /// What `table` holds there.
   [[nodiscard]] Variable read(const char* operation, const Variable& table) const;
+  /// The gradient of that for a table of this shape, as a sparse Variable with an entry per index.
+  [[nodiscard]] Variable sparse_gradient(const Variable& g, const Shape& table) const;
   /// A copy of `table` with `values`, of the index's shape, there. The last of repeated ones stays.
   [[nodiscard]] Variable assigned(const char* operation, const Variable& table,
                                   const Variable& values) const;
+  /// The same on the tape alone, where the table is a region of `base`. The result has the elements
+  /// of `base`, which the caller then assigns to.
+  [[nodiscard]] Variable to_be_assigned(const char* operation, const Variable& base,
+                                        const ViewRegion& table, const Variable& values) const;
   /// A copy of `table` with `values` added there.
   [[nodiscard]] Variable added(const char* operation, const Variable& table,
                                const Variable& values) const;

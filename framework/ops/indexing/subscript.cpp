@@ -1,14 +1,14 @@
 #include "framework/ops/subscript.hpp"
 
+#include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/grad_mode.hpp"
-#include "framework/autograd/primitives.hpp"
-#include "framework/autograd/recorder.hpp"
-#include "framework/autograd/write.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/autograd/tape/recorder.hpp"
+#include "framework/autograd/variable/write.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
-#include "framework/ops/places.hpp"
+#include "framework/ops/indexing/index_primitives.hpp"
 #include "framework/ops/views.hpp"
 
 namespace ember {
@@ -25,7 +25,7 @@ constexpr const char* name = "indexing";
 struct Choice {
   int axis;      ///< the first of those dimensions
   int covered;   ///< their number
-  Variable ids;  ///< int64, checked, and nobody else's
+  Variable ids;  ///< int64, checked, and not shared
 
   /// `shape` with other extents in place of the covered ones.
   [[nodiscard]] Shape replaced(const Shape& shape, const Shape& extents) const {
@@ -34,8 +34,8 @@ struct Choice {
   [[nodiscard]] Shape merged(const Shape& shape) const {
     return replaced(shape, {shape.slice(axis, axis + covered).numel()});
   }
-  [[nodiscard]] Places places(const Shape& shape) const {
-    return Places::slices(merged(shape), axis, ids);
+  [[nodiscard]] IndexedElements indexed(const Shape& shape) const {
+    return IndexedElements::slices(merged(shape), axis, ids);
   }
 };
 
@@ -83,7 +83,7 @@ Choice choice_by_mask(V x, int dim, int axis, V mask) {
          x.shape(), dim);
   }
   check_same_device(name, value_of(x).tensor, value_of(mask).tensor);
-  const Tensor flags = packed(value_of(mask).tensor);
+  const Tensor flags = contiguous(value_of(mask).tensor);
   return {axis, mask.dim(), Variable(backend_for(flags).find_true(flags))};
 }
 
@@ -138,22 +138,30 @@ void assign(const char* operation, V part, const Choice& choice, V source) {
          chosen);
   }
   check_same_device(operation, target, value_of(source).tensor);
-  const Places places = choice.places(part.shape());
+  const IndexedElements indexed = choice.indexed(part.shape());
   const Shape merged = choice.merged(part.shape());
   const bool overlaps = value_of(source).tensor.may_overlap(target);
   const Variable incoming = cast(overlaps ? source.clone() : source, part.dtype(), part.device());
-  const Variable values = shaped(broadcast_to(incoming, chosen), places.index.shape());
+  const Variable values = shaped(broadcast_to(incoming, chosen), indexed.index.shape());
 
   const auto in_place = target.layout().reshape(merged);
-  if (!in_place || write_is_recorded(part) || (is_grad_enabled() && values.requires_grad())) {
-    const Variable updated = places.assigned(operation, shaped(part, merged), values);
+  if (!in_place) {
+    const Variable updated = indexed.assigned(operation, shaped(part, merged), values);
     write(operation, part, shaped(updated, part.shape()), OldValue::used);
     return;
   }
   if (anomaly_enabled) check_results(operation, {&values, 1});
-  target.storage().bump_version();
-  backend_for(target).scatter(Scatter::assign, value_of(values).tensor, places.axis,
-                              value_of(places.index).tensor, target.view(*in_place));
+  // It is recorded on the base, so that backward need not copy the view. `write` refuses a leaf's.
+  const State& state = part.state();
+  const bool on_base = state.follows_base && is_grad_enabled() && !state.base->leaf &&
+                       !state.base->value.tensor.layout().overlaps_itself();
+  const Variable base = on_base ? Variable(state.base) : part;
+  const ViewRegion table =
+      on_base ? ViewRegion(shaped(part, merged).state())
+              : ViewRegion(Layout::contiguous(part.shape()), Layout::contiguous(merged));
+  write(operation, base, indexed.to_be_assigned(operation, base, table, values), OldValue::used);
+  backend_for(target).scatter(Scatter::assign, value_of(values).tensor, indexed.axis,
+                              value_of(indexed.index).tensor, target.view(*in_place));
 }
 
 }  // namespace
@@ -182,7 +190,7 @@ Selection::Selection(const Variable& x, std::span<const Subscript> subscripts) {
   }
   const ProfileOperation profiled("index");
   const Shape shape = part.shape();
-  self = shaped(choice->places(shape).read("index", shaped(part, choice->merged(shape))),
+  self = shaped(choice->indexed(shape).read("index", shaped(part, choice->merged(shape))),
                 choice->replaced(shape, choice->ids.shape()));
   source_ = std::make_shared<const SelectionSource>(std::move(part), std::move(*choice),
                                                     value_of(self).tensor);

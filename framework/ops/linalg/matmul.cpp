@@ -1,13 +1,15 @@
 #include "framework/ops/matmul.hpp"
 
-#include "framework/autograd/primitives.hpp"
+#include "framework/autograd/autocast/policy.hpp"
+#include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/record.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
-#include "framework/ops/result.hpp"
-#include "framework/ops/sparse_forms.hpp"
+#include "framework/ops/detail/result.hpp"
+#include "framework/ops/linalg/summed_product.hpp"
+#include "framework/ops/sparse/sparse_forms.hpp"
 #include "framework/ops/views.hpp"
 
 namespace ember {
@@ -65,22 +67,25 @@ Shape product_shape(const Shape& a, const Shape& b) {
   return shape;
 }
 
-// The engine sums these over broadcast batch dimensions.
-
-Variable gradient_of_left(V g, V b, int a_rank) {
+Variable gradient_of_left(V g, V b, const Shape& shape) {
   if (b.dim() == 1) return matmul(unsqueeze(g, -1), unsqueeze(b, 0));
-  return matmul(a_rank == 1 ? unsqueeze(g, -2) : g, transpose(b, -1, -2));
+  return summed_product(shape.size() == 1 ? unsqueeze(g, -2) : g, transpose(b, -1, -2), shape);
 }
 
-Variable gradient_of_right(V g, V a, int b_rank) {
-  if (b_rank == 1) return matmul(flatten(g), as_matrix(a));
-  if (b_rank == 2) return matmul(transpose(as_matrix(a), 0, 1), as_matrix(g));
-  return a.dim() == 1 ? matmul(unsqueeze(a, 1), unsqueeze(g, -2)) : matmul(transpose(a, -1, -2), g);
+Variable gradient_of_right(V g, V a, const Shape& shape) {
+  if (shape.size() == 1) return matmul(flatten(g), as_matrix(a));
+  if (shape.size() == 2) return matmul(transpose(as_matrix(a), 0, 1), as_matrix(g));
+  if (a.dim() == 1) return matmul(unsqueeze(a, 1), unsqueeze(g, -2));
+  return summed_product(transpose(a, -1, -2), g, shape);
 }
 
 }  // namespace
 
 Variable matmul(const Variable& a, const Variable& b, const Into& into) {
+  if (is_autocast_enabled()) {
+    const AutocastOperands cast(into.out);
+    return matmul(cast(a), b.defined() && b.dim() == 2 ? cast.weight(b) : cast(b), into);
+  }
   const ProfileOperation profiled("matmul");
   if (is_sparse(a) || is_sparse(b)) {
     check_compatible("matmul", value_of(a).tensor, value_of(b).tensor);
@@ -95,11 +100,15 @@ Variable matmul(const Variable& a, const Variable& b, const Into& into) {
   result.reads(a);
   result.reads(b);
   multiply(left, right, result.tensor());
-  return record("matmul", result.finish(), wrt(a, gradient_of_left, b, a.dim()),
-                wrt(b, gradient_of_right, a, b.dim()));
+  return record("matmul", result.finish(), wrt(a, gradient_of_left, b, a.shape()),
+                wrt(b, gradient_of_right, a, b.shape()));
 }
 
 Variable linear(const Variable& x, const Variable& weight, const Variable& bias, const Into& into) {
+  if (is_autocast_enabled()) {
+    const AutocastOperands cast(into.out);
+    return linear(cast(x), cast.weight(weight), cast.weight(bias), into);
+  }
   const ProfileOperation profiled("linear");
   if (is_sparse(x) || is_sparse(weight)) {
     const Variable product = matmul(x, transpose(weight, 0, -1));
@@ -133,7 +142,7 @@ Variable linear(const Variable& x, const Variable& weight, const Variable& bias,
           x, [](V g, V w) { return matmul(g, w); }, weight),
       wrt(
           weight, [](V g, V v) { return matmul(transpose(as_matrix(g), 0, 1), as_matrix(v)); }, x),
-      wrt(bias, pass_on));
+      wrt(bias, identity_rule));
 }
 
 }  // namespace ember

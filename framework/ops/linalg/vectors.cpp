@@ -1,12 +1,13 @@
 #include "framework/ops/vectors.hpp"
 
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/autograd/autocast/policy.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
+#include "framework/ops/detail/result.hpp"
 #include "framework/ops/reduce.hpp"
-#include "framework/ops/result.hpp"
 
 namespace ember {
 
@@ -64,7 +65,7 @@ Variable cosine_similarity(const Variable& a, const Variable& b,
     if (!own.empty()) own[axis] = shape[axis];
     return unit_vectors(x.to(widened(dtype)).expand(own), 2, axis, options.eps);
   };
-  return sum(directions(a) * directions(b), axis).to(dtype);
+  return sum(directions(a) * directions(b), axis).to(autocast_wide(dtype));
 }
 
 }  // namespace ember

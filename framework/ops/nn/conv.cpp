@@ -1,6 +1,7 @@
 #include "framework/ops/conv.hpp"
 
-#include "framework/autograd/primitives.hpp"
+#include "framework/autograd/autocast/policy.hpp"
+#include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/record.hpp"
 #include "framework/backend/backend.hpp"
 #include "framework/core/fail.hpp"
@@ -40,28 +41,28 @@ Variable gradient_of_bias(V g) {
 
 // Each of the next three is linear in both its tensors, and has the other two as its derivatives.
 
-Variable input_from(const char* name, Plan plan, V output, V weight, V bias = {});
-Variable weight_from(const char* name, Plan plan, V input, V output);
+Variable conv_backward_data(const char* name, Plan plan, V output, V weight, V bias = {});
+Variable conv_backward_weight(const char* name, Plan plan, V input, V output);
 
-Variable output_from(const char* name, Plan plan, V input, V weight, V bias = {}) {
-  const auto of_input = [=](V g, V w) { return input_from(name, plan, g, w); };
-  const auto of_weight = [=](V g, V x) { return weight_from(name, plan, x, g); };
+Variable conv_forward(const char* name, Plan plan, V input, V weight, V bias = {}) {
+  const auto of_input = [=](V g, V w) { return conv_backward_data(name, plan, g, w); };
+  const auto of_weight = [=](V g, V x) { return conv_backward_weight(name, plan, x, g); };
   return record(name, compute(plan, Unknown::output, input, weight, {}, bias),
                 wrt(input, of_input, weight), wrt(weight, of_weight, input),
                 wrt(bias, gradient_of_bias));
 }
 
-Variable input_from(const char* name, Plan plan, V output, V weight, V bias) {
-  const auto of_output = [=](V g, V w) { return output_from(name, plan, g, w); };
-  const auto of_weight = [=](V g, V y) { return weight_from(name, plan, g, y); };
+Variable conv_backward_data(const char* name, Plan plan, V output, V weight, V bias) {
+  const auto of_output = [=](V g, V w) { return conv_forward(name, plan, g, w); };
+  const auto of_weight = [=](V g, V y) { return conv_backward_weight(name, plan, g, y); };
   return record(name, compute(plan, Unknown::input, {}, weight, output, bias),
                 wrt(output, of_output, weight), wrt(weight, of_weight, output),
                 wrt(bias, gradient_of_bias));
 }
 
-Variable weight_from(const char* name, Plan plan, V input, V output) {
-  const auto of_input = [=](V g, V y) { return input_from(name, plan, y, g); };
-  const auto of_output = [=](V g, V x) { return output_from(name, plan, x, g); };
+Variable conv_backward_weight(const char* name, Plan plan, V input, V output) {
+  const auto of_input = [=](V g, V y) { return conv_backward_data(name, plan, y, g); };
+  const auto of_output = [=](V g, V x) { return conv_forward(name, plan, x, g); };
   return record(name, compute(plan, Unknown::weight, input, {}, output, {}),
                 wrt(input, of_input, output), wrt(output, of_output, input));
 }
@@ -121,6 +122,10 @@ WindowAxis window_of(const char* name, int rank, int i, V weight, const Spatial&
 }
 
 Variable convolve(const char* name, int rank, V x, V weight, V bias, const ConvOptions& options) {
+  if (is_autocast_enabled()) {
+    const AutocastOperands cast;
+    return convolve(name, rank, cast(x), cast.weight(weight), cast.weight(bias), options);
+  }
   const ProfileOperation profiled(name);
   Convolution plan = checked_plan(name, rank, x, weight, bias, options.groups, false);
   for (int i = 0; i < rank; ++i) {
@@ -131,12 +136,17 @@ Variable convolve(const char* name, int rank, V x, V weight, V bias, const ConvO
     if (options.padding.same) axis = with_same_padding(name, dim, axis);
     plan.axes[max_window_axes - rank + i] = slide(name, dim, axis);
   }
-  if (x.dim() == rank + 2) return output_from(name, plan, x, weight, bias);
-  return squeeze(output_from(name, plan, unsqueeze(x, 0), weight, bias), 0);
+  if (x.dim() == rank + 2) return conv_forward(name, plan, x, weight, bias);
+  return squeeze(conv_forward(name, plan, unsqueeze(x, 0), weight, bias), 0);
 }
 
 Variable convolve_transposed(const char* name, int rank, V x, V weight, V bias,
                              const ConvTransposeOptions& options) {
+  if (is_autocast_enabled()) {
+    const AutocastOperands cast;
+    return convolve_transposed(name, rank, cast(x), cast.weight(weight), cast.weight(bias),
+                               options);
+  }
   const ProfileOperation profiled(name);
   Convolution plan = checked_plan(name, rank, x, weight, bias, options.groups, true);
   const Spatial spare = per_axis(name, "output_padding", options.output_padding, rank, 0);
@@ -147,8 +157,8 @@ Variable convolve_transposed(const char* name, int rank, V x, V weight, V bias,
     axis.output = x.size(dim);
     plan.axes[max_window_axes - rank + i] = slide_transposed(name, dim, axis, spare[i]);
   }
-  if (x.dim() == rank + 2) return input_from(name, plan, x, weight, bias);
-  return squeeze(input_from(name, plan, unsqueeze(x, 0), weight, bias), 0);
+  if (x.dim() == rank + 2) return conv_backward_data(name, plan, x, weight, bias);
+  return squeeze(conv_backward_data(name, plan, unsqueeze(x, 0), weight, bias), 0);
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* name = "interpolate";
+constexpr const char* interpolate_name = "interpolate";
 
 struct Resampling {
   std::int64_t from;
@@ -31,7 +31,7 @@ Resampling resampling_of(const Shape& shape, int axis, const InterpolateOptions&
   const std::int64_t from = shape[axis + 2];
   if (from == 0) fail("interpolate: shape {} has an empty spatial axis", shape);
   if (!options.size.empty()) {
-    const std::int64_t to = per_axis(name, "size", options.size, axes, 1)[axis];
+    const std::int64_t to = per_axis(interpolate_name, "size", options.size, axes, 1)[axis];
     return {from, to, static_cast<double>(from) / static_cast<double>(to)};
   }
   const std::vector<double>& factors = options.scale_factor.values;
@@ -46,7 +46,8 @@ Resampling resampling_of(const Shape& shape, int axis, const InterpolateOptions&
   return {from, static_cast<std::int64_t>(to), 1 / factor};
 }
 
-/// PyTorch finds the nearest element in float32, which decides where a place is all but whole.
+/// PyTorch finds the nearest element in float32, which matters where a coordinate is almost an
+/// integer.
 Variable nearest(const Variable& x, int dim, const Resampling& axis) {
   const DType dtype = std::max(axis.from, axis.to) < (1 << 24) ? DType::float32 : DType::float64;
   const Variable places = arange(axis.to, {dtype, x.device()}) * axis.step;
@@ -54,7 +55,7 @@ Variable nearest(const Variable& x, int dim, const Resampling& axis) {
 }
 
 /// Where each element of the result lies, in the input's positions.
-Variable places_of(const Resampling& axis, bool align_corners, Device device) {
+Variable source_coordinates(const Resampling& axis, bool align_corners, Device device) {
   const Variable counted = arange(axis.to, {DType::float64, device});
   return align_corners ? counted * axis.step : (counted + 0.5) * axis.step - 0.5;
 }
@@ -67,7 +68,8 @@ Variable along(int dim, const Variable& x, const Variable& values) {
 }
 
 Variable linear(const Variable& x, int dim, const Resampling& axis, bool align_corners) {
-  const Variable places = clamp(places_of(axis, align_corners, x.device()), 0, axis.from - 1);
+  const Variable places =
+      clamp(source_coordinates(axis, align_corners, x.device()), 0, axis.from - 1);
   const Variable below = places.to(DType::int64);
   const Variable share = along(dim, x, places - below);
   return index_select(x, dim, below) * (1 - share) +
@@ -95,7 +97,7 @@ Variable weighted_sums(const Variable& x, int dim, const Variable& sources,
 
 /// The outermost elements repeat beyond the edges.
 Variable cubic(const Variable& x, int dim, const Resampling& axis, bool align_corners) {
-  const Variable places = places_of(axis, align_corners, x.device());
+  const Variable places = source_coordinates(axis, align_corners, x.device());
   const Variable sources = floor(places) + arange(-1, 3, 1, {.device = x.device()}).unsqueeze(1);
   return weighted_sums(x, dim, clamp(sources, 0, axis.from - 1),
                        cubic_filter(abs(sources - places), -0.75));
@@ -107,7 +109,7 @@ Variable antialiased(const Variable& x, int dim, const Resampling& axis, bool is
   const double reach = (is_cubic ? 2 : 1) * stretch;
   const auto taps =
       static_cast<std::int64_t>(std::min(std::ceil(2 * reach), static_cast<double>(axis.from)));
-  const Variable places = places_of(axis, false, x.device());
+  const Variable places = source_coordinates(axis, false, x.device());
   const Variable sources =
       maximum(floor(places - reach) + 1, 0) + arange(taps, {.device = x.device()}).unsqueeze(1);
   const Variable distance = abs(sources - places) / stretch;
@@ -133,14 +135,14 @@ Variable resampled(const Variable& x, int dim, Resampling axis, const Interpolat
 }  // namespace
 
 Variable interpolate(const Variable& x, const InterpolateOptions& options) {
-  const ProfileOperation profiled(name);
-  const Shape& shape = dense(name, x).shape();
+  const ProfileOperation profiled(interpolate_name);
+  const Shape& shape = dense(interpolate_name, x).shape();
   const bool blends = options.mode != Interpolation::nearest;
   if (shape.size() < 3)
     fail("interpolate: expected an input [batch, channels, extents...], but got {}", shape);
   if (options.size.empty() == options.scale_factor.values.empty())
     fail("interpolate: give either size or scale_factor");
-  if (blends && !is_floating(x.dtype())) refuse_non_floating(name, x.dtype());
+  if (blends && !is_floating(x.dtype())) refuse_non_floating(interpolate_name, x.dtype());
   if (!blends && (options.align_corners || options.antialias))
     fail("interpolate: align_corners and antialias are not for Interpolation::nearest");
   if (options.align_corners && options.antialias)

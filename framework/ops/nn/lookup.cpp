@@ -1,13 +1,13 @@
-#include "framework/ops/lookup.hpp"
+#include "framework/ops/nn/lookup.hpp"
 
-#include "framework/autograd/primitives.hpp"
-#include "framework/autograd/write.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/autograd/engine/primitives.hpp"
+#include "framework/autograd/variable/write.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
-#include "framework/ops/elementwise.hpp"
+#include "framework/ops/elementwise/elementwise.hpp"
 #include "framework/ops/reduce.hpp"
 #include "framework/sparse/algebra.hpp"
 
@@ -27,6 +27,14 @@ double rounding_of_norm(DType dtype) {
                                    : 0x1p-50;
 }
 
+std::int64_t padding_row(const char* operation, std::optional<std::int64_t> padding_idx,
+                         std::int64_t rows) {
+  if (!padding_idx) return skip_nothing;
+  if (*padding_idx < -rows || *padding_idx >= rows)
+    fail("{}: padding_idx {} is outside a table of {} rows", operation, *padding_idx, rows);
+  return *padding_idx < 0 ? *padding_idx + rows : *padding_idx;
+}
+
 }  // namespace
 
 Variable flat_indices(const char* operation, const char* argument, const Variable& indices) {
@@ -34,7 +42,7 @@ Variable flat_indices(const char* operation, const char* argument, const Variabl
   if (tensor.dtype() != DType::int64 && tensor.dtype() != DType::int32) {
     fail("{}: {} must be int64 or int32, but are {}", operation, argument, tensor.dtype());
   }
-  return Variable(reshaped(packed(tensor, DType::int64), {tensor.numel()}));
+  return Variable(reshaped(contiguous(tensor, DType::int64), {tensor.numel()}));
 }
 
 void check_offsets(const char* operation, const char* argument, const Variable& offsets,
@@ -75,14 +83,17 @@ void renormalise(const char* operation, const Variable& weight, const Variable& 
   Backend& backend = backend_for(table);
   const Tensor looked_up =
       backend.group(value_of(ids).tensor.unsqueeze(0), {table.size(0)}, skip_nothing).keys;
-  const Variable rows(converted(take_rows(table, looked_up), widened(table.dtype())));
-  const Variable norms = vector_norm(rows, 1, {.ord = norm_type, .keepdim = true});
+  const Tensor rows = take_rows(table, looked_up);
+  const Variable norms = empty({rows.size(0), 1}, {widened(rows.dtype()), rows.device()});
+  backend.reduce({Reduce::Kind::norm, norm_type}, rows, DimSet::only(1), value_of(norms).tensor);
   const Variable too_long = norms > *max_norm * (1 + rounding_of_norm(table.dtype()));
   if (!any(too_long).item<bool>()) return;  // so the version stays, and with it what the tape saved
 
-  const Variable scaled = rows * where(too_long, *max_norm / (norms + 1e-7), 1);
-  const Tensor target = packed(table);
-  backend.put_rows(converted(value_of(scaled).tensor, table.dtype()), looked_up, target);
+  const Variable factors = where(too_long, *max_norm / (norms + 1e-7), 1);
+  const MapInput inputs[] = {rows, value_of(factors).tensor};
+  backend.map(Map::mul, factors.dtype(), inputs, rows);
+  const Tensor target = contiguous(table);
+  backend.put_rows(rows, looked_up, target);
   if (!table.is_contiguous()) copy_into(target, table);
   table.storage().bump_version();
 }
@@ -98,11 +109,15 @@ Lookup::Lookup(const char* operation, const Variable& weight,
   rows = table.size(0);
   width = table.size(1);
   device = table.device();
-  if (!padding_idx) return;
-  if (*padding_idx < -rows || *padding_idx >= rows)
-    fail("{}: padding_idx {} is outside a table of {} rows", operation, *padding_idx, rows);
-  padding = *padding_idx < 0 ? *padding_idx + rows : *padding_idx;
+  padding = padding_row(operation, padding_idx, rows);
 }
+
+Lookup::Lookup(const char* operation, const QuantizedMatrix& table,
+               std::optional<std::int64_t> padding_idx)
+    : rows(table.codes.size(0)),
+      width(table.codes.size(1)),
+      padding(padding_row(operation, padding_idx, rows)),
+      device(table.codes.device()) {}
 
 Variable Lookup::checked_ids(const char* operation, const Variable& ids) const {
   Variable flat = flat_indices(operation, "ids", ids);
@@ -119,8 +134,7 @@ Variable Lookup::fused_gradient(const Variable& ids, const Variable& g,
                                 GatherReduce entries) const {
   const Groups groups = group_ids(*this, ids);
   entries.kind = by_frequency ? GatherReduce::Kind::mean : GatherReduce::Kind::sum;
-  const Variable gradient(summed_by_group(groups, {rows, width}, value_of(g).tensor, entries));
-  return sparse ? gradient : densify(gradient);
+  return Variable(summed_by_group(groups, {rows, width}, value_of(g).tensor, entries));
 }
 
 Variable Lookup::composite_gradient(const Variable& ids, const Variable& g) const {
@@ -132,8 +146,7 @@ Variable Lookup::composite_gradient(const Variable& ids, const Variable& g) cons
   };
   const Variable sums = sum_by_id(wide(g));
   const Variable values = by_frequency ? sums / sum_by_id(ones_like(g, {sums.dtype()})) : sums;
-  const Variable gradient = assemble(distinct_ids, values.to(g.dtype()));
-  return sparse ? gradient : densify(gradient);
+  return assemble(distinct_ids, values.to(g.dtype()));
 }
 
 }  // namespace ember::detail

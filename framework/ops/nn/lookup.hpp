@@ -6,7 +6,8 @@
 #include <optional>
 
 #include "framework/autograd/variable.hpp"
-#include "framework/backend/rows.hpp"
+#include "framework/backend/plans/quantized.hpp"
+#include "framework/backend/plans/rows.hpp"
 
 namespace ember::detail {
 
@@ -29,12 +30,15 @@ void renormalise(const char* operation, const Variable& weight, const Variable& 
 struct Lookup {
   Lookup(const char* operation, const Variable& weight, std::optional<std::int64_t> padding_idx,
          bool scale_grad_by_freq, bool wants_sparse);
+  /// A table of 8-bit weights, which has no gradient.
+  Lookup(const char* operation, const QuantizedMatrix& table,
+         std::optional<std::int64_t> padding_idx);
 
   /// `flat_indices`, each within the table.
   [[nodiscard]] Variable checked_ids(const char* operation, const Variable& ids) const;
 
-  /// The table's gradient in one kernel, off the tape. `entries` says what each id receives from
-  /// `g` [rows, width]; this fills in its segments.
+  /// The table's gradient, sparse, in one kernel, off the tape. `entries` says what each id
+  /// receives from `g` [rows, width]; this fills in its segments.
   [[nodiscard]] Variable fused_gradient(const Variable& ids, const Variable& g,
                                         GatherReduce entries) const;
   /// The same in differentiable operations, from one row of `g` per id.
@@ -44,8 +48,8 @@ struct Lookup {
   std::int64_t width = 0;
   std::int64_t padding = skip_nothing;
   Device device;
-  bool by_frequency;
-  bool sparse;
+  bool by_frequency = false;
+  bool sparse = false;
 };
 
 }  // namespace ember::detail

@@ -1,12 +1,15 @@
 #include "framework/ops/loss.hpp"
 
+#include "framework/autograd/autocast/policy.hpp"
 #include "framework/autograd/record.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
+#include "framework/core/warning.hpp"
 #include "framework/ops/activation.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
+#include "framework/ops/elementwise/elementwise.hpp"
 #include "framework/ops/gather.hpp"
 #include "framework/ops/math.hpp"
 #include "framework/ops/reduce.hpp"
@@ -17,7 +20,7 @@ namespace {
 
 using namespace detail;
 
-constexpr const char* name = "cross_entropy";
+constexpr const char* cross_entropy_name = "cross_entropy";
 
 /// The options that are plain numbers.
 struct Settings {
@@ -44,6 +47,15 @@ Variable as_rows(const Variable& x) {
 Variable reduced(const Variable& losses, Reduction reduction) {
   if (reduction == Reduction::none) return losses;
   return reduction == Reduction::mean ? mean(losses) : sum(losses);
+}
+
+/// `weight * term`, but 0 where an infinite term has no weight.
+Variable weighted(Operand weight, Operand term) {
+  using V = const Variable&;
+  return record("mul", Elementwise{"mul", Map::weighted}({&weight, &term}, {}),
+                wrt(
+                    weight, [](V g, V other) { return weighted(g, other); }, term),
+                wrt(term, [](V g, V other) { return weighted(other, g); }, weight));
 }
 
 /// Checks a score for each class and the classes' weights. Returns the shape without the classes.
@@ -75,18 +87,19 @@ void check_indices(const char* operation, const Tensor& indices, std::int64_t cl
   }
 }
 
-CrossEntropy plan_for(const Settings& settings, const Variable& targets, const Variable& weight,
-                      const Tensor& memo) {
+CrossEntropy cross_entropy_plan(const Settings& settings, const Variable& targets,
+                                const Variable& weight, const Tensor& saved_stats) {
   using enum CrossEntropy::Kind;
   const Reduction reduction = settings.reduction;
   return {.kind = reduction == Reduction::none   ? each
                   : reduction == Reduction::mean ? mean
                                                  : sum,
-          .targets = packed(value_of(targets).tensor, DType::int64),
-          .weights = weight.defined() ? packed(value_of(weight).tensor, memo.dtype()) : Tensor(),
+          .targets = contiguous(value_of(targets).tensor, DType::int64),
+          .weights = weight.defined() ? contiguous(value_of(weight).tensor, saved_stats.dtype())
+                                      : Tensor(),
           .ignored = settings.ignored,
           .smoothing = settings.smoothing,
-          .memo = memo};
+          .saved_stats = saved_stats};
 }
 
 /// The gradient of the logits, in operations that can be differentiated again.
@@ -96,25 +109,25 @@ Variable composite_gradient(const Variable& g, const Variable& logits, const Var
   const Variable column = targets.to(DType::int64).reshape({logits.size(0), 1});
   const Variable counts = ne(column, settings.ignored);
   const Variable weights = (weight.defined() ? counts * weight : counts).to(logits.dtype());
-  const Variable own = eq(column, Variable(counting(classes, logits.device()))) * weights;
+  const Variable own = eq(column, Variable(iota_tensor(classes, logits.device()))) * weights;
   const Variable shares = own * (1 - settings.smoothing) +
                           weights * (settings.smoothing / static_cast<double>(classes));
   const Variable probabilities = softmax(where(counts, logits, 0), 1);
-  const Variable slope = probabilities * sum(shares, 1, {.keepdim = true}) - shares;
+  const Variable of_logits = probabilities * sum(shares, 1, {.keepdim = true}) - shares;
   switch (settings.reduction) {
-    case Reduction::none: return where(counts, g.unsqueeze(1), 0) * slope;
-    case Reduction::sum: return where(counts, g, 0) * slope;
-    default: return where(counts, g / where(any(counts), sum(own), 1), 0) * slope;
+    case Reduction::none: return where(counts, g.unsqueeze(1), 0) * of_logits;
+    case Reduction::sum: return where(counts, g, 0) * of_logits;
+    default: return where(counts, g / where(any(counts), sum(own), 1), 0) * of_logits;
   }
 }
 
 Variable gradient(const Variable& g, const Variable& logits, const Variable& targets,
-                  const Variable& weight, const Settings& settings, const Tensor& memo) {
+                  const Variable& weight, const Settings& settings, const Tensor& saved_stats) {
   if (is_grad_enabled()) return composite_gradient(g, logits, targets, weight, settings);
-  const Tensor x = packed(value_of(logits).tensor, memo.dtype());
+  const Tensor x = contiguous(value_of(logits).tensor);
   Tensor result = x.empty_like(x.dtype());
-  backend_for(x).cross_entropy(plan_for(settings, targets, weight, memo), x,
-                               packed(value_of(g).tensor, x.dtype()), result);
+  backend_for(x).cross_entropy(cross_entropy_plan(settings, targets, weight, saved_stats), x,
+                               contiguous(value_of(g).tensor, saved_stats.dtype()), result);
   return Variable(std::move(result));
 }
 
@@ -122,19 +135,20 @@ Variable against_indices(const Variable& logits, const Variable& targets,
                          const CrossEntropyOptions& options) {
   const Variable& weight = options.weight;
   if (weight.defined() && weight.requires_grad() && is_grad_enabled()) {
-    fail("{}: with class indices, weight cannot have a gradient; detach it", name);
+    fail("{}: with class indices, weight cannot have a gradient; detach it", cross_entropy_name);
   }
-  const Tensor x = packed(value_of(logits).tensor, widened(logits.dtype()));
+  const Tensor x = contiguous(value_of(logits).tensor);
   const Settings settings{options.reduction, options.ignore_index, options.label_smoothing};
-  const Tensor memo = Tensor::empty({CrossEntropy::memo_size(x.size(0))}, x.dtype(), x.device());
-  const CrossEntropy plan = plan_for(settings, targets, weight, memo);
-  check_indices(name, plan.targets, x.size(1), settings.ignored);
+  const Tensor saved_stats =
+      Tensor::empty({CrossEntropy::saved_stats_size(x.size(0))}, widened(x.dtype()), x.device());
+  const CrossEntropy plan = cross_entropy_plan(settings, targets, weight, saved_stats);
+  check_indices(cross_entropy_name, plan.targets, x.size(1), settings.ignored);
 
   const Shape shape = settings.reduction == Reduction::none ? Shape{x.size(0)} : Shape{};
-  const Tensor loss = Tensor::empty(shape, x.dtype(), x.device());
+  const Tensor loss = Tensor::empty(shape, saved_stats.dtype(), x.device());
   backend_for(x).cross_entropy(plan, x, {}, loss);
-  return record(name, Variable(converted(loss, logits.dtype())),
-                wrt(logits, gradient, logits, targets, weight, settings, memo));
+  return record(cross_entropy_name, Variable(converted(loss, autocast_wide(logits.dtype()))),
+                wrt(logits, gradient, logits, targets, weight, settings, saved_stats));
 }
 
 // Probabilities
@@ -142,14 +156,16 @@ Variable against_indices(const Variable& logits, const Variable& targets,
 Variable against_probabilities(const Variable& logits, Variable shares,
                                const CrossEntropyOptions& options) {
   if (options.ignore_index >= 0) {
-    fail("{}: ignore_index is {}, but the target holds probabilities, not class indices", name,
-         options.ignore_index);
+    fail("{}: ignore_index is {}, but the target holds probabilities, not class indices",
+         cross_entropy_name, options.ignore_index);
   }
+  if (options.label_smoothing > 0 || options.weight.defined())
+    shares = shares.to(autocast_wide(shares.dtype()));
   if (const double smoothing = options.label_smoothing; smoothing > 0) {
     shares = shares * (1 - smoothing) + smoothing / static_cast<double>(logits.size(1));
   }
   if (options.weight.defined()) shares = shares * options.weight;
-  return reduced(-sum(shares * log_softmax(logits, 1), 1), options.reduction);
+  return reduced(-sum(weighted(shares, log_softmax(logits, 1)), 1), options.reduction);
 }
 
 // Losses of each element
@@ -159,7 +175,17 @@ DType checked_pair(const char* operation, const Variable& input, const Variable&
   check_same_device(operation, dense(operation, input), dense(operation, target));
   const DType dtype = promote_types(input.dtype(), target.dtype());
   if (!is_floating(dtype)) refuse_non_floating(operation, dtype);
-  return dtype;
+  return autocast_wide(dtype);
+}
+
+void check_broadcast(const char* operation, const Variable& input, const Variable& target) {
+  if (input.shape() == target.shape()) return;
+  const Shape shape = broadcast_shapes(operation, input.shape(), target.shape());
+  warn_once(fmt::format("{} {} {}", operation, input.dim(), target.dim()),
+            fmt::format("{}: the input {} and the target {} differ in shape, and are broadcast to "
+                        "{}; reshape one, or expand it if that is meant",
+                        operation, to_string(input.shape()), to_string(target.shape()),
+                        to_string(shape)));
 }
 
 /// Reduces `loss(input - target)`. 16-bit floats are widened, since a square may overflow where the
@@ -169,7 +195,7 @@ Variable loss_of_difference(const char* operation, const Variable& input, const 
                             Reduction reduction, Loss loss) {
   const ProfileOperation profiled(operation);
   const DType dtype = checked_pair(operation, input, target);
-  (void)broadcast_shapes(operation, input.shape(), target.shape());
+  check_broadcast(operation, input, target);
   return reduced(loss(input.to(widened(dtype)) - target.to(widened(dtype))), reduction).to(dtype);
 }
 
@@ -191,12 +217,16 @@ void check_same_shape(const char* operation, const Variable& input, const Variab
 }
 
 Variable huber(const Variable& difference, double delta) {
-  const Variable slope = clamp(difference, -delta, delta);
-  return slope * (difference - slope / 2);
+  const Variable slope = clamp(difference.detach(), -delta, delta);
+  const auto rule = [delta](const Variable& g, const Variable& d) {
+    return g * clamp(d, -delta, delta);
+  };
+  return record("huber_loss", slope * (difference.detach() - slope / 2),
+                wrt(difference, rule, difference));
 }
 
 /// The losses of `binary_cross_entropy`. Their gradient stays finite at 0 and 1, as in PyTorch.
-Variable surprises(const Variable& x, const Variable& y) {
+Variable bce_losses(const Variable& x, const Variable& y) {
   using V = const Variable&;
   const auto log_yes = [](V p) { return clamp(log(p), -100); };
   const auto log_no = [](V p) { return clamp(log1p(-p), -100); };
@@ -212,9 +242,10 @@ Variable surprises(const Variable& x, const Variable& y) {
 Variable cross_entropy(const Variable& input, const Variable& target,
                        const CrossEntropyOptions& options) {
   const ProfileOperation profiled("cross_entropy");
-  const Shape items = checked_items(name, input, target, options.weight);
+  const Shape items = checked_items(cross_entropy_name, input, target, options.weight);
   if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
-    fail("{}: label_smoothing must be from 0 to 1, but is {}", name, options.label_smoothing);
+    fail("{}: label_smoothing must be from 0 to 1, but is {}", cross_entropy_name,
+         options.label_smoothing);
   }
   const Tensor& x = value_of(input).tensor;
   const Tensor& wanted = value_of(target).tensor;
@@ -223,7 +254,7 @@ Variable cross_entropy(const Variable& input, const Variable& target,
     fail(
         "{}: for logits {}, expected a target of class indices {} or probabilities {}, but got {} "
         "{}",
-        name, x.shape(), items, x.shape(), wanted.dtype(), wanted.shape());
+        cross_entropy_name, x.shape(), items, x.shape(), wanted.dtype(), wanted.shape());
   }
   Variable loss = has_indices ? against_indices(as_rows(input), target, options)
                               : against_probabilities(as_rows(input), as_rows(target), options);
@@ -239,7 +270,7 @@ Variable nll_loss(const Variable& input, const Variable& target, const NllLossOp
          input.shape(), items, target.dtype(), target.shape());
   }
   const int dim = class_dim(input);
-  const Variable indices(packed(value_of(target).tensor, DType::int64));
+  const Variable indices(contiguous(value_of(target).tensor, DType::int64));
   check_indices(operation, value_of(indices).tensor, input.size(dim), options.ignore_index);
 
   const Variable counts = ne(indices, options.ignore_index);
@@ -252,9 +283,10 @@ Variable nll_loss(const Variable& input, const Variable& target, const NllLossOp
         counts,
         index_select(options.weight, 0, classes.flatten()).reshape(items).to(losses.dtype()), 0);
   }
-  losses = where(counts, losses, 0) * weights;
-  if (options.reduction == Reduction::mean) return (sum(losses) / sum(weights)).to(input.dtype());
-  return reduced(losses, options.reduction).to(input.dtype());
+  losses = weighted(weights, where(counts, losses, 0));
+  const DType dtype = autocast_wide(input.dtype());
+  if (options.reduction == Reduction::mean) return (sum(losses) / sum(weights)).to(dtype);
+  return reduced(losses, options.reduction).to(dtype);
 }
 
 Variable binary_cross_entropy_with_logits(const Variable& input, const Variable& target,
@@ -270,8 +302,8 @@ Variable binary_cross_entropy_with_logits(const Variable& input, const Variable&
   const Variable y = target.to(x.dtype());
   const Variable positive = options.pos_weight.defined() ? y * options.pos_weight : y;
   // Each tail has its own term, so that a small loss is no difference of large numbers.
-  Variable losses = (y - 1) * logsigmoid(-x) - positive * logsigmoid(x);
-  if (options.weight.defined()) losses = losses * options.weight;
+  Variable losses = weighted(y - 1, logsigmoid(-x)) - weighted(positive, logsigmoid(x));
+  if (options.weight.defined()) losses = weighted(options.weight, losses);
   return reduced(losses, options.reduction).to(dtype);
 }
 
@@ -290,7 +322,7 @@ Variable binary_cross_entropy(const Variable& input, const Variable& target,
     fail("{}: the input must hold probabilities from 0 to 1; for logits, call {}_with_logits",
          operation, operation);
   }
-  Variable losses = surprises(input.to(widened(dtype)), target.to(widened(dtype)));
+  Variable losses = bce_losses(input.to(widened(dtype)), target.to(widened(dtype)));
   if (options.weight.defined()) losses = losses * options.weight;
   return reduced(losses, options.reduction).to(dtype);
 }
@@ -325,7 +357,7 @@ Variable smooth_l1_loss(const Variable& input, const Variable& target,
 Variable kl_div(const Variable& input, const Variable& target, const KlDivOptions& options) {
   const ProfileOperation profiled("kl_div");
   const DType dtype = checked_pair("kl_div", input, target);
-  (void)broadcast_shapes("kl_div", input.shape(), target.shape());
+  check_broadcast("kl_div", input, target);
   const Variable x = input.to(widened(dtype));
   const Variable y = target.to(x.dtype());
   const Variable shares = options.log_target ? exp(y) : y;

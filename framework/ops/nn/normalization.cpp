@@ -3,11 +3,12 @@
 #include <limits>
 #include <utility>
 
-#include "framework/autograd/primitives.hpp"
+#include "framework/autograd/checkpoint.hpp"
+#include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/record.hpp"
-#include "framework/autograd/write.hpp"
-#include "framework/backend/normalization.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/autograd/variable/write.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/backend/plans/normalization.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
@@ -37,16 +38,22 @@ struct Sets {
   [[nodiscard]] Normalization plan(V x, V weight, V bias) const {
     const DType dtype = widened(x.dtype());
     const auto elements = [dtype](V given) {
-      return given.defined() ? reshaped(packed(value_of(given).tensor, dtype), {given.numel()})
+      return given.defined() ? reshaped(contiguous(value_of(given).tensor, dtype), {given.numel()})
                              : Tensor();
     };
-    return {kind,           groups, eps,     reshaped(elements(x), planes), elements(weight),
-            elements(bias), mean,   variance};
+    return {kind,
+            groups,
+            eps,
+            reshaped(contiguous(value_of(x).tensor), planes),
+            elements(weight),
+            elements(bias),
+            mean,
+            variance};
   }
 };
 
 /// In operations that can be differentiated again, for which the statistics are found once more.
-Variables composite_gradients(V upstream, V input, V weight, const Sets& sets) {
+Variables composite_norm_gradients(V upstream, V input, V weight, const Sets& sets) {
   const DType dtype = widened(input.dtype());
   const Shape channels{sets.groups, sets.planes[1] / sets.groups, 1};
   const Shape shape{sets.planes[0], channels[0], channels[1], sets.planes[2]};
@@ -64,24 +71,25 @@ Variables composite_gradients(V upstream, V input, V weight, const Sets& sets) {
       rsqrt((is_fixed ? Variable(sets.variance).reshape(channels) : average(square(distance))) +
             sets.eps);
   const Variable standard = distance * factor;
-  const Variable slope =
+  const Variable of_normalized =
       is_fixed ? weighted : centred(weighted) - standard * average(weighted * standard);
-  return {(slope * factor).reshape(input.shape()),
+  return {(of_normalized * factor).reshape(input.shape()),
           sum_to(g * standard, channels).reshape(sets.affine),
           sum_to(g, channels).reshape(sets.affine)};
 }
 
-Variables gradients(V g, const std::vector<bool>& wanted, V x, V weight, const Sets& sets) {
+Variables norm_gradients(V g, const std::vector<bool>& wanted, V x, V weight, const Sets& sets) {
   if (x.numel() == 0) {
     const Variable none = zeros(sets.affine, {x.dtype(), x.device()});
     return {g, none, none};
   }
-  if (is_grad_enabled()) return composite_gradients(g, x, weight, sets);
+  if (is_grad_enabled()) return composite_norm_gradients(g, x, weight, sets);
   const Normalization plan = sets.plan(x, weight, {});
   const DType dtype = plan.input.dtype();
-  const NormalizationGradients found{reshaped(packed(value_of(g).tensor, dtype), sets.planes),
-                                     wanted[0] ? plan.input.empty_like(dtype) : Tensor(),
-                                     Tensor::empty({2, sets.planes[1]}, dtype, x.device())};
+  const NormalizationGradients found{
+      reshaped(contiguous(value_of(g).tensor, dtype), sets.planes),
+      wanted[0] ? plan.input.empty_like(dtype) : Tensor(),
+      Tensor::empty({2, sets.planes[1]}, widened(dtype), x.device())};
   backend_for(plan.input).normalize_backward(plan, found);
   return {wanted[0] ? Variable(reshaped(found.input, x.shape())) : Variable(),
           Variable(reshaped(found.affine.select(0, 0), sets.affine)),
@@ -107,17 +115,17 @@ void check_per_channel(const char* name, const char* argument, V given, V x, con
 Variable normalized(const char* name, V x, V weight, V bias, Sets& sets) {
   check_per_channel(name, "weight", weight, x, sets.affine);
   check_per_channel(name, "bias", bias, x, sets.affine);
-  Tensor result = value_of(x).tensor.empty_like(widened(x.dtype()));
+  const Tensor result = value_of(x).tensor.empty_like(x.dtype());
   if (x.numel() > 0) {
     Normalization plan = sets.plan(x, weight, bias);
     if (sets.kind != Kind::fixed) {
-      plan.mean = sets.mean = Tensor::empty({plan.sets()}, result.dtype(), x.device());
-      plan.variance = sets.variance = plan.mean.empty_like(result.dtype());
+      plan.mean = sets.mean = Tensor::empty({plan.sets()}, widened(x.dtype()), x.device());
+      plan.variance = sets.variance = plan.mean.empty_like(plan.mean.dtype());
     }
     backend_for(result).normalize(plan, reshaped(result, sets.planes));
   }
-  return record(name, Variable(converted(result, x.dtype())),
-                wrt_all({x, weight, bias}, gradients, wanted_inputs, x, weight, sets));
+  return record(name, Variable(result),
+                wrt_all({x, weight, bias}, norm_gradients, wanted_inputs, x, weight, sets));
 }
 
 /// Checks an input [batch, channels, ...], and merges its other dimensions.
@@ -167,7 +175,7 @@ Variable batch_norm(const Variable& x, const Variable& running_mean, const Varia
   if (!options.training) {
     // Backward needs copies, which a later training step cannot change.
     const auto kept = [&](V running) {
-      const Tensor statistic = packed(value_of(running).tensor, widened(x.dtype()));
+      const Tensor statistic = contiguous(value_of(running).tensor, widened(x.dtype()));
       return is_grad_enabled() ? copied(statistic) : statistic;
     };
     sets.mean = kept(running_mean);
@@ -179,7 +187,7 @@ Variable batch_norm(const Variable& x, const Variable& running_mean, const Varia
          x.shape());
   }
   Variable result = normalized(name, x, options.weight, options.bias, sets);
-  if (tracks && x.numel() > 0) {
+  if (tracks && x.numel() > 0 && !is_recomputing()) {
     for (const Variable* statistic : {&running_mean, &running_var})
       check_writable(name, value_of(*statistic).tensor);
     const auto values = static_cast<double>(planes[0] * planes[2]);

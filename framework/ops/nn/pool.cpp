@@ -1,60 +1,56 @@
 #include "framework/ops/pool.hpp"
 
 #include "framework/autograd/record.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/creation.hpp"
 #include "framework/ops/gather.hpp"
-#include "framework/ops/lookup.hpp"
-#include "framework/ops/pool_geometry.hpp"
+#include "framework/ops/nn/lookup.hpp"
+#include "framework/ops/nn/pool_geometry.hpp"
 
 namespace ember {
 namespace {
 
 using namespace detail;
-using Kind = Pooling::Kind;
 using V = const Variable&;
 
-// The kernels take neither strides nor 16-bit floats.
-
 Variable forward(const PoolGeometry& geometry, const Tensor& input, const Tensor& positions = {}) {
-  const Tensor wide = packed(input, widened(input.dtype()));
-  const Tensor result = Tensor::empty(geometry.output, wide.dtype(), wide.device());
-  backend_for(wide).pool(geometry.plan, wide, result, positions);
-  return Variable(converted(result, input.dtype()));
+  const Tensor result = Tensor::empty(geometry.output, input.dtype(), input.device());
+  backend_for(input).pool(geometry.plan, contiguous(input), result, positions);
+  return Variable(result);
 }
 
 Variable backward(const PoolGeometry& geometry, const Tensor& g, const Tensor& positions = {}) {
-  const Tensor wide = packed(g, widened(g.dtype()));
-  const Tensor result = Tensor::empty(geometry.input, wide.dtype(), wide.device());
-  backend_for(wide).pool_backward(geometry.plan, wide, positions, result);
-  return Variable(converted(result, g.dtype()));
+  const Tensor result = Tensor::empty(geometry.input, g.dtype(), g.device());
+  backend_for(g).pool_backward(geometry.plan, contiguous(g), positions, result);
+  return Variable(result);
 }
 
-// Sums and means are linear, so `summed` and `spread` are each other's derivatives.
+// Sums and means are linear, so `linear_pool` and `linear_pool_backward` are each other's
+// derivatives.
 
-Variable spread(V g, const char* name, const PoolGeometry& geometry);
+Variable linear_pool_backward(V g, const char* name, const PoolGeometry& geometry);
 
-Variable summed(V input, const char* name, const PoolGeometry& geometry) {
+Variable linear_pool(V input, const char* name, const PoolGeometry& geometry) {
   return record(name, forward(geometry, value_of(input).tensor),
-                wrt(input, spread, name, geometry));
+                wrt(input, linear_pool_backward, name, geometry));
 }
 
-Variable spread(V g, const char* name, const PoolGeometry& geometry) {
+Variable linear_pool_backward(V g, const char* name, const PoolGeometry& geometry) {
   return record("pool_backward", backward(geometry, value_of(g).tensor),
-                wrt(g, summed, name, geometry));
+                wrt(g, linear_pool, name, geometry));
 }
 
-/// The elements of `x` that stand where the maxima stood.
-Variable picked(V x, V positions, int axes) {
+/// The elements of `x` at the maxima's indices.
+Variable gather_at_maxima(V x, V positions, int axes) {
   return gather(x.flatten(-axes), -1, positions.flatten(-axes)).reshape(positions.shape());
 }
 
-Variable routed(V g, V positions, const PoolGeometry& geometry) {
+Variable max_pool_backward(V g, V positions, const PoolGeometry& geometry) {
   return record("max_pool_backward",
                 backward(geometry, value_of(g).tensor, value_of(positions).tensor),
-                wrt(g, picked, positions, geometry.axes));
+                wrt(g, gather_at_maxima, positions, geometry.axes));
 }
 
 ValuesAndIndices maxima(const char* name, V input, const PoolGeometry& geometry,
@@ -63,10 +59,10 @@ ValuesAndIndices maxima(const char* name, V input, const PoolGeometry& geometry,
   if (!with_indices && !(is_grad_enabled() && input.requires_grad())) {
     return {forward(geometry, x), {}};
   }
-  const DType dtype = geometry.plan.position_dtype(widened(x.dtype()));
+  const DType dtype = geometry.plan.position_dtype(x.dtype());
   const Variable positions(Tensor::empty(geometry.output, dtype, x.device()));
   return {record(name, forward(geometry, x, value_of(positions).tensor),
-                 wrt(input, routed, positions, geometry)),
+                 wrt(input, max_pool_backward, positions, geometry)),
           with_indices ? positions.to(DType::int64) : Variable()};
 }
 
@@ -91,10 +87,10 @@ Variable avg_pool(const char* name, int axes, V input, const Spatial& kernel,
   PoolGeometry geometry = sliding_windows(
       name, axes, checked_shape(name, axes, input), kernel,
       {.stride = options.stride, .padding = options.padding, .ceil_mode = options.ceil_mode});
-  geometry.plan.kind = options.divisor_override ? Kind::sum : Kind::mean;
+  geometry.plan.kind = options.divisor_override ? Pooling::Kind::sum : Pooling::Kind::mean;
   geometry.plan.divisor = options.divisor_override.value_or(1);
   geometry.plan.count_padding = options.count_include_pad;
-  return summed(input, name, geometry);
+  return linear_pool(input, name, geometry);
 }
 
 Variable sum_pool(const char* name, int axes, V input, const Spatial& kernel,
@@ -116,8 +112,8 @@ ValuesAndIndices adaptive_max_pool(const char* name, int axes, V input, const Sp
 Variable adaptive_avg_pool(const char* name, int axes, V input, const Spatial& size) {
   const ProfileOperation profiled(name);
   PoolGeometry geometry = adaptive_windows(name, axes, checked_shape(name, axes, input), size);
-  geometry.plan.kind = Kind::mean;
-  return summed(input, name, geometry);
+  geometry.plan.kind = Pooling::Kind::mean;
+  return linear_pool(input, name, geometry);
 }
 
 Variable max_unpool(const char* name, int axes, V input, V indices, const Spatial& kernel,

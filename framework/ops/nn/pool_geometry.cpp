@@ -1,4 +1,4 @@
-#include "framework/ops/pool_geometry.hpp"
+#include "framework/ops/nn/pool_geometry.hpp"
 
 #include <algorithm>
 #include <cstdlib>

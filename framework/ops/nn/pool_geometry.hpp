@@ -2,7 +2,7 @@
 
 // From the options of the pooling functions to checked windows.
 
-#include "framework/backend/pooling.hpp"
+#include "framework/backend/plans/pooling.hpp"
 #include "framework/ops/pool.hpp"
 
 namespace ember::detail {

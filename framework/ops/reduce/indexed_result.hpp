@@ -1,15 +1,15 @@
 #pragma once
 
 #include "framework/core/fail.hpp"
+#include "framework/ops/detail/result.hpp"
 #include "framework/ops/reduce.hpp"
-#include "framework/ops/result.hpp"
 
 namespace ember::detail {
 
 /// The Results of an operation that picks some elements of `input` and says where they were.
-struct PairedResult {
-  PairedResult(const char* operation, const ValuesAndIndices& out, const Shape& shape,
-               const Variable& input)
+struct IndexedResult {
+  IndexedResult(const char* operation, const ValuesAndIndices& out, const Shape& shape,
+                const Variable& input)
       : values(operation, out.values, shape, input.dtype(), input.device()),
         indices(operation, out.indices, shape, DType::int64, input.device()) {
     if (out.values.defined() && out.indices.defined() && shape.numel() > 0 &&

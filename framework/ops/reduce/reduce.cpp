@@ -4,16 +4,17 @@
 #include <cmath>
 #include <limits>
 
+#include "framework/autograd/autocast/policy.hpp"
 #include "framework/autograd/record.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
-#include "framework/ops/elementwise.hpp"
+#include "framework/ops/elementwise/elementwise.hpp"
 #include "framework/ops/join.hpp"
-#include "framework/ops/paired_result.hpp"
-#include "framework/ops/sparse_forms.hpp"
+#include "framework/ops/reduce/indexed_result.hpp"
+#include "framework/ops/sparse/sparse_forms.hpp"
 
 namespace ember {
 namespace {
@@ -93,11 +94,12 @@ Variable as_asked(const char* name, const Variable& input, const ReduceOptions& 
 
 DType floats_only(const char* name, const Variable& input) {
   if (!is_floating(input.dtype())) refuse_non_floating(name, input.dtype());
-  return input.dtype();
+  return autocast_wide(input.dtype());
 }
 
 DType total_dtype(const Variable& input, const ReduceOptions& options) {
-  return options.dtype || is_floating(input.dtype()) ? input.dtype() : DType::int64;
+  return options.dtype.value_or(is_floating(input.dtype()) ? autocast_wide(input.dtype())
+                                                           : DType::int64);
 }
 
 // Gradients. Where a formula has no value, both its operands and its result are masked, so that no
@@ -115,17 +117,17 @@ Variable mean_gradient(const Variable& g, const Axes& axes) {
   return sum_gradient(g / axes.count(), axes);
 }
 
-/// Each element's place among those that it is reduced with.
-Variable places(const Axes& axes, Device device) {
+/// Each element's index among those that it is reduced with.
+Variable reduced_indices(const Axes& axes, Device device) {
   Shape shape = axes.shape;
   for (int dim = 0; dim < shape.size(); ++dim) {
     if (!axes.dims.contains(dim)) shape[dim] = 1;
   }
-  return Variable(reshaped(counting(axes.count(), device), shape));
+  return Variable(reshaped(iota_tensor(axes.count(), device), shape));
 }
 
 /// For each element, the product of the others in its column. Rows are multiplied in pairs, so
-/// there is no division to spoil the derivatives at zeros, and the memory is linear.
+/// there is no division to break the derivatives at zeros, and the memory is linear.
 Variable product_of_others(const Variable& rows) {
   const std::int64_t count = rows.size(0);
   Variable ones(filled({1, rows.size(1)}, 1, rows.dtype(), rows.device()));
@@ -162,8 +164,8 @@ Variable extreme_gradient(const Variable& g, const Variable& x, const Variable& 
   return where(won, axes.aligned(g) / sum_over(axes, won), 0);
 }
 
-Variable winner_gradient(const Variable& g, const Variable& indices, const Axes& axes) {
-  return where(eq(places(axes, g.device()), axes.aligned(indices)), axes.aligned(g), 0);
+Variable arg_extremum_gradient(const Variable& g, const Variable& indices, const Axes& axes) {
+  return where(eq(reduced_indices(axes, g.device()), axes.aligned(indices)), axes.aligned(g), 0);
 }
 
 /// The saved result will not do: at large magnitudes it has lost the digits that matter.
@@ -214,23 +216,23 @@ Variable extreme(const char* name, Kind kind, const Variable& input, const Dims&
                 wrt(x, extreme_gradient, x, saved_result, axes));
 }
 
-ValuesAndIndices winners(const char* name, Kind kind, const Variable& x, const Dims& dim,
-                         const ExtremeOptions& options) {
+ValuesAndIndices extrema_with_indices(const char* name, Kind kind, const Variable& x,
+                                      const Dims& dim, const ExtremeOptions& options) {
   const ProfileOperation profiled(name);
   const Axes axes(name, x, dim);
   axes.refuse_empty();
-  PairedResult result(name, options.out, axes.dims.reduce(axes.shape, options.keepdim), x);
+  IndexedResult result(name, options.out, axes.dims.reduce(axes.shape, options.keepdim), x);
   const Reduce plan{.kind = kind, .positions = axes.unsqueezed(result.indices.tensor())};
   axes.run(plan, x, result.values.tensor());
   const Variable values = result.values.finish();
   const Variable indices = result.indices.finish();
-  return {record(name, values, wrt(x, winner_gradient, indices, axes)), indices};
+  return {record(name, values, wrt(x, arg_extremum_gradient, indices, axes)), indices};
 }
 
-Variable winners_indices(const char* name, Kind kind, const Variable& input, const Dims& dim,
-                         const ReduceOptions& options) {
+Variable arg_extremum(const char* name, Kind kind, const Variable& input, const Dims& dim,
+                      const ReduceOptions& options) {
   const Variable x = as_asked(name, input, options).detach();
-  return winners(name, kind, x, dim, {options.keepdim, {{}, options.out}}).indices;
+  return extrema_with_indices(name, kind, x, dim, {options.keepdim, {{}, options.out}}).indices;
 }
 
 Variable truth(const char* name, Kind kind, const Variable& input, const Dims& dim,
@@ -244,19 +246,19 @@ Variable truth(const char* name, Kind kind, const Variable& input, const Dims& d
 
 Variable sum(const Variable& input, const Dims& dim, const ReduceOptions& options) {
   const Variable x = as_asked("sum", input, options);
-  if (x.is_sparse()) return sparse_sum("sum", x, dim, options.keepdim, options.out);
+  const DType dtype = total_dtype(x, options);
+  if (x.is_sparse()) return sparse_sum("sum", x.to(dtype), dim, options.keepdim, options.out);
   const Axes axes("sum", x, dim);
-  return record("sum",
-                axes.compute({Kind::sum}, x, total_dtype(x, options), options.keepdim, options.out),
+  return record("sum", axes.compute({Kind::sum}, x, dtype, options.keepdim, options.out),
                 wrt(x, sum_gradient, axes));
 }
 
 Variable mean(const Variable& input, const Dims& dim, const ReduceOptions& options) {
   const Variable x = as_asked("mean", input, options);
-  if (x.is_sparse()) return sparse_mean(x, dim, options.keepdim, options.out);
+  const DType dtype = options.dtype.value_or(floats_only("mean", x));
+  if (x.is_sparse()) return sparse_mean(x.to(dtype), dim, options.keepdim, options.out);
   const Axes axes("mean", x, dim);
-  return record("mean",
-                axes.compute({Kind::mean}, x, floats_only("mean", x), options.keepdim, options.out),
+  return record("mean", axes.compute({Kind::mean}, x, dtype, options.keepdim, options.out),
                 wrt(x, mean_gradient, axes));
 }
 
@@ -271,7 +273,7 @@ Variable prod(const Variable& input, const Dims& dim, const ReduceOptions& optio
 Variable logsumexp(const Variable& input, const Dims& dim, const ReduceOptions& options) {
   const Variable x = as_asked("logsumexp", input, options);
   const Axes axes("logsumexp", x, dim);
-  const DType dtype = is_floating(x.dtype()) ? x.dtype() : DType::float32;
+  const DType dtype = is_floating(x.dtype()) ? total_dtype(x, options) : DType::float32;
   return record("logsumexp",
                 axes.compute({Kind::logsumexp}, x, dtype, options.keepdim, options.out),
                 wrt(x, logsumexp_gradient, x, axes));
@@ -295,7 +297,10 @@ Variable stddev(const Variable& input, const Dims& dim, const VarOptions& option
 }
 
 Variable vector_norm(const Variable& input, const Dims& dim, const VectorNormOptions& options) {
-  if (is_sparse(input)) return sparse_norm(input, dim, options.ord, options.keepdim, options.out);
+  if (is_sparse(input)) {
+    return sparse_norm(input.to(autocast_wide(input.dtype())), dim, options.ord, options.keepdim,
+                       options.out);
+  }
   const Axes axes("vector_norm", input, dim);
   const DType dtype = floats_only("vector_norm", input);
   if (options.ord < 0 || options.ord == infinity) axes.refuse_empty();
@@ -314,16 +319,16 @@ Variable max(const Variable& input) { return extreme("max", Kind::max, input, {}
 Variable min(const Variable& input) { return extreme("min", Kind::min, input, {}, {}); }
 
 ValuesAndIndices max(const Variable& input, std::int64_t dim, const ExtremeOptions& options) {
-  return winners("max", Kind::max, input, dim, options);
+  return extrema_with_indices("max", Kind::max, input, dim, options);
 }
 ValuesAndIndices min(const Variable& input, std::int64_t dim, const ExtremeOptions& options) {
-  return winners("min", Kind::min, input, dim, options);
+  return extrema_with_indices("min", Kind::min, input, dim, options);
 }
 Variable argmax(const Variable& input, const Dims& dim, const ReduceOptions& options) {
-  return winners_indices("argmax", Kind::max, input, dim, options);
+  return arg_extremum("argmax", Kind::max, input, dim, options);
 }
 Variable argmin(const Variable& input, const Dims& dim, const ReduceOptions& options) {
-  return winners_indices("argmin", Kind::min, input, dim, options);
+  return arg_extremum("argmin", Kind::min, input, dim, options);
 }
 
 Variable any(const Variable& input, const Dims& dim, const ReduceOptions& options) {

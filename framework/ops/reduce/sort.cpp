@@ -3,17 +3,17 @@
 #include <optional>
 
 #include "framework/autograd/record.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/gather.hpp"
-#include "framework/ops/paired_result.hpp"
+#include "framework/ops/reduce/indexed_result.hpp"
 
 namespace ember {
 namespace {
 
 using namespace detail;
 
-Variable put_back(const Variable& g, const Variable& indices, int dim, const Shape& shape) {
+Variable scatter_gradient(const Variable& g, const Variable& indices, int dim, const Shape& shape) {
   return scatter_add(Variable(filled({}, 0, g.dtype(), g.device()).expand(shape)), dim, indices, g);
 }
 
@@ -34,12 +34,12 @@ ValuesAndIndices first_in_order(const char* name, const Variable& input, std::in
   const auto lines = [axis](const Tensor& tensor) {
     return tensor.dim() == 0 ? tensor.unsqueeze(0) : tensor.transpose(axis, tensor.dim() - 1);
   };
-  PairedResult result(name, options.out, shape, input);
+  IndexedResult result(name, options.out, shape, input);
   backend_for(x).sort(lines(x), options.descending, lines(result.values.tensor()),
                       lines(result.indices.tensor()));
   const Variable values = result.values.finish();
   const Variable indices = result.indices.finish();
-  return {record(name, values, wrt(input, put_back, indices, axis, x.shape())), indices};
+  return {record(name, values, wrt(input, scatter_gradient, indices, axis, x.shape())), indices};
 }
 
 }  // namespace

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "framework/autograd/primitives.hpp"
+#include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/record.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/error_context.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/naming.hpp"
 #include "framework/core/profile_scope.hpp"
-#include "framework/ops/result.hpp"
-#include "framework/ops/sparse_forms.hpp"
+#include "framework/ops/detail/result.hpp"
+#include "framework/ops/sparse/sparse_forms.hpp"
 
 namespace ember {
 
@@ -62,7 +62,7 @@ auto wrt_parts(const Variables& tensors, int axis) {
     for (std::size_t i = 0; i < parts.size(); ++i) {
       if (sizes[i] == 0 && call.wanted[i] != 0) parts[i] = zeros_for(call.node.inputs[i].signature);
     }
-    hand_over(call, std::move(parts));
+    set_rule_results(call, std::move(parts));
   };
   return Derivative(std::span(tensors), [rule](Recorder&, auto) { return rule; });
 }
@@ -92,7 +92,7 @@ Variables cut(const char* operation, const Variable& x, const Sizes& sizes, int 
 }
 
 Sizes repeated(const char* operation, std::int64_t count, std::int64_t size) {
-  return naming(operation, [&] { return Sizes(count, size); });
+  return with_error_context(operation, [&] { return Sizes(count, size); });
 }
 
 /// For an `extent` above 0.
@@ -141,7 +141,7 @@ Variable stack(const Variables& tensors, std::int64_t dim, const Into& into) {
       fail("stack: Variable {} has shape {}, but the first has {}", i, tensors[i].shape(), shape);
   }
   const int axis = wrap_dim("stack", dim, shape, 1);
-  naming("stack", [&] { shape.insert(axis, std::ssize(tensors)); });
+  with_error_context("stack", [&] { shape.insert(axis, std::ssize(tensors)); });
 
   Result result("stack", into.out, shape, dtype, tensors.front().device());
   for (const Variable& x : tensors) result.reads(x);
@@ -188,7 +188,7 @@ Variables unbind(const Variable& x, std::int64_t dim) {
   const ProfileOperation profiled("unbind");
   const int axis = cut_dim("unbind", x, dim);
   Variables slices;
-  naming("unbind", [&] { slices.reserve(x.size(axis)); });
+  with_error_context("unbind", [&] { slices.reserve(x.size(axis)); });
   for (std::int64_t i = 0; i < x.size(axis); ++i)
     slices.emplace_back(value_of(x).tensor.select(axis, i));
   return record_pieces("unbind", x, std::move(slices),

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "framework/autograd/record.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/error_context.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/naming.hpp"
 #include "framework/core/profile_scope.hpp"
-#include "framework/ops/places.hpp"
+#include "framework/ops/indexing/index_primitives.hpp"
 #include "framework/ops/views.hpp"
 
 namespace ember {
@@ -54,7 +54,7 @@ struct Border {
     if (mode == PadMode::reflect) backend.arange(first ? width : extent - 2, -1, line);
     if (mode == PadMode::replicate) backend.arange(first ? 0 : extent - 1, 0, line);
     if (mode == PadMode::circular) backend.arange(first ? extent - width : 0, 1, line);
-    return value_of(Places::slices(margin.shape(), dim, Variable(line)).index).tensor;
+    return value_of(IndexedElements::slices(margin.shape(), dim, Variable(line)).index).tensor;
   }
 
   int dim;
@@ -100,7 +100,8 @@ Variable folded(V g, const Margins& margins, PadMode mode) {
 Variable extended(V x, const Margins& margins, const PadOptions& options) {
   Shape shape = x.shape();
   for (int dim = 0; dim < x.dim(); ++dim) shape[dim] += margins.before[dim] + margins.after[dim];
-  const Tensor whole = naming("pad", [&] { return Tensor::empty(shape, x.dtype(), x.device()); });
+  const Tensor whole =
+      with_error_context("pad", [&] { return Tensor::empty(shape, x.dtype(), x.device()); });
   copy_into(value_of(x).tensor, margins.middle(whole, whole.dim()));
   for (const Border& border : borders_of(whole, margins)) {
     if (options.mode == PadMode::constant) {

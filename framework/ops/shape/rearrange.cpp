@@ -3,15 +3,15 @@
 #include <algorithm>
 
 #include "framework/autograd/record.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/error_context.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/naming.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
 #include "framework/ops/gather.hpp"
-#include "framework/ops/places.hpp"
+#include "framework/ops/indexing/index_primitives.hpp"
 #include "framework/ops/views.hpp"
 
 namespace ember {
@@ -63,7 +63,7 @@ Variable flip(const Variable& x, const Dims& dims) {
   for (int dim = 0; dim < x.dim() && x.numel() > 0; ++dim) {
     if (!flipped.contains(dim) || x.size(dim) == 1) continue;
     const Variable backwards = arange(x.size(dim) - 1, -1, -1, {.device = x.device()});
-    result = Places::slices(x.shape(), dim, backwards).read("flip", result);
+    result = IndexedElements::slices(x.shape(), dim, backwards).read("flip", result);
   }
   const bool untouched = value_of(result).tensor.shares_storage(value_of(x).tensor);
   return record("flip", untouched ? result.clone() : result, wrt(x, flip, dims));
@@ -94,7 +94,7 @@ Variable repeat(const Variable& x, const Shape& repeats) {
   }
   while (shape.size() < repeats.size()) shape.insert(0, 1);
   Shape total = shape;
-  naming("repeat", [&] {
+  with_error_context("repeat", [&] {
     for (int dim = 0; dim < shape.size(); ++dim)
       total[dim] = Shape{repeats[dim], shape[dim]}.numel();
     return total.numel();  // refuses an overflow

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "framework/autograd/primitives.hpp"
+#include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/record.hpp"
-#include "framework/autograd/window.hpp"
+#include "framework/autograd/variable/view_region.hpp"
+#include "framework/core/error_context.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/naming.hpp"
 #include "framework/core/profile_scope.hpp"
-#include "framework/ops/sparse_forms.hpp"
+#include "framework/ops/sparse/sparse_forms.hpp"
 
 namespace ember {
 
@@ -24,7 +24,7 @@ Shape completed(const char* operation, Shape shape, const Tensor& tensor) {
   if (std::ranges::any_of(shape, [](std::int64_t extent) { return extent < 0; })) {
     fail("{}: shape {} may have one -1 and no other negative extent", operation, given);
   }
-  const std::int64_t known = naming(operation, [&] { return shape.numel(); });
+  const std::int64_t known = with_error_context(operation, [&] { return shape.numel(); });
   if (open != shape.end() && known > 0) *open = tensor.numel() / known;
   if (shape.numel() != tensor.numel() || (open != shape.end() && known == 0)) {
     fail("{}: the {} elements of shape {} do not determine or fill shape {}", operation,
@@ -36,19 +36,29 @@ Shape completed(const char* operation, Shape shape, const Tensor& tensor) {
 /// A view with the same elements in the same order.
 Variable reshaped_view(const char* operation, const Variable& x, const Layout& layout) {
   const ProfileOperation profiled(operation);
-  return record_view(operation, x, layout,
-                     wrt(x, [shape = x.shape()](const Variable& g) { return reshape(g, shape); }));
+  const auto locate = [to = layout.shape](const Shape& from) {
+    return ViewRegion(Layout::contiguous(from), Layout::contiguous(to));
+  };
+  const auto undo = [shape = x.shape()](const Variable& g) { return reshape(g, shape); };
+  return record_view(operation, x, layout, ViewDerivative(x, locate, undo));
 }
 
-/// A view of some of the elements, which `cut` picks from a layout.
+/// A view of the elements that `cut` picks from a layout. If that is all of them, `undo` gives the
+/// gradient.
+template <class Cut, class Undo = std::nullptr_t>
+Variable cut_view(const char* operation, const Variable& x, Cut cut, Undo undo = {}) {
+  const auto locate = [cut](const Shape& shape) {
+    const Layout whole = Layout::contiguous(shape);
+    return ViewRegion(whole, cut(whole));
+  };
+  return record_view(operation, x, cut(value_of(x).tensor.layout()),
+                     ViewDerivative(x, locate, undo));
+}
+
 template <class Cut>
 Variable partial_view(const char* operation, const Variable& x, Cut cut) {
   const ProfileOperation profiled(operation);
-  return record_view(operation, x, cut(value_of(x).tensor.layout()),
-                     wrt(x, [shape = x.shape(), cut](const Variable& g) {
-                       const Layout whole = Layout::contiguous(shape);
-                       return Window(whole, cut(whole)).embed(g);
-                     }));
+  return cut_view(operation, x, cut);
 }
 
 int sliced_dim(const char* operation, const Variable& x, std::int64_t dim) {
@@ -101,7 +111,8 @@ Variable squeeze(const Variable& x, const Dims& dims) {
 Variable unsqueeze(const Variable& x, std::int64_t dim) {
   const Layout& layout = dense("unsqueeze", x).layout();
   const int axis = wrap_dim("unsqueeze", dim, layout.shape, 1);
-  return reshaped_view("unsqueeze", x, naming("unsqueeze", [&] { return layout.unsqueeze(axis); }));
+  return reshaped_view("unsqueeze", x,
+                       with_error_context("unsqueeze", [&] { return layout.unsqueeze(axis); }));
 }
 
 Variable expand(const Variable& x, const Shape& shape) {
@@ -112,7 +123,8 @@ Variable expand(const Variable& x, const Shape& shape) {
     if (target[dim] == -1) target[dim] = from[dim];
   }
   if (!broadcasts_to(from, target)) fail("expand: shape {} does not broadcast to {}", from, shape);
-  naming("expand", [&] { return target.numel(); });  // refuses negative and overflowing extents
+  with_error_context("expand",
+                     [&] { return target.numel(); });  // refuses negative and overflowing extents
   return broadcast_to(x, target);
 }
 
@@ -129,8 +141,9 @@ Variable permute(const Variable& x, const Dims& dims) {
     inverse[order[dim]] = dim;
   }
   if (x.is_sparse()) return sparse_permute(x, order);
-  return record_view("permute", x, value_of(x).tensor.layout().permute(order),
-                     wrt(x, [inverse](const Variable& g) { return permute(g, inverse); }));
+  return cut_view(
+      "permute", x, [order](const Layout& layout) { return layout.permute(order); },
+      [inverse](const Variable& g) { return permute(g, inverse); });
 }
 
 Variable transpose(const Variable& x, std::int64_t dim0, std::int64_t dim1) {
@@ -142,11 +155,12 @@ Variable transpose(const Variable& x, std::int64_t dim0, std::int64_t dim1) {
               order[wrap_dim("transpose", dim1, x.shape())]);
     return sparse_permute(x, order);
   }
-  const Layout& layout = dense("transpose", x).layout();
-  return record_view("transpose", x,
-                     layout.transpose(wrap_dim("transpose", dim0, layout.shape),
-                                      wrap_dim("transpose", dim1, layout.shape)),
-                     wrt(x, [dim0, dim1](const Variable& g) { return transpose(g, dim0, dim1); }));
+  const Shape& shape = dense("transpose", x).shape();
+  const int first = wrap_dim("transpose", dim0, shape);
+  const int second = wrap_dim("transpose", dim1, shape);
+  return cut_view(
+      "transpose", x, [=](const Layout& layout) { return layout.transpose(first, second); },
+      [=](const Variable& g) { return transpose(g, first, second); });
 }
 
 Variable select(const Variable& x, std::int64_t dim, std::int64_t index) {

@@ -1,15 +1,15 @@
 #include "framework/ops/sparse.hpp"
 
-#include "framework/autograd/primitives.hpp"
+#include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/record.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
-#include "framework/ops/entries.hpp"
 #include "framework/ops/find.hpp"
 #include "framework/ops/join.hpp"
-#include "framework/ops/lookup.hpp"
+#include "framework/ops/nn/lookup.hpp"
 #include "framework/ops/reduce.hpp"
+#include "framework/ops/sparse/sparse_parts.hpp"
 #include "framework/ops/views.hpp"
 #include "framework/sparse/algebra.hpp"
 
@@ -58,8 +58,9 @@ Variable sparse_zeros(const Shape& shape, const SparseZerosOptions& options) {
   check_split("sparse_zeros", options.dtype, options.sparse_dim, shape);
   const auto pattern = checked_pattern(
       "sparse_zeros", Tensor::empty({options.sparse_dim, 0}, DType::int64, options.device), shape);
-  return zeros_for({shape, pattern, options.dtype, options.device})
-      .requires_grad_(options.requires_grad);
+  Variable result = zeros_for({shape, pattern, options.dtype, options.device});
+  if (options.requires_grad) result.requires_grad_();
+  return result;
 }
 
 Variable coalesce(const Variable& x) {
@@ -67,7 +68,7 @@ Variable coalesce(const Variable& x) {
   const SparseTensor tensor = sparse("coalesce", x);
   return tensor.pattern->coalesced
              ? x
-             : record("coalesce", Variable(coalesced(tensor)), wrt(x, pass_on));
+             : record("coalesce", Variable(coalesced(tensor)), wrt(x, identity_rule));
 }
 
 Variable to_dense(const Variable& x) { return densify(x); }
@@ -77,7 +78,7 @@ Variable to_sparse(const Variable& x, std::optional<int> sparse_dim) {
   const int split = sparse_dim.value_or(x.dim());
   check_split("to_sparse", x.dtype(), split, x.shape());
   if (x.is_sparse() && split >= x.sparse_dim()) {
-    const Entries entries = Entries::of("to_sparse", x, split);
+    const SparseParts entries = SparseParts::of("to_sparse", x, split);
     return entries.with(entries.values);
   }
   Ref<Pattern> pattern;
@@ -111,7 +112,7 @@ Variable sparse_csr(const Variable& crow_indices, const Variable& col_indices,
 
 Csr to_csr(const Variable& x) {
   if (x.dim() != 2) fail("to_csr: expected a matrix, but the shape is {}", x.shape());
-  const Entries entries = Entries::of("to_csr", x, 2);
+  const SparseParts entries = SparseParts::of("to_csr", x, 2);
   return {Variable(row_starts(*entries.pattern, std::min(x.size(0), INT64_MAX - 1) + 1)),
           entries.indices()[1].clone(), entries.values.clone()};
 }

@@ -2,20 +2,20 @@
 #include <array>
 #include <cmath>
 
-#include "framework/autograd/primitives.hpp"
+#include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/record.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
-#include "framework/ops/elementwise.hpp"
+#include "framework/ops/detail/result.hpp"
+#include "framework/ops/elementwise/elementwise.hpp"
 #include "framework/ops/find.hpp"
 #include "framework/ops/gather.hpp"
 #include "framework/ops/matmul.hpp"
-#include "framework/ops/result.hpp"
-#include "framework/ops/sparse_forms.hpp"
+#include "framework/ops/sparse/sparse_forms.hpp"
 #include "framework/ops/views.hpp"
 #include "framework/sparse/algebra.hpp"
 
@@ -36,8 +36,8 @@ Variable add_to_out(const char* operation, const Variable& a, const Variable& b,
 }
 
 /// The entries of `x` when it is broadcast to `shape`.
-Entries broadcast_entries(const char* operation, const Variable& x, const Shape& shape) {
-  Entries own = Entries::of(operation, x);
+SparseParts broadcast_entries(const char* operation, const Variable& x, const Shape& shape) {
+  SparseParts own = SparseParts::of(operation, x);
   const Ref<Pattern> pattern = broadcast(own.pattern, shape);
   if (pattern == own.pattern) return own;
   const std::int64_t count = own.pattern->nnz();
@@ -61,12 +61,12 @@ Variable dense_at(const Variable& x, const Pattern& pattern) {
 template <class Combine>
 Variable combine_stored(const char* operation, Operand& x, Operand& y, Combine combine) {
   if (y.is_number()) {
-    const Entries entries = Entries::of(operation, x.variable());
+    const SparseParts entries = SparseParts::of(operation, x.variable());
     return entries.with(combine(entries.values, y));
   }
   const DType dtype = common_dtype(operation, std::array{&x, &y});
   check_same_device(operation, value_of(x.variable()).tensor, value_of(y.variable()).tensor);
-  const Entries entries =
+  const SparseParts entries =
       broadcast_entries(operation, x.variable().to(dtype),
                         broadcast_shapes(operation, x.variable().shape(), y.variable().shape()));
   const Variable values =
@@ -75,7 +75,7 @@ Variable combine_stored(const char* operation, Operand& x, Operand& y, Combine c
 }
 
 /// Keeps the entries of `x` that meet one of `other`, whose `sparse_dim` is no larger.
-Entries where_stored(const Entries& x, const Pattern& other) {
+SparseParts where_stored(const SparseParts& x, const Pattern& other) {
   const Shape outer = other.sparse_shape();
   const Variable present = assemble(make_ref<Pattern>(outer, other.indices, other.coalesced),
                                     ones({other.nnz()}, {.device = other.indices.device()}));
@@ -89,10 +89,10 @@ Entries where_stored(const Entries& x, const Pattern& other) {
 Variable both_sparse_mul(const Variable& a, const Variable& b) {
   check_same_device("mul", value_of(a).tensor, value_of(b).tensor);
   const Shape shape = broadcast_shapes("mul", a.shape(), b.shape());
-  Entries finer = broadcast_entries("mul", a, shape);
-  Entries coarser = broadcast_entries("mul", b, shape);
+  SparseParts finer = broadcast_entries("mul", a, shape);
+  SparseParts coarser = broadcast_entries("mul", b, shape);
   if (finer.pattern->sparse_dim() < coarser.pattern->sparse_dim()) std::swap(finer, coarser);
-  const Entries shared = where_stored(finer, *coarser.pattern);
+  const SparseParts shared = where_stored(finer, *coarser.pattern);
   return shared.with(shared.values * sample(coarser.with(coarser.values), shared.pattern));
 }
 
@@ -106,7 +106,7 @@ Variable sampled_product(V g, const Ref<Pattern>& pattern, V b);
 
 Variable product(V values, const Ref<Pattern>& pattern, V b) {
   const Tensor result = Tensor::empty({pattern->shape[0], b.size(1)}, b.dtype(), b.device());
-  backend_for(result).sparse_matmul(pattern->indices, packed(value_of(values).tensor),
+  backend_for(result).sparse_matmul(pattern->indices, contiguous(value_of(values).tensor),
                                     value_of(b).tensor, result);
   return record("matmul", Variable(result), wrt(values, sampled_product, pattern, b),
                 wrt(b, transposed_product, pattern, values));
@@ -128,8 +128,8 @@ Variable transposed_product(V g, const Ref<Pattern>& pattern, V values) {
 /// `g @ transpose(b)` at the pattern's entries.
 Variable sampled_product(V g, const Ref<Pattern>& pattern, V b) {
   const Tensor result = Tensor::empty({pattern->nnz()}, b.dtype(), b.device());
-  backend_for(result).sampled_matmul(pattern->indices, packed(value_of(g).tensor),
-                                     packed(value_of(b).tensor), result);
+  backend_for(result).sampled_matmul(pattern->indices, contiguous(value_of(g).tensor),
+                                     contiguous(value_of(b).tensor), result);
   const auto of_b = [](V values, const Ref<Pattern>& entries, V left) {
     return transposed_product(left, entries, values);
   };
@@ -139,7 +139,7 @@ Variable sampled_product(V g, const Ref<Pattern>& pattern, V b) {
 
 /// A sparse matrix times a dense one.
 Variable times_matrix(const Variable& a, const Variable& b) {
-  const Entries entries = Entries::of("matmul", a);
+  const SparseParts entries = SparseParts::of("matmul", a);
   if (a.sparse_dim() == 1) {
     return densify(assemble(trusted_pattern({a.size(0), b.size(1)}, entries.indices(), true),
                             matmul(entries.values, b)));

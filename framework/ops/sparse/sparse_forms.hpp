@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "framework/autograd/operand.hpp"
-#include "framework/ops/entries.hpp"
+#include "framework/ops/sparse/sparse_parts.hpp"
 
 namespace ember::detail {
 

@@ -1,7 +1,7 @@
-#include "framework/ops/entries.hpp"
+#include "framework/ops/sparse/sparse_parts.hpp"
 
-#include "framework/autograd/primitives.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/autograd/engine/primitives.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/ops/sparse.hpp"
 #include "framework/ops/views.hpp"
@@ -9,7 +9,7 @@
 
 namespace ember::detail {
 
-Entries Entries::of(const char* operation, const Variable& x, int sparse_dim) {
+SparseParts SparseParts::of(const char* operation, const Variable& x, int sparse_dim) {
   if (!x.is_sparse())
     fail("{}: expected a sparse Variable, but got a dense one of shape {}", operation, x.shape());
   const Variable summed = coalesce(x);
@@ -20,12 +20,12 @@ Entries Entries::of(const char* operation, const Variable& x, int sparse_dim) {
   return {finer, reshape(values, finer->values_shape())};
 }
 
-Variable Entries::with(const Variable& other_values) const {
+Variable SparseParts::with(const Variable& other_values) const {
   return assemble(pattern, other_values);
 }
 
 Ref<Pattern> trusted_pattern(const Shape& shape, const Variable& indices, bool coalesced) {
-  return make_ref<Pattern>(shape, packed(value_of(indices).tensor), coalesced);
+  return make_ref<Pattern>(shape, contiguous(value_of(indices).tensor), coalesced);
 }
 
 void refuse_sparse_out(const char* operation, const Variable& out) {

@@ -6,9 +6,9 @@ namespace ember::detail {
 
 /// A sparse Variable taken apart. Its operations are dense ones on `values`, so their gradients, of
 /// any order, need no rules of their own.
-struct Entries {
+struct SparseParts {
   /// Coalesced, and with `sparse_dim` raised to at least the given one. Refuses a dense Variable.
-  [[nodiscard]] static Entries of(const char* operation, const Variable& x, int sparse_dim = 0);
+  [[nodiscard]] static SparseParts of(const char* operation, const Variable& x, int sparse_dim = 0);
 
   /// Off the tape, and for reading only: int64 [sparse_dim, nnz].
   [[nodiscard]] Variable indices() const { return Variable(pattern->indices); }

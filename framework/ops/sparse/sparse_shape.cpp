@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "framework/autograd/primitives.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/autograd/autocast/policy.hpp"
+#include "framework/autograd/engine/primitives.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/function_ref.hpp"
 #include "framework/core/profile_scope.hpp"
@@ -12,14 +13,14 @@
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
 #include "framework/ops/cumsum.hpp"
-#include "framework/ops/elementwise.hpp"
+#include "framework/ops/detail/result.hpp"
+#include "framework/ops/elementwise/elementwise.hpp"
 #include "framework/ops/embedding.hpp"
 #include "framework/ops/gather.hpp"
 #include "framework/ops/join.hpp"
-#include "framework/ops/lookup.hpp"
+#include "framework/ops/nn/lookup.hpp"
 #include "framework/ops/reduce.hpp"
-#include "framework/ops/result.hpp"
-#include "framework/ops/sparse_forms.hpp"
+#include "framework/ops/sparse/sparse_forms.hpp"
 #include "framework/ops/views.hpp"
 
 namespace ember::detail {
@@ -41,9 +42,10 @@ Variable reduce_groups(const Variable& rows, const Groups& groups, BagMode mode)
 Variable reduce_stored(const char* operation, const Variable& x, const Dims& dim, bool keepdim,
                        const Variable& out, const Steps& steps) {
   const ProfileOperation profiled(operation);
+  const NoAutocast in_the_dtype_of_x;
   const DimSet dims = dim.empty() ? DimSet::all(x.dim()) : DimSet(operation, dim, x.shape());
   const Shape shape = dims.reduce(x.shape(), keepdim);
-  const Entries entries = Entries::of(operation, x);
+  const SparseParts entries = SparseParts::of(operation, x);
 
   Dims within_blocks;
   for (int d = x.sparse_dim(); d < x.dim(); ++d) {
@@ -114,7 +116,7 @@ Variable sparse_norm(const Variable& x, const Dims& dims, double ord, bool keepd
         ord);
   // A count of counts would be wrong, so order 0 counts first and then only adds.
   if (ord == 0) {
-    const Entries entries = Entries::of("vector_norm", x);
+    const SparseParts entries = SparseParts::of("vector_norm", x);
     const Variable counted = where(isnan(entries.values), 1, abs(sign(entries.values)));
     return sparse_sum("vector_norm", entries.with(counted), dims, keepdim, out);
   }
@@ -136,7 +138,7 @@ Variable sparse_permute(const Variable& x, const Dims& order) {
   int sparse_dim = x.sparse_dim();
   for (int dim = 0; dim < sparse_dim; ++dim)
     sparse_dim = std::max(sparse_dim, static_cast<int>(order[dim]) + 1);
-  const Entries entries = Entries::of("permute", x, sparse_dim);
+  const SparseParts entries = SparseParts::of("permute", x, sparse_dim);
 
   Shape shape;
   Variables rows;
@@ -171,7 +173,7 @@ Variable sparse_index_select(const Variable& x, std::int64_t dim, const Variable
   }
   Shape shape = x.shape();
   shape[axis] = picks.numel();
-  const Entries entries = Entries::of(name, x);
+  const SparseParts entries = SparseParts::of(name, x);
   if (axis >= x.sparse_dim()) {
     return assemble(trusted_pattern(shape, entries.indices(), true),
                     index_select(entries.values, axis - x.sparse_dim() + 1, picks));
@@ -218,7 +220,7 @@ Variable sparse_cat(const Variables& tensors, std::int64_t dim, const Variable& 
   Variables indices;
   Variables values;
   for (const Variable& x : tensors) {
-    const Entries entries = Entries::of("cat", x, sparse_dim);
+    const SparseParts entries = SparseParts::of("cat", x, sparse_dim);
     indices.push_back(with_row(entries.indices(), axis, entries.indices()[axis] + shape[axis]));
     values.push_back(entries.values);
     if (__builtin_add_overflow(shape[axis], x.size(axis), &shape[axis])) {

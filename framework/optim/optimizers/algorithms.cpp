@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "framework/backend/update.hpp"
+#include "framework/backend/plans/update.hpp"
 
 namespace ember::optim {
 

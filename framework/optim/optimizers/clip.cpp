@@ -3,8 +3,9 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "framework/autograd/tape/leaf.hpp"
 #include "framework/autograd/zero_grad.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/sparse/algebra.hpp"
@@ -14,17 +15,13 @@ namespace {
 
 using namespace detail;
 
-/// The parameters that have a gradient, each once. Sparse gradients are coalesced on the way, since
-/// an element's size is that of its repeats added up.
+/// The parameters that have a gradient, each once.
 Variables with_gradients(const Variables& parameters) {
   Variables found;
   std::unordered_set<const State*> seen;
   for (const Variable& parameter : parameters) {
-    const Variable gradient = parameter.grad();
-    if (!gradient.defined() || !seen.insert(&parameter.state()).second) continue;
-    if (gradient.is_sparse() && !gradient.is_coalesced())
-      parameter.set_grad(Variable(coalesced(value_of(gradient).sparse())));
-    found.push_back(parameter);
+    if (parameter.grad().defined() && seen.insert(&parameter.state()).second)
+      found.push_back(parameter);
   }
   return found;
 }
@@ -42,9 +39,15 @@ Tensor norm_of(const Tensor& elements, double order) {
 
 Tensor total_norm(const Variables& parameters, double order) {
   const Device device = parameters.empty() ? Device() : parameters.front().device();
-  const Tensor norms = Tensor::empty({std::ssize(parameters)}, DType::float64, device);
-  for (std::int64_t i = 0; const Variable& parameter : parameters)
-    copy_into(norm_of(value_of(parameter.grad()).tensor, order), norms.select(0, i++));
+  const Tensor norms = filled({std::ssize(parameters)}, 0, DType::float64, device);
+  for (std::int64_t i = 0; i < norms.numel(); ++i) {
+    leaf_of(parameters[i].state()).update_grad([&](Variable& gradient) {
+      // An element's size is that of its repeats added up.
+      if (gradient.is_sparse() && !gradient.is_coalesced())
+        gradient = Variable(coalesced(value_of(gradient).sparse()));
+      copy_into(norm_of(value_of(gradient).tensor, order), norms.select(0, i));
+    });
+  }
   return norm_of(norms, order);
 }
 

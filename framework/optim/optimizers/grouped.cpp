@@ -8,11 +8,10 @@
 
 namespace ember::optim {
 
+using detail::Betas;
 using detail::check_option;
 
 namespace {
-
-using Betas = std::pair<double, double>;
 
 /// Calls `visit(name, field...)` for every option that these structs have.
 template <class Visit, class... Structs>
@@ -63,6 +62,13 @@ Options changed(Options options, const Changes& changes) {
       [](const char*, auto& value, const auto& change) { value = change.value_or(value); }, options,
       changes);
   return options;
+}
+
+template <class Options>
+std::optional<double> momentum_of([[maybe_unused]] const Options& options) {
+  if constexpr (requires { options.betas; }) return options.betas.first;
+  if constexpr (requires { options.momentum; }) return options.momentum;
+  return std::nullopt;
 }
 
 /// A group's options as a part of a state.
@@ -116,7 +122,10 @@ const All& GroupedOptimizer<All, Some>::options(std::size_t group) const {
 template <class All, class Some>
 void GroupedOptimizer<All, Some>::set_options(const GroupOptions& changes, std::size_t group) {
   const Options own = checked(name(), changed(options(group), changes));
+  const std::optional<double> momentum = momentum_of(own);
+  const bool sets_momentum = momentum != momentum_of(options_[group]);
   options_[group] = own;
+  if (momentum && sets_momentum) set_momentum(*momentum, group);
   if (changes.lr) set_lr(own.lr, group);
 }
 
@@ -144,7 +153,7 @@ StateDict GroupedOptimizer<All, Some>::save_options() const {
 }
 
 template <class All, class Some>
-void GroupedOptimizer<All, Some>::load_options(const StateDict& state) {
+auto GroupedOptimizer<All, Some>::plan_options(const StateDict& state) const -> OptionsLoad {
   std::vector<Saved<Options>> saved(options_.size());
   io::Parts parts;
   for (auto& group : saved) parts.emplace_back(std::to_string(parts.size()), group);
@@ -152,7 +161,16 @@ void GroupedOptimizer<All, Some>::load_options(const StateDict& state) {
   std::vector<Options> loaded;
   loaded.reserve(saved.size());
   for (const auto& group : saved) loaded.push_back(checked(name(), group.options));
-  options_ = std::move(loaded);
+  return [loaded = std::move(loaded)](Optimizer& optimizer, bool only_rates) {
+    auto& self = static_cast<GroupedOptimizer&>(optimizer);
+    for (std::size_t group = 0; group < loaded.size(); ++group) {
+      if (only_rates) {
+        self.adjust(group, loaded[group].lr, momentum_of(loaded[group]));
+      } else {
+        self.options_[group] = loaded[group];
+      }
+    }
+  };
 }
 
 template class GroupedOptimizer<SGDOptions, SGDGroupOptions>;

@@ -1,18 +1,26 @@
 #include "framework/optim/optimizer.hpp"
 
-#include <unordered_map>
+#include <algorithm>
+#include <unordered_set>
 
-#include "framework/autograd/write.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/autograd/tape/leaf.hpp"
+#include "framework/autograd/variable/write.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
-#include "framework/optim/roles.hpp"
+#include "framework/core/warning.hpp"
+#include "framework/optim/optimizers/state_roles.hpp"
 #include "framework/sparse/algebra.hpp"
 
 void ember::detail::check_option(const char* optimizer, const char* option, double value,
                                  double limit) {
   if (!(value >= 0 && value < limit))
     fail("{}: {} must be in [0, {}), but is {}", optimizer, option, limit, value);
+}
+
+ember::optim::Optimizer& ember::detail::OptimizerRef::operator*() const {
+  if (!handle_ || *handle_ == nullptr) fail("the optimizer of this schedule has been destroyed");
+  return static_cast<optim::Optimizer&>(**handle_);
 }
 
 namespace ember::optim {
@@ -32,8 +40,7 @@ bool ignores_zeros(const UpdateRule& rule) {
 
 void Optimizer::add_group(const Variables& parameters) {
   const std::size_t group = group_count();
-  std::unordered_map<const State*, std::size_t> group_of;
-  for (const Slot& slot : slots_) group_of.emplace(&slot.parameter.state(), slot.group);
+  std::unordered_set<const State*> seen;
   std::vector<Slot> added;
   for (const Variable& parameter : parameters) {
     check_writable(name_, dense(name_, parameter));
@@ -44,14 +51,15 @@ void Optimizer::add_group(const Variables& parameters) {
           "use detach().requires_grad_()",
           name_, parameter.shape());
     }
-    const auto [known, is_new] = group_of.emplace(&parameter.state(), group);
-    if (known->second != group) {
+    if (const auto known = group_of_.find(&parameter.state()); known != group_of_.end()) {
       fail("{}: the parameter of shape {} is in groups {} and {}", name_, parameter.shape(),
            known->second, group);
     }
-    if (is_new) added.push_back({parameter, group, std::vector<Tensor>(role_names.size()), 0});
+    if (seen.insert(&parameter.state()).second)
+      added.push_back({parameter, group, std::vector<Tensor>(role_names.size()), 0});
   }
   slots_.insert(slots_.end(), added.begin(), added.end());
+  for (const State* state : seen) group_of_.emplace(state, group);
   initial_lrs_.emplace_back();
 }
 
@@ -69,9 +77,8 @@ void Optimizer::check_group(std::size_t group) const {
 Variables Optimizer::parameters(std::size_t group) const {
   check_group(group);
   Variables found;
-  for (const Slot& slot : slots_) {
-    if (slot.group == group) found.push_back(slot.parameter);
-  }
+  for (const Slot& slot : std::ranges::equal_range(slots_, group, {}, &Slot::group))
+    found.push_back(slot.parameter);
   return found;
 }
 
@@ -87,7 +94,24 @@ void Optimizer::set_lr(double lr) {
 
 void Optimizer::set_lr(double lr, std::size_t group) {
   adjust(group, lr, {});
+  log_.add([=](Optimizer& self) { self.adjust(group, lr, {}); });
+  if (initial_lrs_[group]) ++log_.times_given;
   initial_lrs_[group].reset();
+}
+
+void Optimizer::set_momentum(double momentum, std::size_t group) {
+  const auto apply = [=](Optimizer& self) { self.adjust(group, self.lr(group), momentum); };
+  apply(*this);
+  log_.add(apply);
+}
+
+void Optimizer::RateLog::add(std::function<void(Optimizer&)> apply) {
+  constexpr std::size_t longest = 1000;
+  if (changes.size() < longest && std::ranges::any_of(changes, &Change::schedule)) {
+    changes.push_back({0, std::move(apply)});
+  } else {
+    changes.clear();
+  }
 }
 
 void Optimizer::zero_grad(const ZeroGradOptions& options) {
@@ -96,13 +120,34 @@ void Optimizer::zero_grad(const ZeroGradOptions& options) {
 
 void Optimizer::step() {
   const ProfileOperation profiled(name_);
+  // Each gradient is read once, since a backward on another thread may change it.
+  SmallBlockVector<Variable> gradients;
+  gradients.reserve(slots_.size());
   // State comes first, so that running out of memory for it leaves every parameter as it was.
   for (Slot& slot : slots_) {
-    if (slot.parameter.grad().defined()) prepare_states(slot);
+    if (gradients.emplace_back(slot.parameter.grad()).defined()) {
+      prepare_states(slot);
+    } else {
+      warn_if_replaced(slot);
+    }
   }
-  for (Slot& slot : slots_) {
-    if (const Variable gradient = slot.parameter.grad(); gradient.defined()) update(slot, gradient);
+  for (std::size_t i = 0; i < slots_.size(); ++i) {
+    if (gradients[i].defined()) update(slots_[i], gradients[i]);
   }
+}
+
+void Optimizer::warn_if_replaced(const Slot& slot) const {
+  if (!slot.parameter.requires_grad()) return;
+  const Leaf& leaf = leaf_of(slot.parameter.state());
+  const Variable* const now = leaf.member;
+  if (now == nullptr || !now->defined() || !now->is_leaf() || group_of_.contains(&now->state()))
+    return;
+  if (now->state().leaf && leaf_of(now->state()).is_frozen) return;
+  warn_once(
+      "untrained " + leaf.label,
+      fmt::format("{}: the parameter {} was replaced after the optimizer was made, so it will "
+                  "never train; use copy_ under NoGrad, or make the optimizer afterwards",
+                  name_, leaf.label));
 }
 
 void Optimizer::prepare_states(Slot& slot) const {
@@ -124,7 +169,7 @@ void Optimizer::prepare_states(Slot& slot) const {
 void Optimizer::update(Slot& slot, const Variable& gradient) const {
   const UpdateRule step = rule(slot.group, slot.steps + 1);
   const Tensor& parameter = value_of(slot.parameter).tensor;
-  UpdateTensors tensors{.parameter = packed(parameter)};
+  UpdateTensors tensors{.parameter = contiguous(parameter)};
   for (int i = 0; i < state_count(step.kind); ++i)
     tensors.states[i] = slot.states[static_cast<std::size_t>(roles_of(step.kind)[i])];
   if (gradient.is_sparse()) {
@@ -134,7 +179,7 @@ void Optimizer::update(Slot& slot, const Variable& gradient) const {
     tensors.rows = block_numbers(*summed.pattern);
     tensors.every_row = !is_lazy() && !ignores_zeros(step);
   } else {
-    tensors.gradient = packed(value_of(gradient).tensor);
+    tensors.gradient = contiguous(value_of(gradient).tensor);
   }
   backend_for(parameter).update(step, tensors);
   if (!parameter.is_contiguous())

@@ -1,13 +1,13 @@
-// An optimizer's `state_dict`, and the way back.
+// An optimizer's `state_dict` and `load_state_dict`.
 
 #include <algorithm>
 #include <string>
 
-#include "framework/backend/tensor_ops.hpp"
-#include "framework/io/file.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/io/detail/file.hpp"
 #include "framework/io/parts.hpp"
 #include "framework/optim/optimizer.hpp"
-#include "framework/optim/roles.hpp"
+#include "framework/optim/optimizers/state_roles.hpp"
 
 namespace ember::optim {
 
@@ -57,7 +57,8 @@ StateDict Optimizer::state_dict() const {
                    {"state", io::pack(numbered(states))}});
 }
 
-Optimizer::Slot Optimizer::loaded_slot(const Slot& old, StateDict saved) const {
+Optimizer::Slot Optimizer::planned_slot(std::size_t index, StateDict saved, LoadPlan& plan) const {
+  const Slot& old = slots_[index];
   Slot slot{old.parameter, old.group, std::vector<Tensor>(role_names.size()), 0};
   const Tensor& parameter = value_of(slot.parameter).tensor;
   for (std::size_t role = 0; role < role_names.size(); ++role) {
@@ -67,24 +68,36 @@ Optimizer::Slot Optimizer::loaded_slot(const Slot& old, StateDict saved) const {
     const Shape shape = state_shape(static_cast<Role>(role), parameter.shape());
     if (given.shape() != shape)
       fail("{} has shape {}, but the parameter needs {}", entry.key(), given.shape(), shape);
-    slot.states[role] = Tensor::empty(shape, widened(parameter.dtype()), parameter.device());
-    copy_into(given, slot.states[role]);
+    // An earlier `state_dict` may share the old elements, and then keeps them as they are.
+    const Tensor& own = old.states[role];
+    const DType dtype = widened(parameter.dtype());
+    const bool is_reusable = own.defined() && own.storage().owners() == 1 && own.dtype() == dtype &&
+                             own.device() == parameter.device();
+    slot.states[role] = is_reusable ? own : Tensor::empty(shape, dtype, parameter.device());
+    plan.copies.push_back(
+        {fmt::format("state.{}.{}", index, entry.key()), given, slot.states[role]});
   }
   io::unpack({{"step", slot.steps}}, std::move(saved));
   if (slot.steps < 0 || slot.steps == INT64_MAX) fail("step is {}", slot.steps);
   // Every step that counts makes these states, whatever the options.
   const UpdateRule::Kind kind = rule(slot.group, 1).kind;
   for (const Role role : roles_of(kind)) {
-    const auto index = static_cast<std::size_t>(role);
+    const auto place = static_cast<std::size_t>(role);
     const bool is_needed = role == roles_of(kind)[0] || role == Role::exp_avg_sq;
-    if (is_needed && slot.steps > 0 && !slot.states[index].defined())
-      fail("{} is missing", role_names[index]);
+    if (is_needed && slot.steps > 0 && !slot.states[place].defined())
+      fail("{} is missing", role_names[place]);
   }
   return slot;
 }
 
-void Optimizer::load_state_dict(const StateDict& state) {
-  concerning(fmt::format("{}::load_state_dict", name_), [&] {
+void Optimizer::load_state_dict(const StateDict& state) { plan_load(state, {}).run(); }
+
+LoadPlan Optimizer::plan_load(const StateDict& state, const TensorSource& source) {
+  return concerning(fmt::format("{}::load_state_dict", name_), [&] {
+    StateDict described = state;
+    for (auto& [key, value] : described) {
+      if (value.defined() && !key.starts_with("state.")) value = source.load(value);
+    }
     std::string algorithm;
     std::vector<std::int64_t> sizes;
     std::vector<double> initial_lrs;
@@ -95,7 +108,7 @@ void Optimizer::load_state_dict(const StateDict& state) {
                 {"initial_lrs", initial_lrs},
                 {"param_groups", options},
                 {"state", of_parameters}},
-               state);
+               std::move(described));
     if (algorithm != name_) fail("the state is that of {}", in_quotes(algorithm));
     if (sizes != group_sizes()) {
       fail("the state has groups of {} parameters, but the optimizer has {}", listed(sizes),
@@ -106,18 +119,25 @@ void Optimizer::load_state_dict(const StateDict& state) {
     std::vector<StateDict> states(slots_.size());
     io::unpack(numbered(states), std::move(of_parameters));
 
+    LoadPlan plan;
     std::vector<Slot> slots;
     slots.reserve(slots_.size());
     for (std::size_t i = 0; i < slots_.size(); ++i) {
       slots.push_back(concerning(fmt::format("parameter {}", i),
-                                 [&] { return loaded_slot(slots_[i], std::move(states[i])); }));
+                                 [&] { return planned_slot(i, std::move(states[i]), plan); }));
     }
-    concerning("param_groups", [&] { load_options(options); });
-    slots_ = std::move(slots);
-    for (std::size_t group = 0; group < group_count(); ++group) {
-      initial_lrs_[group] =
-          initial_lrs[group] == unset ? std::nullopt : std::optional(initial_lrs[group]);
-    }
+    plan.finish = [this, slots = std::move(slots), initial_lrs,
+                   load_options =
+                       concerning("param_groups", [&] { return plan_options(options); })] {
+      load_options(*this, false);
+      slots_ = slots;
+      for (std::size_t group = 0; group < group_count(); ++group) {
+        initial_lrs_[group] =
+            initial_lrs[group] == unset ? std::nullopt : std::optional(initial_lrs[group]);
+      }
+      log_ = {{}, log_.times_given + 1};
+    };
+    return plan;
   });
 }
 

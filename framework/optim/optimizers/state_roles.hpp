@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <string_view>
 
-#include "framework/backend/update.hpp"
+#include "framework/backend/plans/update.hpp"
 
 namespace ember::detail {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "framework/io/file.hpp"
+#include "framework/io/detail/file.hpp"
 #include "framework/io/parts.hpp"
 
 namespace ember::optim {
@@ -18,7 +18,7 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 }  // namespace
 
 ReduceLROnPlateau::ReduceLROnPlateau(Optimizer& optimizer, ReduceLROnPlateauOptions options)
-    : optimizer_(&optimizer),
+    : optimizer_(optimizer),
       options_(std::move(options)),
       best_(options_.mode == PlateauMode::min ? infinity : -infinity) {
   check_option(name, "factor", options_.factor, 1);

@@ -1,11 +1,13 @@
 #include "framework/optim/schedules.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <numbers>
 #include <string>
 
-#include "framework/io/file.hpp"
+#include "framework/core/warning.hpp"
+#include "framework/io/detail/file.hpp"
 #include "framework/io/parts.hpp"
 
 namespace ember::optim {
@@ -17,6 +19,11 @@ namespace {
 using Position = LRScheduler::Position;
 using Setting = LRScheduler::Setting;
 using Rule = LRScheduler::Rule;
+
+/// How many steps a schedule that is loaded without its optimizer repeats, to find the rates.
+constexpr std::int64_t longest_replay = 100'000'000;
+
+constinit std::atomic<std::uint64_t> schedules_made = 0;
 
 void check_positive(const char* schedule, const char* option, double value) {
   if (!(value > 0)) fail("{}: {} must be positive, but is {}", schedule, option, value);
@@ -161,28 +168,47 @@ std::vector<double> PerGroup::for_groups(const char* schedule, const char* optio
 }
 
 LRScheduler::LRScheduler(const char* name, Optimizer& optimizer, Rule rule)
-    : name_(name), optimizer_(&optimizer), rule_(std::move(rule)) {
+    : name_(name), id_(++schedules_made), optimizer_(optimizer), rule_(std::move(rule)) {
   for (std::size_t group = 0; group < optimizer.group_count(); ++group)
     base_lrs_.push_back(optimizer.initial_lrs_[group].value_or(optimizer.lr(group)));
-  move_to(0);
+  auto& changes = optimizer.log_.changes;
+  if (changes.empty()) {
+    changes.push_back({0, [load = optimizer.plan_options(optimizer.save_options())](
+                              Optimizer& self) { load(self, true); }});
+  }
+  set_rates(optimizer, 0);
   optimizer.initial_lrs_.assign(base_lrs_.begin(), base_lrs_.end());
+  times_given_ = optimizer.log_.times_given;
+  changes.push_back({id_, [*this](Optimizer& self) { set_rates(self, 0); }});
 }
 
-void LRScheduler::step() { move_to(epoch_ + 1); }
+void LRScheduler::step() {
+  Optimizer::RateLog& log = optimizer_->log_;
+  if (epoch_ != rates_epoch_ && log.times_given == times_given_) {
+    warn_once(name_,
+              fmt::format("{}: it was loaded at step {}, but the rates are those of step {}; "
+                          "load its optimizer too",
+                          name_, epoch_, rates_epoch_));
+  }
+  set_rates(*optimizer_, epoch_ + 1);
+  rates_epoch_ = ++epoch_;
+  times_given_ = log.times_given;
+  if (auto* const own = own_change()) own->schedule = 0;
+  if (!log.changes.empty()) log.add([*this](Optimizer& self) { set_rates(self, epoch_); });
+}
 
-void LRScheduler::move_to(std::int64_t epoch) {
-  if (optimizer_->group_count() != base_lrs_.size()) {
+void LRScheduler::set_rates(Optimizer& optimizer, std::int64_t epoch) const {
+  if (optimizer.group_count() != base_lrs_.size()) {
     fail("{}: the optimizer has {} groups, but had {} when the schedule was made", name_,
-         optimizer_->group_count(), base_lrs_.size());
+         optimizer.group_count(), base_lrs_.size());
   }
   std::vector<Setting> settings;
   for (std::size_t group = 0; group < base_lrs_.size(); ++group) {
-    settings.push_back(rule_({epoch, group, optimizer_->lr(group), base_lrs_[group]}));
+    settings.push_back(rule_({epoch, group, optimizer.lr(group), base_lrs_[group]}));
     check_option(name_, "the rate", settings.back().lr);
   }
   for (std::size_t group = 0; group < settings.size(); ++group)
-    optimizer_->adjust(group, settings[group].lr, settings[group].momentum);
-  epoch_ = epoch;
+    optimizer.adjust(group, settings[group].lr, settings[group].momentum);
 }
 
 StateDict LRScheduler::state_dict() const {
@@ -190,8 +216,10 @@ StateDict LRScheduler::state_dict() const {
       {{"schedule", std::string(name_)}, {"last_epoch", epoch_}, {"base_lrs", base_lrs_}});
 }
 
-void LRScheduler::load_state_dict(const StateDict& state) {
-  concerning(fmt::format("{}::load_state_dict", name_), [&] {
+void LRScheduler::load_state_dict(const StateDict& state) { plan_load(state, {}).run(); }
+
+LoadPlan LRScheduler::plan_load(const StateDict& state, const TensorSource& /*source*/) {
+  return concerning(fmt::format("{}::load_state_dict", name_), [&] {
     std::string schedule;
     std::int64_t epoch = 0;
     std::vector<double> base_lrs;
@@ -200,9 +228,38 @@ void LRScheduler::load_state_dict(const StateDict& state) {
     if (epoch < 0 || epoch == INT64_MAX) fail("last_epoch is {}", epoch);
     if (base_lrs.size() != base_lrs_.size())
       fail("the state has {} groups, but the optimizer has {}", base_lrs.size(), base_lrs_.size());
-    epoch_ = epoch;
-    base_lrs_ = std::move(base_lrs);
+    for (const double lr : base_lrs) check_option(name_, "a base rate", lr);
+    (void)rule_({epoch, 0, optimizer_->lr(0), base_lrs[0]});  // it may refuse the epoch
+    return LoadPlan{{}, [=, this] { resume(epoch, base_lrs); }};
   });
+}
+
+Optimizer::RateLog::Change* LRScheduler::own_change() const {
+  auto& changes = optimizer_->log_.changes;
+  const auto own = std::ranges::find(changes, id_, &Optimizer::RateLog::Change::schedule);
+  return own == changes.end() ? nullptr : &*own;
+}
+
+void LRScheduler::resume(std::int64_t epoch, const std::vector<double>& base_lrs) {
+  const bool has_other_bases = base_lrs != base_lrs_;
+  epoch_ = epoch;
+  base_lrs_ = base_lrs;
+  Optimizer& optimizer = *optimizer_;
+  auto* const own = own_change();
+  if (own == nullptr || optimizer.group_count() != base_lrs.size()) return;
+  if (optimizer.log_.times_given > 0) {
+    own->apply = [](Optimizer& /*self*/) {};  // the given rates already include its start
+  } else if (epoch <= longest_replay) {
+    own->apply = [*this, has_other_bases](Optimizer& self) {
+      for (std::size_t group = 0; has_other_bases && group < base_lrs_.size(); ++group)
+        self.adjust(group, base_lrs_[group], {});
+      for (std::int64_t step = 0; step <= epoch_; ++step) set_rates(self, step);
+    };
+  } else {
+    return;
+  }
+  for (const auto& change : optimizer.log_.changes) change.apply(optimizer);
+  rates_epoch_ = epoch;
 }
 
 Rule LRScheduler::in_sequence(const Optimizer& optimizer,
@@ -217,9 +274,13 @@ Rule LRScheduler::in_sequence(const Optimizer& optimizer,
     fail("SequentialLR: the milestones must not be negative, and must not fall");
   std::vector<Rule> rules;
   for (const LRScheduler& scheduler : schedulers) {
-    if (scheduler.optimizer_ != &optimizer || scheduler.base_lrs_.size() != optimizer.group_count())
+    if (&*scheduler.optimizer_ != &optimizer ||
+        scheduler.base_lrs_.size() != optimizer.group_count())
       fail("SequentialLR: its {} was made for another optimizer, or other groups", scheduler.name_);
     rules.push_back(scheduler.rule_);
+  }
+  for (const LRScheduler& scheduler : schedulers) {
+    if (auto* const own = scheduler.own_change()) *own = {0, [](Optimizer& /*self*/) {}};
   }
   return [rules = std::move(rules), starts = std::move(milestones)](Position at) {
     const auto start = std::ranges::upper_bound(starts, at.epoch) - 1;

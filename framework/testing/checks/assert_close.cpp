@@ -6,7 +6,7 @@
 #include <ostream>
 
 #include "framework/core/fail.hpp"
-#include "framework/testing/elements.hpp"
+#include "framework/testing/checks/elements.hpp"
 
 namespace ember {
 

@@ -1,11 +1,11 @@
 #pragma once
 
-// How the checks read elements and name their places.
+// How the checks read elements and name their indices.
 
 #include <cstdint>
 #include <vector>
 
-#include "framework/autograd/primitives.hpp"
+#include "framework/autograd/engine/primitives.hpp"
 
 namespace ember::detail {
 

@@ -4,10 +4,10 @@
 #include <ostream>
 
 #include "framework/autograd/engine.hpp"
-#include "framework/autograd/primitives.hpp"
+#include "framework/autograd/engine/primitives.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/ops/creation.hpp"
-#include "framework/testing/jacobian_check.hpp"
+#include "framework/testing/checks/jacobian_check.hpp"
 
 namespace ember {
 

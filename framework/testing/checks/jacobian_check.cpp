@@ -1,4 +1,4 @@
-#include "framework/testing/jacobian_check.hpp"
+#include "framework/testing/checks/jacobian_check.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -8,7 +8,7 @@
 #include "framework/core/fail.hpp"
 #include "framework/core/function_ref.hpp"
 #include "framework/ops/random.hpp"
-#include "framework/testing/elements.hpp"
+#include "framework/testing/checks/elements.hpp"
 
 namespace ember::detail {
 namespace {
@@ -60,7 +60,7 @@ double distance(double a, double b) {
   return std::isnan(a - b) ? std::numeric_limits<double>::infinity() : std::abs(a - b);
 }
 
-/// The position in `part` that halving leads to, by always taking the half with the larger error.
+/// The position in `part` that bisection leads to, by always taking the half with the larger error.
 std::int64_t bisect(Part part, FunctionRef<double(const Part&)> error) {
   while (part.end - part.begin > 1) {
     const std::int64_t middle = std::midpoint(part.begin, part.end);
@@ -115,13 +115,13 @@ class Check {
 
  private:
   /// Central differences along one direction.
-  struct Slope {
+  struct DirectionalDerivative {
     Numbers direction;  ///< as rounding left it
     Numbers change;     ///< of each output element
-    Numbers bend;       ///< the slope ahead less the slope behind
+    Numbers curvature;  ///< the forward less the backward difference
   };
 
-  Slope slope(Numbers direction) {
+  DirectionalDerivative derivative_along(Numbers direction) {
     Numbers ahead = probe_.point();
     Numbers behind = ahead;
     for (std::int64_t i = 0; i < columns_; ++i) {
@@ -135,17 +135,17 @@ class Check {
     }
     const Numbers high = values_at(ahead);
     const Numbers low = values_at(behind);
-    Slope found{std::move(direction), Numbers(rows_), Numbers(rows_)};
+    DirectionalDerivative found{std::move(direction), Numbers(rows_), Numbers(rows_)};
     for (std::int64_t i = 0; i < rows_; ++i) {
       found.change[i] = (high[i] - low[i]) / (2 * options_.eps);
-      found.bend[i] = (high[i] - 2 * centre_.values[i] + low[i]) / options_.eps;
+      found.curvature[i] = (high[i] - 2 * centre_.values[i] + low[i]) / options_.eps;
     }
     return found;
   }
 
   /// The derivatives by one unknown. They are 0 where it is infinite, and cannot move.
-  Slope column_at(std::int64_t column) {
-    Slope found = slope(unit(columns_, column));
+  DirectionalDerivative column_at(std::int64_t column) {
+    DirectionalDerivative found = derivative_along(unit(columns_, column));
     if (const double length = found.direction[column]; length != 0) {
       for (double& change : found.change) change /= length;
     }
@@ -298,7 +298,7 @@ class Check {
       // A step of about eps in all seldom crosses a kink, however many elements move.
       Numbers direction = only(directions, input);
       for (double& value : direction) value /= std::sqrt(input.end - input.begin);
-      const Slope along = slope(direction);
+      const DirectionalDerivative along = derivative_along(direction);
       for (std::size_t i = 0; i < groups.size(); ++i) {
         const Numbers own = only(weights, groups[i]);
         const double analytic = dot(gradients[i], along.direction);
@@ -327,7 +327,7 @@ class Check {
   /// Finds an entry behind a projection that differs.
   GradcheckReport trace(const Projection& failed, const std::string& opening) {
     const std::int64_t column = bisect(failed.input, [&](const Part& half) {
-      const Slope along = slope(only(failed.direction, half));
+      const DirectionalDerivative along = derivative_along(only(failed.direction, half));
       return distance(dot(failed.gradient, along.direction), dot(along.change, failed.weights));
     });
     const Numbers numeric = column_at(column).change;
@@ -340,7 +340,7 @@ class Check {
   }
 
   GradcheckReport explain(std::int64_t row, std::int64_t column, const std::string& opening) {
-    const Slope along = column_at(column);
+    const DirectionalDerivative along = column_at(column);
     recentre();
     GradcheckReport::Entry entry = probe_.entry(centre_, row, column);
     entry.analytic = probe_.backward(centre_, unit(rows_, row)).values[column];
@@ -348,12 +348,12 @@ class Check {
     return {Outcome::wrong,
             fmt::format("{} of {} by {}: analytic {:.9g}, numeric {:.9g}{}", opening,
                         output_place(row), input_place(column), entry.analytic, entry.numeric,
-                        hint(entry, centre_.values[row], along.bend[row])),
+                        hint(entry, centre_.values[row], along.curvature[row])),
             entry};
   }
 
   [[nodiscard]] const char* hint(const GradcheckReport::Entry& entry, double value,
-                                 double bend) const {
+                                 double curvature) const {
     const double error = distance(entry.analytic, entry.numeric);
     if (!std::isfinite(entry.numeric))
       return ". A step leaves the function's domain: move the input, or lower eps";
@@ -362,7 +362,7 @@ class Check {
              "crossed a kink";
     if (error <= output_rounding * std::abs(value) / options_.eps)
       return ". The rounding of so large an output can explain this: raise eps";
-    if (std::abs(bend) >= error)
+    if (std::abs(curvature) >= error)
       return ". The slopes on the two sides differ, as at a kink, a tie or a step in float32: "
              "move the input, and compute in float64 throughout";
     return "";

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "framework/testing/probe.hpp"
+#include "framework/testing/checks/probe.hpp"
 
 namespace ember::detail {
 

@@ -1,13 +1,14 @@
-#include "framework/testing/probe.hpp"
+#include "framework/testing/checks/probe.hpp"
 
 #include <algorithm>
 
+#include "framework/autograd/autocast/policy.hpp"
 #include "framework/autograd/engine.hpp"
 #include "framework/autograd/grad_mode.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/ops/creation.hpp"
-#include "framework/testing/elements.hpp"
+#include "framework/testing/checks/elements.hpp"
 
 namespace ember::detail {
 namespace {
@@ -56,6 +57,7 @@ Probe::~Probe() {
   for (const Memory& memory : memories_) {
     if (memory.in_place) copy_into(memory.saved, memory.original);
   }
+  clear_autocast_cache();
   for (const Source& source : sources_) {
     if (!source.variable.grad().is_same(source.grad)) source.variable.set_grad(source.grad);
   }
@@ -113,6 +115,7 @@ Variables Probe::leaves_at(const Numbers& point) const {
     if (memory.in_place) copy_into(host, memory.original);
     copies.push_back(memory.in_place ? Tensor() : on_device(host, memory.original.device()));
   }
+  clear_autocast_cache();
   Variables leaves;
   for (const Source& source : sources_) {
     const Tensor& copy = copies[source.memory];
@@ -126,7 +129,7 @@ Variables Probe::leaves_at(const Numbers& point) const {
 
 Probe::Call Probe::call(const Numbers& point) {
   const EnableGrad recording;
-  const RepeatDraws same_draws(draws_);
+  const ReplayDraws same_draws(draws_);
   Call call{leaves_at(point), {}, {}};
   Variables arguments;
   for (const auto& [name, input] : subject_.inputs)

@@ -11,7 +11,7 @@ namespace ember::detail {
 
 using Numbers = std::vector<double>;
 
-/// A function to check, and where.
+/// A function to check, and its inputs.
 struct Subject {
   VariablesFunction function;
   NamedVariables inputs;

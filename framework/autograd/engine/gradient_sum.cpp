@@ -1,0 +1,109 @@
+#include "framework/autograd/engine/gradient_sum.hpp"
+
+#include <utility>
+
+#include "framework/autograd/engine/accumulate.hpp"
+#include "framework/autograd/engine/primitives.hpp"
+#include "framework/sparse/algebra.hpp"
+
+namespace ember::detail {
+namespace {
+
+std::int64_t stored_elements(const Variable& sparse) {
+  return sparse.nnz() + value_of(sparse).tensor.numel();
+}
+
+}  // namespace
+
+GradientSum::Pending& GradientSum::pending() {
+  if (!pending_) pending_ = std::make_unique<Pending>();
+  return *pending_;
+}
+
+void GradientSum::add_to_others(Variable gradient, bool as_dense) {
+  if (has_only_patches()) {
+    total_ = densify(std::exchange(gradient, {}));
+    return fold();
+  }
+  if (!total_.defined()) {
+    total_ = std::move(gradient);
+  } else if (total_.is_sparse() && gradient.is_sparse() && !is_grad_enabled()) {
+    add_sparse(std::move(gradient));
+  } else {
+    total_ = accumulate(total(), gradient);
+  }
+  if (as_dense && !is_dense()) pending().as_dense = true;
+}
+
+void GradientSum::add_sparse(Variable gradient) {
+  if (gradient.nnz() == 0 && !total_.requires_grad()) return;
+  Pending& waiting = pending();
+  waiting.elements += stored_elements(gradient);
+  const bool waits = waiting.elements < stored_elements(total_);
+  if (waits) {  // so nobody else may be able to change them
+    gradient = unshared(std::move(gradient));
+    unshare();
+  }
+  waiting.sparse.push_back(value_of(gradient).sparse());
+  if (!waits) fold_sparse();
+}
+
+void GradientSum::add(Patch patch) {
+  if (total_.defined()) {
+    if (!is_dense()) total_ = densify(total());
+    total_ = patch.region.added_to(total_, patch.values);
+    return;
+  }
+  Pending& waiting = pending();
+  waiting.elements += patch.values.numel();
+  const bool waits = waiting.elements < patch.region.base_numel();
+  waiting.patches.push_back(std::move(patch));
+  if (!waits) fold();
+}
+
+void GradientSum::add(GradientSum other) {
+  if (is_dense() && other.has_only_patches()) {
+    for (Patch& patch : other.pending_->patches) add(std::move(patch));
+    return;
+  }
+  if (is_dense()) other.keep_sparse();
+  add(std::move(other.total()));
+}
+
+bool GradientSum::keep_sparse() {
+  if (!total_.defined() || !total_.is_sparse()) return false;
+  if (pending_) pending_->as_dense = false;
+  return true;
+}
+
+void GradientSum::unshare() {
+  if (!can_steal_buffer(total_)) total_ = copy_of(total_);
+}
+
+bool GradientSum::move_patches(const ViewRegion& outer, GradientSum& viewed) {
+  SmallBlockVector<Patch> moved;
+  for (const Patch& patch : pending_->patches) {
+    const std::optional<ViewRegion> region = patch.region.within(outer);
+    if (!region) return false;
+    moved.push_back({*region, patch.values});
+  }
+  pending_.reset();
+  for (Patch& patch : moved) viewed.add(std::move(patch));
+  return true;
+}
+
+void GradientSum::fold_sparse() {
+  if (pending_->sparse.empty()) return;
+  total_ = Variable(sum_of(value_of(total_).sparse(), pending_->sparse));
+  pending_->sparse.clear();
+  pending_->elements = 0;
+}
+
+void GradientSum::fold() {
+  fold_sparse();
+  if (pending_->as_dense) total_ = densify(total_);
+  for (const Patch& patch : pending_->patches) total_ = patch.region.added_to(total_, patch.values);
+  pending_.reset();
+}
+
+}  // namespace ember::detail

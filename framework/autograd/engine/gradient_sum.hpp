@@ -1,0 +1,74 @@
+#pragma once
+
+#include <memory>
+
+#include "framework/autograd/variable/view_region.hpp"
+
+namespace ember::detail {
+
+/// The gradients that reach one value. Adding one costs its own size and not the value's: small
+/// ones wait, and are folded in when they have grown as large as the sum, or when that is read.
+class GradientSum {
+ public:
+  GradientSum() = default;
+  explicit GradientSum(Variable gradient) : total_(std::move(gradient)) {}
+
+  /// A gradient that is zero outside a view's region. Off the tape, its values may be sparse.
+  struct Patch {
+    ViewRegion region;
+    Variable values;
+  };
+
+  [[nodiscard]] bool empty() const { return !total_.defined() && !pending_; }
+
+  /// Dense or sparse. `as_dense` makes the sum dense in either case.
+  void add(Variable gradient, bool as_dense = false) {
+    if (empty() && !as_dense) {
+      total_ = std::move(gradient);
+    } else {
+      add_to_others(std::move(gradient), as_dense);
+    }
+  }
+  void add(Patch patch);
+  /// Adds the total of another sum.
+  void add(GradientSum other);
+
+  /// Undefined if nothing was added.
+  [[nodiscard]] Variable& total() {
+    if (pending_) fold();
+    return total_;
+  }
+
+  /// Leaves a total of sparse terms sparse, even if they stand for dense ones. Returns whether it
+  /// is.
+  bool keep_sparse();
+
+  /// Makes the total `unshared`, now and once it is folded.
+  void unshare();
+
+  /// If this is a sum of patches on the view that `outer` shows, moves them to the sum of what is
+  /// viewed. Returns whether it could.
+  bool move_patches(const ViewRegion& outer, GradientSum& viewed);
+  [[nodiscard]] bool has_only_patches() const { return !total_.defined() && pending_; }
+
+ private:
+  /// Patches wait only while there is no total, and sparse terms only beside a sparse one.
+  struct Pending : SmallObject {
+    SmallBlockVector<Patch> patches;
+    std::vector<SparseTensor> sparse;
+    std::int64_t elements = 0;
+    bool as_dense = false;
+  };
+
+  [[nodiscard]] bool is_dense() const { return total_.defined() && !total_.is_sparse(); }
+  Pending& pending();
+  void add_to_others(Variable gradient, bool as_dense);
+  void add_sparse(Variable gradient);
+  void fold_sparse();
+  void fold();
+
+  Variable total_;
+  std::unique_ptr<Pending> pending_;
+};
+
+}  // namespace ember::detail

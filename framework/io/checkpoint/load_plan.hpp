@@ -1,0 +1,59 @@
+#pragma once
+
+// Ember's own types load in two steps: one that may refuse and changes nothing, and one that
+// writes.
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "framework/io/state_dict.hpp"
+
+namespace ember::detail {
+
+/// Where the elements of a state's values are. This one has them in the values themselves. Another
+/// may give stand-ins, which have only the shape and dtype.
+class TensorSource {
+ public:
+  virtual ~TensorSource() = default;
+
+  /// Whether tied values are yet to be compared.
+  [[nodiscard]] virtual bool needs_check() const { return true; }
+  /// The value with its elements.
+  [[nodiscard]] virtual Variable load(const Variable& value) const { return value; }
+  /// Whether two values of one shape are equal once they are converted to `dtype`.
+  [[nodiscard]] virtual bool are_equal(const Tensor& a, const Tensor& b, DType dtype) const;
+};
+
+/// A load that is checked, and has yet to happen.
+struct LoadPlan {
+  struct Copy {
+    std::string key;
+    Tensor value;
+    Tensor target;
+  };
+
+  std::vector<Copy> copies;
+  std::function<void()> finish = [] {};  ///< after the copies
+
+  /// Refuses targets that share elements, but are given different values. If it is not `strict`, it
+  /// only warns.
+  void check_ties(const TensorSource& source, bool strict = true) const;
+  /// Makes the copies, whose values have their elements, and finishes.
+  void run();
+};
+
+/// Plans to copy each value into the target with its key, converting dtype and device. A target
+/// that is there under several keys needs a value under one, and an `optional` one none. What does
+/// not fit is refused, or if there is a place for it, `skipped`.
+[[nodiscard]] LoadPlan plan_copies(const StateDict& targets, const StateDict& values,
+                                   const StateDict& optional = {},
+                                   IncompatibleKeys* skipped = nullptr);
+
+/// Whether two tensors of one shape have the same bits once they are converted to `dtype`.
+[[nodiscard]] bool have_same_bits(const Tensor& a, const Tensor& b, DType dtype);
+
+/// How many elements of a large tensor are read or compared at a time.
+inline constexpr std::int64_t slab_elements = 1 << 18;
+
+}  // namespace ember::detail
