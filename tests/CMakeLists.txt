@@ -22,6 +22,7 @@ endfunction()
 
 # add_device_test(NAME TARGET ARGUMENT...) for a program that uses cuda:0. In the emulator it runs in both
 # orders of threads. Otherwise it is skipped on a machine without a GPU.
+set(no_gpu "cuda:0 was asked for, but")
 add_custom_target(device_tests) # builds what they run
 function(add_device_test name program)
   add_dependencies(device_tests ${program})
@@ -33,10 +34,19 @@ function(add_device_test name program)
     endforeach()
   elseif(EMBER_CUDA)
     add_test(NAME ${name} COMMAND ${program} ${ARGN})
-    set_tests_properties(${name} PROPERTIES
-      LABELS cuda SKIP_REGULAR_EXPRESSION "cuda:0 was asked for, but")
+    set_tests_properties(${name} PROPERTIES LABELS cuda SKIP_REGULAR_EXPRESSION ${no_gpu})
   endif()
 endfunction()
+
+# add_output_test(NAME REGEX TARGET ARGUMENT...): the program succeeds, and its output matches.
+set(prints ${CMAKE_CURRENT_SOURCE_DIR}/support/prints)
+function(add_output_test name regex program)
+  add_test(NAME ${name}
+           COMMAND ${prints} ${regex} ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:${program}> ${ARGN})
+endfunction()
+add_test(NAME prints_sees_failure COMMAND ${prints} right sh -c "echo right && exit 1")
+add_test(NAME prints_sees_mismatch COMMAND ${prints} right echo wrong)
+set_tests_properties(prints_sees_failure prints_sees_mismatch PROPERTIES WILL_FAIL ON)
 
 # One program per layer: build/tests/test_core runs the *_test.cpp files of tests/core, and so on.
 foreach(layer core backend sparse autograd ops io nn optim data testing)
@@ -46,7 +56,7 @@ foreach(layer core backend sparse autograd ops io nn optim data testing)
     set(filter --test-suite=threads)
   endif()
   if(sources)
-    add_executable(test_${layer} ${sources})
+    add_batched_executable(test_${layer} ${sources})
     target_link_libraries(test_${layer} PRIVATE test_main)
     add_test(NAME ${layer} COMMAND test_${layer} ${filter})
   endif()
@@ -62,10 +72,16 @@ if(NOT EMBER_SANITIZER AND NOT CMAKE_CROSSCOMPILING) # either would map memory o
   add_executable(test_strain strain/memory_test.cpp)
   target_link_libraries(test_strain PRIVATE test_main)
   add_test(NAME strain COMMAND test_strain)
+  add_executable(test_limits strain/limits_test.cpp)
+  target_link_libraries(test_limits PRIVATE test_main)
+  add_test(NAME limits COMMAND sh -c "ulimit -v 600000 && exec $0" $<TARGET_FILE:test_limits>)
 endif()
 
 set_source_files_properties(io/kept_files_test.cpp PROPERTIES
   COMPILE_DEFINITIONS EMBER_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+
+# Its `using namespace std` would reach the rest of a batch.
+set_source_files_properties(ops/names_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 find_package(rapidcheck REQUIRED)
 target_link_libraries(test_autograd PRIVATE rapidcheck)
@@ -89,6 +105,11 @@ if(NOT EMBER_SANITIZER STREQUAL "thread")
     add_test(NAME tour COMMAND tour)
     add_device_test(cuda_custom_op custom_op --device cuda)
   endif()
+
+  add_executable(api_precision api/precision.cpp)
+  target_link_libraries(api_precision PRIVATE ember::ember)
+  target_compile_options(api_precision PRIVATE -O0)
+  add_test(NAME api_precision COMMAND api_precision)
 
   add_executable(ulp_sweep tools/ulp_sweep.cpp)
   target_link_libraries(ulp_sweep PRIVATE ember::ember)
@@ -132,6 +153,9 @@ if(NOT EMBER_SANITIZER STREQUAL "thread")
   set(prose ${PROJECT_SOURCE_DIR}/docs/operations.md)
   add_threads_test(gpt --text ${prose} --steps 4 --tokens 0)
   add_threads_test(image_classifier --limit 1000 --epochs 1)
+  if(TARGET image_classifier)
+    add_output_test(image_classifier_mixed "accuracy: 0\\.[5-9]" image_classifier --limit 2000 --epochs 1 --mixed)
+  endif()
   add_threads_test(pinn --steps 50 --tolerance 100)
   add_threads_test(recommender --steps 20)
   add_threads_test(text_classifier --epochs 1 --buckets 65536 --batch-size 2048)
@@ -139,7 +163,7 @@ if(NOT EMBER_SANITIZER STREQUAL "thread")
   add_threads_test(word2vec --text ${prose} --words the)
 
   if(TARGET gpt)
-    foreach(check writing resume refusals)
+    foreach(check writing resume mixed refusals)
       add_test(NAME gpt_${check} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/gpt $<TARGET_FILE:gpt> ${check})
     endforeach()
   endif()
@@ -147,8 +171,7 @@ if(NOT EMBER_SANITIZER STREQUAL "thread")
   if(TARGET word2vec)
     string(REPEAT "cat, dog fox\r\nred blue green\r\n" 50 text)
     file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/two_topics.txt "${text}")
-    add_test(NAME word2vec COMMAND word2vec --text two_topics.txt --words "Dog red" --batch-size 32)
-    set_tests_properties(word2vec PROPERTIES PASS_REGULAR_EXPRESSION
-                         "dog +(cat fox|fox cat) .*red +(blue green|green blue) ")
+    add_output_test(word2vec "dog +(cat fox|fox cat) .*red +(blue green|green blue) "
+                    word2vec --text two_topics.txt --words "Dog red" --batch-size 32)
   endif()
 endif()

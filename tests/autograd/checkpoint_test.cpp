@@ -4,6 +4,8 @@
 #include <thread>
 #include <vector>
 
+#include "tests/support/costs.hpp"
+
 using namespace ember;
 using doctest::Contains;
 
@@ -176,4 +178,58 @@ TEST_CASE("threads share a retained checkpoint" * doctest::test_suite("threads")
   std::thread other(repeat);
   repeat();
   other.join();
+}
+
+TEST_CASE("batch norm updates its statistics once under a checkpoint") {
+  for (const std::optional<double> momentum : {std::optional(0.1), std::optional<double>()}) {
+    const nn::BatchNorm1d norm(1, {.momentum = momentum});
+    int recomputations = 0;
+    const auto inner = [&](const Variable& v) {
+      recomputations += is_recomputing() ? 1 : 0;
+      return sin(norm(v));
+    };
+    const auto outer = [&](const Variable& v) { return sin(checkpoint(inner, v)); };
+    checkpoint(outer, from_values({1.F, 3.F}, {2, 1})).sum().backward();
+    CHECK(recomputations == 2);
+    CHECK_FALSE(is_recomputing());
+    CHECK(norm.running_mean.item() == doctest::Approx(momentum ? 0.2 : 2));
+    CHECK(norm.running_var.item() == doctest::Approx(momentum ? 1.1 : 2));
+    CHECK(norm.num_batches_tracked.item() == 1);
+  }
+}
+
+TEST_CASE("a captured leaf is freed after a backward with create_graph") {
+  const std::int64_t before = memory_stats().bytes_in_use;
+  {
+    const Variable w = leaf({100});
+    const auto function = [w](const Variable& v) { return sin(v * w); };
+    checkpoint(function, ones({100})).sum().backward({.create_graph = true});
+    CHECK(check_close(grad(w.grad().sum(), {w}, {.retain_graph = true})[0], -sin(w)).passed());
+  }
+  CHECK(memory_stats().bytes_in_use == before);
+}
+
+TEST_CASE("a checkpoint does not read a whole table, and still notices that it changed") {
+  const Variable table =
+      randn({100'000, 9}).narrow(1, 0, 8);  // hashing it would take a contiguous copy
+  const Variable scales = leaf({1, 2});
+  const auto bags = [&](const Variable& v) {
+    return sin(embedding_bag(from_values({3, 5}, {1, 2}), table, {},
+                             {.mode = BagMode::sum, .per_sample_weights = v}));
+  };
+  Variables found;
+  CHECK(test::bytes_allocated_by([&] { found = grad(checkpoint(bags, scales).sum(), {scales}); }) <
+        10'000);
+  CHECK(numbers(found) == numbers(grad(bags(scales).sum(), {scales})));
+  const Variable total = checkpoint(bags, scales).sum();
+  table[0] = 1;
+  CHECK_THROWS_WITH_AS(total.backward(), Contains("changed in place"), Error);
+}
+
+TEST_CASE("a checkpointed function may fill a large buffer that it captured") {
+  check_same([](Maybe maybe) {
+    const Variable buffer = zeros({100'000});
+    const Variable x = leaf({1});
+    return grad(maybe([&](const Variable& v) { return sin(buffer.fill_(2) * v); }, x).sum(), {x});
+  });
 }

@@ -262,5 +262,16 @@ TEST_CASE("anomaly mode names the first operation that makes a NaN") {
   CHECK(std::isnan(slope(sqrt(x) * 0, x)[0]));
 }
 
+TEST_CASE("anomaly mode sees a NaN that arises in a leaf") {
+  const DetectAnomaly detecting;
+  const Variable huge = constant({1, INFINITY});
+  for (const bool is_sparse : {false, true}) {
+    const Variable x = leaf({1, 1});
+    x.backward(is_sparse ? to_sparse(huge) : huge);
+    CHECK_REFUSED(x.backward(is_sparse ? to_sparse(-huge) : -huge),
+                  "anomaly: accumulating into the gradient of a leaf, of shape [2]");
+  }
+}
+
 }  // namespace
 }  // namespace ember::test

@@ -101,5 +101,22 @@ TEST_CASE("a graph one million nodes deep runs and is freed on a 1 MB stack") {
   }
 }
 
+TEST_CASE("a reference to an updated temporary keeps it alive") {
+  const Blocks blocks;
+  const auto fresh = [] { return ones({length}, doubles); };
+  const auto& wanted = fresh().requires_grad_();
+  const auto& copied = fresh().copy_(constant({2}));
+  const auto& filled = fresh().fill_(3);
+  const auto& zeroed = fresh().zero_();
+  const auto& added = fresh() += 4;
+  const auto& subtracted = fresh() -= 4;
+  const auto& multiplied = fresh() *= 6;
+  auto& divided = fresh() /= 4;  // NOLINT(*-qualified-auto): released programs may write this
+  CHECK(blocks.alive() == 8);
+  CHECK(numbers(stack({wanted, copied, filled, zeroed, added, subtracted, multiplied, divided})
+                    .select(1, 0)) == Numbers{1, 2, 3, 0, 5, -3, 6, 0.25});
+  CHECK(&wanted.requires_grad_() == &wanted);
+}
+
 }  // namespace
 }  // namespace ember::test

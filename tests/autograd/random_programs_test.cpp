@@ -8,7 +8,7 @@
 #include <sstream>
 #include <unordered_map>
 
-#include "framework/core/layout.hpp"
+#include "framework/core/tensor/layout.hpp"
 #include "framework/ops/math.hpp"
 #include "tests/support/gradients.hpp"
 

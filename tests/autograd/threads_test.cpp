@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <atomic>
 #include <functional>
 #include <thread>
@@ -70,6 +71,24 @@ TEST_CASE("of the threads that free one graph, exactly one gets through it") {
   });
   CHECK(refused == passes - rounds);
   CHECK(numbers(w.grad()) == Numbers{6 * rounds});
+}
+
+TEST_CASE("stepping, clipping and clearing may run beside a backward") {
+  for (int round = 0; round < rounds; ++round) {
+    Variables weights;
+    for (int i = 0; i < 20; ++i) weights.push_back(leaf({1}));
+    // Its rules save nothing, so backward does not read what the step writes.
+    const Variable total = add_n(weights).sum();
+    optim::Adam optimizer(weights);
+    std::jthread other([&] { total.backward(); });
+    optimizer.step();
+    (void)optim::clip_grad_norm(weights, 1e9);
+    optim::clip_grad_value(weights, 1e9);
+    other.join();
+    CHECK(std::ranges::all_of(weights, [](V weight) { return weight.grad().item() == 1; }));
+    other = std::jthread([&] { total.backward(); });
+    optimizer.zero_grad({.set_to_none = false});
+  }
 }
 
 TEST_SUITE_END();

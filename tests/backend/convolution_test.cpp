@@ -7,11 +7,11 @@
 #include <limits>
 #include <vector>
 
-#include "framework/backend/cpu/conv/routes.hpp"
-#include "framework/backend/cpu/conv/sharing.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/backend/cpu/conv/algorithms.hpp"
+#include "framework/backend/cpu/conv/partition.hpp"
 #include "tests/support/layouts.hpp"
-#include "tests/support/settings.hpp"
+#include "tests/support/multipliers.hpp"
 
 namespace ember::test {
 namespace {
@@ -31,11 +31,11 @@ struct Side {
 
 class Problem {
  public:
-  /// One of the tensors, or none for -1, holds infinities and NaN.
-  Problem(const Convolution& plan, Dice& dice, int spoiled)
+  /// One of the tensors, or none for -1, holds infinities and NaN. Values have `bits` bits.
+  Problem(const Convolution& plan, Dice& dice, int spoiled, int bits)
       : plan_(plan), sides_{{{plan.output_shape()}, {plan.input_shape()}, {plan.weight_shape()}}} {
     for (Side& side : sides_) {
-      for (double& value : side.values) value = (dice.below(1 << 24) - (1 << 23)) / 0x1p23;
+      for (double& value : side.values) value = std::ldexp(dice.below(1 << bits), 1 - bits) - 1;
     }
     constexpr double inf = std::numeric_limits<double>::infinity();
     for (const double special : {inf, -inf, std::numeric_limits<double>::quiet_NaN()}) {
@@ -46,7 +46,7 @@ class Problem {
     for (std::int64_t i = 0; i < std::ssize(sides_[0].values); ++i) add_window(i);
   }
 
-  /// Computes a tensor from operands in random layouts. Channel c has a bias of c / 64.
+  /// Computes a tensor from operands in random layouts. Channel c has a bias of c % 256 / 64.
   [[nodiscard]] Tensor solve(Unknown unknown, DType dtype, Dice dice) const {
     std::array<Tensor, 3> tensors;
     const auto wanted = static_cast<std::size_t>(unknown);
@@ -68,8 +68,12 @@ class Problem {
     return converted(tensors[wanted], DType::float64);
   }
 
-  [[nodiscard]] std::int64_t count_wrong(Unknown unknown, const Tensor& result,
-                                         double tolerance) const {
+  /// Sums must be as good as float32's at least, and 16 bits may round them once.
+  [[nodiscard]] std::int64_t count_wrong(Unknown unknown, const Tensor& result, DType dtype) const {
+    const double tolerance = dtype == DType::float64 ? 1e-14 : 1e-6;
+    const double rounding = dtype == DType::bfloat16  ? 0x1p-8
+                            : dtype == DType::float16 ? 0x1p-11
+                                                      : 0;
     const Side& side = sides_[static_cast<std::size_t>(unknown)];
     const std::int64_t channels = side.shape[1];
     const std::int64_t plane = side.shape.slice(2, side.shape.size()).numel();
@@ -81,7 +85,8 @@ class Problem {
       const double bias = unknown == Unknown::weight ? 0 : bias_of(i / plane % channels);
       const double expected = sums[i] + bias;
       const bool right = std::isfinite(expected) ? std::abs(found[i] - expected) <=
-                                                       tolerance * (1 + bias + magnitudes[i])
+                                                       tolerance * (1 + bias + magnitudes[i]) +
+                                                           rounding * std::abs(expected)
                          : std::isnan(expected) ? std::isnan(found[i])
                                                 : found[i] == expected;
       wrong += right ? 0 : 1;
@@ -90,7 +95,7 @@ class Problem {
   }
 
  private:
-  static double bias_of(std::int64_t channel) { return static_cast<double>(channel) / 64; }
+  static double bias_of(std::int64_t channel) { return static_cast<double>(channel % 256) / 64; }
 
   /// Adds the terms that output `o` takes part in to all three sums.
   void add_window(std::int64_t o) {
@@ -137,19 +142,17 @@ class Problem {
 };
 
 void check_everywhere(const Problem& problem, DType dtype, const Dice& layouts) {
-  const RestoreSettings restore;
-  for (const SimdTarget target : supported_simd_targets()) {
-    set_simd_target(target);
+  test::on_each_multiplier(dtype, [&] {
     for (const Unknown unknown : unknowns) {
-      INFO(to_string(target), " ", to_string(dtype), ", unknown ", static_cast<int>(unknown));
+      INFO(to_string(dtype), ", unknown ", static_cast<int>(unknown));
       set_num_threads(1);
       const Tensor alone = problem.solve(unknown, dtype, layouts);
-      CHECK(problem.count_wrong(unknown, alone, dtype == DType::float32 ? 1e-6 : 1e-14) == 0);
+      CHECK(problem.count_wrong(unknown, alone, dtype) == 0);
       set_num_threads(3);
       const Tensor shared = problem.solve(unknown, dtype, layouts);
       CHECK(std::memcmp(alone.bytes(), shared.bytes(), alone.numel() * sizeof(double)) == 0);
     }
-  }
+  });
 }
 
 /// Checks `count` of the plans that `draw` makes: those that `suits` the route under test, and that
@@ -164,8 +167,12 @@ void check_route(int count, const Draw& draw, const Suits& suits) {
     }
     INFO("trial ", trial, ": ", plan.input_shape(), " * ", plan.weight_shape(), " = ",
          plan.output_shape());
-    const Problem problem(plan, dice, trial % 2 == 0 ? -1 : trial / 2 % 3);
+    const int spoiled = trial % 2 == 0 ? -1 : trial / 2 % 3;
+    const Problem problem(plan, dice, spoiled, 24);
     check_everywhere(problem, dice.one_in(3) ? DType::float64 : DType::float32, Dice(trial));
+    Dice more(trial);
+    check_everywhere(Problem(plan, more, spoiled, 8),
+                     more.one_in(3) ? DType::float16 : DType::bfloat16, Dice(trial));
   }
 }
 
@@ -199,7 +206,7 @@ Convolution any_plan(Dice& dice, std::int64_t groups, std::int64_t channels, std
   return plan;
 }
 
-bool is_direct(const Convolution& plan) { return cpu::suits_direct(plan, cpu::unspaced); }
+bool is_direct(const Convolution& plan) { return cpu::suits_direct(plan, cpu::undilated); }
 bool is_by_products(const Convolution& plan) {
   return !is_direct(plan) && !cpu::suits_winograd(plan);
 }

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <vector>
 
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/error.hpp"
 #include "tests/support/layouts.hpp"
 #include "tests/support/settings.hpp"

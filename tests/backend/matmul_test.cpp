@@ -9,10 +9,11 @@
 #include <thread>
 #include <vector>
 
-#include "framework/backend/cpu/gemm.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/backend/cpu/gemm/gemm.hpp"
 #include "framework/backend/simd.hpp"
-#include "framework/backend/tensor_ops.hpp"
 #include "framework/core/parallel.hpp"
+#include "tests/support/multipliers.hpp"
 
 namespace ember::detail {
 namespace {
@@ -24,6 +25,7 @@ struct Extents {
 /// How the last two dimensions of an operand lie in memory.
 enum class Order : std::uint8_t { rows, columns, gaps };
 constexpr std::array orders{Order::rows, Order::columns, Order::gaps};
+constexpr std::array float_dtypes{DType::float16, DType::bfloat16, DType::float32, DType::float64};
 
 /// Integers from -8 to 8 times `scale`. With a scale of 1, every sum of products is exact.
 Tensor noise(Shape shape, DType dtype, Order order = Order::rows, double scale = 1) {
@@ -40,7 +42,7 @@ Tensor noise(Shape shape, DType dtype, Order order = Order::rows, double scale =
 }
 
 std::vector<double> values_of(const Tensor& tensor) {
-  const Tensor wide = packed(tensor, DType::float64);
+  const Tensor wide = contiguous(tensor, DType::float64);
   return {wide.data<double>(), wide.data<double>() + wide.numel()};
 }
 
@@ -51,8 +53,8 @@ std::vector<double> by_definition(const Tensor& a, const Tensor& b, const Tensor
   shape[-1] = size.n;
   const Tensor result = filled(shape, 0, DType::float64, {});
   if (bias.defined()) copy_into(bias, result);
-  const Tensor left = packed(a, DType::float64);
-  const Tensor right = packed(b, DType::float64);
+  const Tensor left = contiguous(a, DType::float64);
+  const Tensor right = contiguous(b, DType::float64);
   for (std::int64_t row = 0; row * size.n < result.numel(); ++row) {
     double* sums = result.data<double>() + row * size.n;
     for (std::int64_t p = 0; p < size.k; ++p) {
@@ -68,15 +70,11 @@ void check_on_each_target(const Tensor& a, const Tensor& b, const Tensor& bias, 
   INFO(a.dtype(), " ", a.shape(), " by ", b.shape(), ", strides ", a.strides(), " ", b.strides(),
        " ", out.strides());
   const std::vector<double> expected = by_definition(a, b, bias);
-  const SimdTarget before = simd_target();
-  for (const SimdTarget target : supported_simd_targets()) {
-    INFO(to_string(target));
-    set_simd_target(target);
+  test::on_each_multiplier(a.dtype(), [&] {
     fill(out, is_floating(out.dtype()) ? std::numeric_limits<double>::quiet_NaN() : 1);
     backend_for(out).matmul(a, b, bias, out);
     CHECK((values_of(out) == expected));
-  }
-  set_simd_target(before);
+  });
 }
 
 void check_product(Extents size, DType dtype, Order left, Order right, Order result, bool biased) {
@@ -91,12 +89,13 @@ std::vector<double> product_of(const Tensor& a, const Tensor& b) {
   return values_of(out);
 }
 
-TEST_CASE("matmul is right for every size of patch") {
-  for (const DType dtype : {DType::float32, DType::float64}) {
+TEST_CASE("matmul is right for every size of tile") {
+  for (const DType dtype : float_dtypes) {
     for (std::int64_t m = 1; m <= 14; ++m) {
       for (const std::int64_t n : {1, 2, 7, 8, 9, 16, 23, 32, 45, 64, 67}) {
         check_product({m, n, 5}, dtype, Order::rows, Order::rows, Order::rows, m % 2 == 0);
-        check_product({m, n, 19}, dtype, Order::rows, Order::columns, Order::rows, m % 2 == 1);
+        for (const std::int64_t k : {19, 38})
+          check_product({m, n, k}, dtype, Order::rows, Order::columns, Order::rows, m % 2 == 1);
       }
     }
   }
@@ -114,7 +113,7 @@ TEST_CASE("matmul takes any strides") {
                                            {20, 35, 1},
                                            {17, 33, 18},
                                            {13, 18, 530}}};
-  for (const DType dtype : {DType::float32, DType::float64}) {
+  for (const DType dtype : float_dtypes) {
     for (const Extents size : sizes) {
       for (int i = 0; i < 54; ++i) {
         check_product(size, dtype, orders[i % 3], orders[i / 3 % 3], orders[i / 9 % 3], i >= 27);
@@ -148,6 +147,38 @@ TEST_CASE("matmul is right across tiles and blocks") {
   }
 }
 
+// The sums outgrow the 8 or 11 bits of the dtype, so rounding a partial one would show.
+TEST_CASE("a 16-bit product is rounded once, across tiles and blocks") {
+  constexpr std::array<Extents, 11> sizes{{{101, 139, 151},
+                                           {64, 40, 128},
+                                           {40, 900, 1200},
+                                           {55, 270, 2100},
+                                           {400, 70, 1027},
+                                           {1, 4200, 131},
+                                           {4, 1100, 70},
+                                           {700, 1, 300},
+                                           {3, 70, 9000},
+                                           {5, 9, 20000},
+                                           {1, 1, 200000}}};
+  for (const DType dtype : {DType::float16, DType::bfloat16}) {
+    for (const Extents size : sizes) {
+      check_product(size, dtype, Order::rows, Order::columns, Order::rows, true);
+      check_product(size, dtype, Order::columns, Order::rows, Order::gaps, true);
+    }
+  }
+}
+
+TEST_CASE("a 16-bit product reads operands that start at an odd element or have odd strides") {
+  for (const std::int64_t pitch : {41, 42}) {
+    for (const std::int64_t m : {2, 9}) {
+      const auto rows = [&](std::int64_t count) {
+        return noise({count, pitch}, DType::bfloat16).narrow(1, 1, 40);
+      };
+      check_on_each_target(rows(m), rows(20).transpose(0, 1), {}, noise({m, 20}, DType::bfloat16));
+    }
+  }
+}
+
 TEST_CASE("matmul takes batches of every dtype") {
   for (const DType dtype : {DType::boolean, DType::uint8, DType::int32, DType::int64,
                             DType::float16, DType::bfloat16, DType::float32, DType::float64}) {
@@ -177,11 +208,14 @@ TEST_CASE("integer products wrap") {
 }
 
 TEST_CASE("an infinity reaches its own row of a product and no other") {
-  const Tensor a = filled({7, 20}, 1, DType::float32, {});
-  fill(a.select(0, 3).select(0, 19), std::numeric_limits<double>::infinity());
-  for (const std::int64_t n : {1, 19}) {
-    const Tensor b = filled({20, n}, 2, DType::float32, {});
-    check_on_each_target(a, b, {}, noise({7, n}, DType::float32));
+  for (const DType dtype : float_dtypes) {
+    for (const std::int64_t k : {19, 20}) {
+      const Tensor a = filled({7, k}, 1, dtype, {});
+      fill(a.select(0, 3).select(0, k - 1), std::numeric_limits<double>::infinity());
+      fill(a.select(0, 5).select(0, 0), std::numeric_limits<double>::infinity());
+      for (const std::int64_t n : {1, 19})
+        check_on_each_target(a, filled({k, n}, 2, dtype, {}), {}, noise({7, n}, dtype));
+    }
   }
 }
 
@@ -189,17 +223,19 @@ TEST_CASE("a product has the same bits on any number of threads, and from severa
   const int before = get_num_threads();
   for (const Extents size :
        {Extents{150, 300, 200}, {1, 700, 900}, {6, 5, 50000}, {600, 600, 600}}) {
-    const Tensor a = noise({size.m, size.k}, DType::float32, Order::rows, 0.137);
-    const Tensor b = noise({size.k, size.n}, DType::float32, Order::columns, 0.291);
-    set_num_threads(1);
-    const std::vector<double> expected = product_of(a, b);
-    for (const int threads : {2, 5}) {
-      set_num_threads(threads);
-      std::vector<double> beside;
-      std::jthread other([&] { beside = product_of(a, b); });
-      CHECK((product_of(a, b) == expected));
-      other.join();
-      CHECK((beside == expected));
+    for (const DType dtype : {DType::float32, DType::bfloat16, DType::float16}) {
+      const Tensor a = noise({size.m, size.k}, dtype, Order::rows, 0.137);
+      const Tensor b = noise({size.k, size.n}, dtype, Order::columns, 0.291);
+      set_num_threads(1);
+      const std::vector<double> expected = product_of(a, b);
+      for (const int threads : {2, 5}) {
+        set_num_threads(threads);
+        std::vector<double> beside;
+        std::jthread other([&] { beside = product_of(a, b); });
+        CHECK((product_of(a, b) == expected));
+        other.join();
+        CHECK((beside == expected));
+      }
     }
   }
   set_num_threads(before);
@@ -235,6 +271,25 @@ TEST_CASE("gemm accumulates, and adds a bias per row") {
   product.addend = product.c.as_input();
   cpu::gemm(product);
   CHECK(c == std::array<float, 4>{128, 164, 264, 354});
+}
+
+TEST_CASE_TEMPLATE("gemm adds 16-bit products to float32 sums", T, Float16, BFloat16) {
+  for (const Extents size : {Extents{2, 70, 40}, {50, 70, 1101}, {5, 9, 20000}}) {
+    for (const Order order : orders) {
+      const Tensor a = noise({size.m, size.k}, dtype_of<T>);
+      const Tensor b = noise({size.k, size.n}, dtype_of<T>, order);
+      const Tensor bias = noise({size.n}, DType::float32);
+      const std::vector<double> expected = by_definition(converted(a, DType::float32), b, bias);
+      test::on_each_multiplier(dtype_of<T>, [&] {
+        const Tensor c = copied(bias.expand({size.m, size.n}));
+        const cpu::Matrix<float> sums{c.data<float>(), c.stride(0), c.stride(1)};
+        const cpu::Matrix<const T> right{b.data<T>(), b.stride(0), b.stride(1)};
+        cpu::parallel_gemm<T, float>(
+            {size.m, size.n, size.k, {a.data<T>(), size.k}, right, sums, sums.as_input()});
+        CHECK((values_of(c) == expected));
+      });
+    }
+  }
 }
 
 }  // namespace

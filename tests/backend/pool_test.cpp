@@ -51,11 +51,11 @@ Windows adaptive(Int n, Int count) {
   return windows;
 }
 
-enum class Kind : std::uint8_t { max, mean, sum };
+enum class PoolKind : std::uint8_t { max, mean, sum };
 
 /// A pooling in three dimensions, of which the first may have extent 1.
-struct Problem {
-  Kind kind = Kind::max;
+struct PoolProblem {
+  PoolKind kind = PoolKind::max;
   Shape shape;
   Spatial kernel;
   Spatial output_size;  ///< if it is adaptive
@@ -67,10 +67,10 @@ struct Problem {
   [[nodiscard]] Variable pooled(const Variable& x) const {
     const auto& [stride, padding, dilation, ceil_mode] = options;
     if (!output_size.empty()) {
-      return (kind == Kind::max ? adaptive_max_pool3d : adaptive_avg_pool3d)(x, output_size);
+      return (kind == PoolKind::max ? adaptive_max_pool3d : adaptive_avg_pool3d)(x, output_size);
     }
-    if (kind == Kind::max) return max_pool3d(x, kernel, options);
-    if (kind == Kind::sum) return sum_pool3d(x, kernel, {stride, padding, ceil_mode});
+    if (kind == PoolKind::max) return max_pool3d(x, kernel, options);
+    if (kind == PoolKind::sum) return sum_pool3d(x, kernel, {stride, padding, ceil_mode});
     return avg_pool3d(x, kernel, {stride, padding, ceil_mode, count_padding, divisor});
   }
 
@@ -93,7 +93,7 @@ struct Problem {
 /// Besides any windows, those that have paths of their own.
 enum class Style : std::uint8_t { global, abutting, any };
 
-void add_sliding_axis(Problem& problem, Int n, Style style, Dice& dice) {
+void add_sliding_axis(PoolProblem& problem, Int n, Style style, Dice& dice) {
   Int kernel = style == Style::global ? n : std::gcd(n, Int{2 + dice.below(3)});
   Int stride = kernel;
   Int dilation = 1;
@@ -101,7 +101,7 @@ void add_sliding_axis(Problem& problem, Int n, Style style, Dice& dice) {
   if (style == Style::any && (n > 1 || dice.one_in(4))) {
     kernel = 1 + dice.below(dice.one_in(4) ? std::min<Int>(6 * n, 80) : 4);
     stride = 1 + dice.below(dice.one_in(6) ? 12 : 2);
-    if (problem.kind == Kind::max && dice.one_in(4)) dilation += dice.below(4);
+    if (problem.kind == PoolKind::max && dice.one_in(4)) dilation += dice.below(4);
     if (!dice.one_in(3)) padding = dice.below((kernel - 1) * dilation + 1);
   }
   problem.windows[problem.kernel.size()] =
@@ -113,12 +113,12 @@ void add_sliding_axis(Problem& problem, Int n, Style style, Dice& dice) {
 }
 
 /// A large one is cut into many tiles, and shared among threads.
-Problem draw_problem(Dice& dice, bool large) {
-  Problem problem;
-  problem.kind = static_cast<Kind>(dice.below(3));
+PoolProblem draw_problem(Dice& dice, bool large) {
+  PoolProblem problem;
+  problem.kind = static_cast<PoolKind>(dice.below(3));
   problem.options.ceil_mode = dice.one_in(2);
-  const bool is_adaptive = problem.kind != Kind::sum && dice.one_in(5);
-  if (problem.kind == Kind::mean && !is_adaptive) {
+  const bool is_adaptive = problem.kind != PoolKind::sum && dice.one_in(5);
+  if (problem.kind == PoolKind::mean && !is_adaptive) {
     problem.count_padding = dice.one_in(2);
     if (dice.one_in(4)) problem.divisor = dice.one_in(2) ? 7 : -3;
   }
@@ -163,13 +163,13 @@ struct Expected {
 };
 
 /// Adds the outcome of one window, whose elements are `at` in the plane that starts at `plane`.
-void pool_plainly(const Problem& problem, const Ints& at, Int padded, Int plane, const double* x,
-                  double g, Expected& expected) {
+void pool_plainly(const PoolProblem& problem, const Ints& at, Int padded, Int plane,
+                  const double* x, double g, Expected& expected) {
   const Int* const end = at.data() + at.size();
   double* const gradient = expected.gradient.data() + plane;
   double* const magnitudes = expected.magnitudes.data() + plane;
   x += plane;
-  if (problem.kind == Kind::max) {
+  if (problem.kind == PoolKind::max) {
     Int best = at[0];
     for (const Int* i = at.data(); i < end && !std::isnan(x[best]); ++i) {
       if (!(x[*i] <= x[best])) best = *i;
@@ -181,7 +181,7 @@ void pool_plainly(const Problem& problem, const Ints& at, Int padded, Int plane,
   }
   const Int count = problem.count_padding ? padded : std::ssize(at);
   const auto divisor =
-      static_cast<double>(problem.kind == Kind::sum ? 1 : problem.divisor.value_or(count));
+      static_cast<double>(problem.kind == PoolKind::sum ? 1 : problem.divisor.value_or(count));
   const double share = g / divisor;
   const double magnitude = std::abs(share);
   double sum = 0;
@@ -193,7 +193,7 @@ void pool_plainly(const Problem& problem, const Ints& at, Int padded, Int plane,
   expected.values.push_back(sum / divisor);
 }
 
-Expected pool_plainly(const Problem& problem, const Numbers& x, const Numbers& g) {
+Expected pool_plainly(const PoolProblem& problem, const Numbers& x, const Numbers& g) {
   Expected expected{{}, {}, Numbers(x.size()), Numbers(x.size())};
   const Shape& shape = problem.shape;
   std::vector<Window> boxes;
@@ -240,7 +240,7 @@ bool same_signs(const Variable& result, const Numbers& expected) {
                             [](double a, double b) { return std::signbit(a) == std::signbit(b); });
 }
 
-void check_problem(const Problem& problem, Dice& dice) {
+void check_problem(const PoolProblem& problem, Dice& dice) {
   const DType dtype = dice.one_in(3) ? DType::float64 : DType::float32;
   const double tolerance = dtype == DType::float32 ? 1e-5 : 1e-12;
   const auto& [deep, high, wide] = problem.windows;
@@ -260,7 +260,7 @@ void check_problem(const Problem& problem, Dice& dice) {
     result.backward(upstream);
     CHECK(mismatches(result, expected.values, tolerance / 50, expected.values) == 0);
     CHECK(mismatches(leaf.grad(), expected.gradient, tolerance, expected.magnitudes) == 0);
-    if (problem.kind != Kind::max) continue;
+    if (problem.kind != PoolKind::max) continue;
     const Variable inferred = problem.pooled(input);
     CHECK(mismatches(inferred, expected.values, 0, expected.values) == 0);
     CHECK(same_signs(inferred, expected.values));
@@ -272,7 +272,7 @@ void check_random_problems(std::uint64_t seed, int count, bool large) {
   const RestoreSettings restore;
   Dice dice(seed);
   while (count > 0) {
-    const Problem problem = draw_problem(dice, large);
+    const PoolProblem problem = draw_problem(dice, large);
     const MaxPoolOptions& options = problem.options;
     INFO("kind ", problem.kind, ", shape ", problem.shape, ", kernel ", problem.kernel, ", stride ",
          options.stride, ", padding ", options.padding, ", dilation ", options.dilation,

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <map>
 
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/layouts.hpp"
 #include "tests/support/settings.hpp"

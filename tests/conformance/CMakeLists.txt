@@ -2,7 +2,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp families/*.cpp)
-add_executable(conformance ${sources})
+add_batched_executable(conformance ${sources})
 target_link_libraries(conformance PRIVATE ember::ember nlohmann_json::nlohmann_json ZLIB::ZLIB)
 target_compile_options(conformance PRIVATE -O0)
 set_target_properties(conformance PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

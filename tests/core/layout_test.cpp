@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "framework/core/error.hpp"
-#include "framework/core/loop_plan.hpp"
-#include "framework/core/tensor.hpp"
+#include "framework/core/tensor/loop_plan.hpp"
+#include "framework/core/tensor/tensor.hpp"
 #include "tests/support/layouts.hpp"
 
 using namespace ember;
@@ -201,12 +201,12 @@ TEST_CASE("tensors share storage, and know when they may overlap") {
   CHECK_FALSE(row.may_overlap(table.select(0, 2)));
   CHECK_FALSE(row.may_overlap(table.narrow(1, 0, 0)));
 
-  const auto lender = make_ref<Lender>();
+  const auto external_owner = make_ref<ExternalOwner>();
   {
-    const Tensor borrowed(Storage::borrow(row.bytes(), 24, {}, lender), DType::float32,
+    const Tensor borrowed(Storage::borrow(row.bytes(), 24, {}, external_owner), DType::float32,
                           Layout::contiguous({6}));
     CHECK(borrowed.may_overlap(table));
-    CHECK(lender->owners() == 2);
+    CHECK(external_owner->owners() == 2);
   }
-  CHECK(lender->owners() == 1);
+  CHECK(external_owner->owners() == 1);
 }

@@ -11,12 +11,12 @@
 #include <map>
 #include <thread>
 
-#include "framework/core/allocator.hpp"
 #include "framework/core/error.hpp"
-#include "framework/core/host.hpp"
-#include "framework/core/pool.hpp"
-#include "framework/core/sanitizers.hpp"
-#include "framework/core/tensor.hpp"
+#include "framework/core/memory/allocator.hpp"
+#include "framework/core/memory/sanitizers.hpp"
+#include "framework/core/memory/small_blocks.hpp"
+#include "framework/core/system/host.hpp"
+#include "framework/core/tensor/tensor.hpp"
 
 using namespace ember;
 using namespace ember::detail;
@@ -61,15 +61,15 @@ ContainerLimits limits_of(const std::string& membership,
 }  // namespace
 
 TEST_CASE("the pool gives aligned blocks of every size, and recycles small ones") {
-  empty_pool();
-  for (std::size_t bytes = 1; bytes < 2 * largest_pooled; ++bytes) {
-    void* block = pool_allocate(bytes);
+  free_small_blocks();
+  for (std::size_t bytes = 1; bytes < 2 * largest_small_block; ++bytes) {
+    void* block = allocate_small(bytes);
     REQUIRE(is_aligned(block));
     std::memset(block, 0xFF, bytes);
-    pool_release(block, bytes);
-    void* again = pool_allocate(bytes);
-    if (bytes <= largest_pooled && EMBER_ADDRESS_SANITIZER == 0) REQUIRE(again == block);
-    pool_release(again, bytes);
+    release_small(block, bytes);
+    void* again = allocate_small(bytes);
+    if (bytes <= largest_small_block && EMBER_ADDRESS_SANITIZER == 0) REQUIRE(again == block);
+    release_small(again, bytes);
   }
 }
 

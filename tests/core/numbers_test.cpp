@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "framework/core/error.hpp"
-#include "framework/core/philox.hpp"
-#include "framework/core/print.hpp"
+#include "framework/core/random/philox.hpp"
 #include "framework/core/scalar.hpp"
+#include "framework/core/tensor/print.hpp"
 
 using namespace ember;
 using namespace ember::detail;
@@ -133,13 +133,13 @@ TEST_CASE("draws are recorded and replayed, also within another recording") {
   Log inner;
   Log outer;
   {
-    const RepeatDraws recording(inner);
+    const ReplayDraws recording(inner);
     CHECK(generator.next() == RandomState{7, 0});
   }
   CHECK(generator.next() == RandomState{7, 1});
   {
-    const RepeatDraws recording(outer);
-    const RepeatDraws replaying(inner);
+    const ReplayDraws recording(outer);
+    const ReplayDraws replaying(inner);
     CHECK(generator.next() == RandomState{7, 0});
     CHECK(generator.next() == RandomState{7, 2});
   }
@@ -147,8 +147,8 @@ TEST_CASE("draws are recorded and replayed, also within another recording") {
   CHECK(outer == Log{{7, 2}});
 
   Log again;
-  const RepeatDraws replaying(outer);
-  const RepeatDraws recording(again);
+  const ReplayDraws replaying(outer);
+  const ReplayDraws recording(again);
   CHECK(generator.next() == RandomState{7, 2});
   CHECK(again == outer);
   CHECK(generator.state() == RandomState{7, 3});

@@ -1,6 +1,6 @@
 # build/tests/test_cuda runs on a GPU or in the emulator. The *_test.cu files need the emulator.
 file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
-add_executable(test_cuda ${sources})
+add_batched_executable(test_cuda ${sources})
 set_target_properties(test_cuda PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 target_link_libraries(test_cuda PRIVATE test_main)
 add_device_test(cuda test_cuda)

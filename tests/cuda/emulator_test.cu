@@ -5,8 +5,8 @@
 
 #include <csignal>
 
-#include "framework/backend/cuda/crew.cuh"
-#include "framework/backend/cuda/thrust.cuh"
+#include "framework/backend/cuda/reduce/block_reduce.cuh"
+#include "framework/backend/cuda/runtime/thrust.cuh"
 #include "tests/support/checks.hpp"
 
 #include <thrust/scan.h>
@@ -65,12 +65,12 @@ TEST_CASE("a missing barrier shows in one order of threads") {
   emulator::set_reversed(outer);
 }
 
-TEST_CASE("crews of every size add up their own values") {
+TEST_CASE("rows of a block, of every size, add up their own values") {
   for (int size = 1; size <= count; size *= 2) {
     const std::vector<int> sums = run(
         [](int* out) {
           const auto own = static_cast<int>(threadIdx.y * blockDim.x + threadIdx.x);
-          out[own] = join_crew(own, Plus());
+          out[own] = block_x_reduce(own, Plus());
         },
         dim3(size, count / size));
     for (int i = 0; i < count; ++i)

@@ -65,3 +65,13 @@ TEST_CASE("a model and its optimizer go on training after a move to the GPU") {
   };
   check_all_close(train(Device::cuda()), train(Device::cpu()), nearly);
 }
+
+TEST_CASE("a class without weight adds nothing to a loss, even at -inf") {
+  const Variable logits = from_values<double>({-INFINITY, 0, 1, -INFINITY, 2, 0}, {2, 3});
+  const auto losses = [](const Variables& x) {
+    const Variable weight = from_values({0.0, 1.0, 2.0}).to(x[0].device());
+    return Variables{cross_entropy(x[0], x[1], {.weight = weight, .label_smoothing = 0.1}) +
+                     cross_entropy(x[0], weight.expand({2, 3}))};
+  };
+  check_against_cpu(losses, {logits, ints({0, 1})}, {.rtol = 1e-12, .atol = 1e-12});
+}

@@ -11,7 +11,7 @@ using namespace ember::test;
 
 namespace {
 
-constexpr CloseOptions nearly{.rtol = 1e-5, .atol = 1e-5, .equal_nan = true};
+constexpr CloseOptions pooled_alike{.rtol = 1e-5, .atol = 1e-5, .equal_nan = true};
 
 struct Case {
   Shape input;
@@ -79,7 +79,7 @@ TEST_CASE("pooling and its gradients agree with the CPU") {
       check_against_cpu(maxima(c), {x});
       check_against_cpu(maxima(c), {full(c.input, -std::numeric_limits<double>::infinity())});
       check_against_cpu(maxima_alone(c), {x});
-      for (const Computation& pool : linear_poolings(c)) check_against_cpu(pool, {x}, nearly);
+      for (const Computation& pool : linear_poolings(c)) check_against_cpu(pool, {x}, pooled_alike);
     }
   }
 }
@@ -100,7 +100,7 @@ TEST_CASE("random windows agree with the CPU") {
                  dice.one_in(2)};
     const Variable x = whole_numbers(c.input);
     check_against_cpu(maxima(c, dilation), {x});
-    check_against_cpu(linear_poolings(c)[round % 3], {x}, nearly);
+    check_against_cpu(linear_poolings(c)[round % 3], {x}, pooled_alike);
   }
 }
 
@@ -117,7 +117,7 @@ TEST_CASE("adaptive pooling agrees with the CPU, whether it shrinks or enlarges"
     };
     const Variable x = hostile({1, 5, 7, 13, 23});
     check_against_cpu(largest, {x});
-    check_against_cpu(mean, {x}, nearly);
+    check_against_cpu(mean, {x}, pooled_alike);
   }
 }
 
@@ -141,7 +141,7 @@ TEST_CASE("the two pooling engines agree") {
       set_pooling_engine(PoolingEngine::ember);
       const Variables own = outcome_on(Device::cuda(), pool, {x});
       set_pooling_engine(PoolingEngine::cudnn);
-      check_all_close(outcome_on(Device::cuda(), pool, {x}), own, nearly);
+      check_all_close(outcome_on(Device::cuda(), pool, {x}), own, pooled_alike);
     }
   }
 }

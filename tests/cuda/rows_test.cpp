@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "tests/cuda/against_cpu.hpp"
 
 using namespace ember;

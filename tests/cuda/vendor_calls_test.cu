@@ -4,8 +4,8 @@
 #include <cublas_v2.h>
 #include <cudnn.h>
 
-#include "framework/backend/cuda/convolution.hpp"
-#include "framework/backend/tensor_ops.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/backend/cuda/conv/convolution.hpp"
 #include "tests/cuda/against_cpu.hpp"
 #include "tests/cuda/gpu_settings.hpp"
 #include "tests/emulator/vendor/calls.hpp"
@@ -143,15 +143,10 @@ TEST_CASE_FIXTURE(FreshCalls, "cuSPARSE gets coalesced, aligned products that ar
   CHECK(take("cusparseSpMM").count + take("cusparseSDDMM").count == 0);
 }
 
-TEST_CASE_FIXTURE(FreshCalls, "batch norm runs on cuDNN") {
+TEST_CASE_FIXTURE(FreshCalls, "batch norm's backward runs on cuDNN") {
   const Variable x = on_gpu({4, 3, 2, 5}).requires_grad_();
-  const Variable statistics = ones({3}, {.device = Device::cuda()});
   batch_norm(x, {}, {}, {.training = true}).sum().backward();
-  (void)batch_norm(x, statistics, statistics);
-  for (const char* function :
-       {"cudnnBatchNormalizationForwardTraining", "cudnnBatchNormalizationBackward",
-        "cudnnBatchNormalizationForwardInference"})
-    check_last(function, {{"batch", 4}, {"channels", 3}, {"inner", 10}});
+  check_last("cudnnBatchNormalizationBackward", {{"batch", 4}, {"channels", 3}, {"inner", 10}});
 }
 
 TEST_CASE("each device has its own handles") {

@@ -77,3 +77,39 @@ TEST_CASE("padding keeps the inner shape and the gradient") {
   CHECK(numbers(x.grad()) == Numbers{0, 1});
   CHECK_REFUSED(data::collate_padded(Variables{x, ones({1, 3})}), "may differ in length alone");
 }
+
+TEST_CASE("a loader keeps Ember's data sets alive, and sees what is assigned to them") {
+  const auto total_of = [](auto& loader) {
+    double total = 0;
+    for (const auto& [x] : loader) total += x.sum().item();
+    return total;
+  };
+  const auto of_a_local = [] {
+    const data::TensorDataset all(ones({10}));
+    return data::DataLoader(data::random_split(all, {0.8, 0.2})[0], {.batch_size = 3});
+  };
+  auto survivor = of_a_local();
+  CHECK(total_of(survivor) == 8);
+
+  data::TensorDataset all(ones({10}));
+  data::Subset part(all, {0, 1});
+  data::DataLoader of_all(all);
+  data::DataLoader of_part(part);
+  data::TensorDataset copy = all;
+  copy = data::TensorDataset(zeros({1}));
+  CHECK(total_of(of_all) == 10);
+  all = data::TensorDataset(full({4}, 5.0));
+  CHECK(total_of(of_all) == 20);
+  CHECK(total_of(of_part) == 10);
+  part = data::Subset(all, {0, 1, 2});
+  CHECK(total_of(of_part) == 15);
+  std::swap(all, copy);
+  CHECK(total_of(of_all) == 0);
+}
+
+TEST_CASE("what a temporary gives outlives it") {
+  const auto& indices = data::Subset(std::vector<int>(3), {2, 0}).indices();
+  const auto& columns = data::Table("a,b\n1,2\n", "text").columns();
+  CHECK(indices == std::vector<std::int64_t>{2, 0});
+  CHECK(columns == std::vector<std::string>{"a", "b"});
+}

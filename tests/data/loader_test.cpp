@@ -189,6 +189,14 @@ TEST_CASE("workers change neither the batches nor the default generator") {
   CHECK(noise.size() == 41);
 }
 
+TEST_CASE("a data set runs without the loop's Autocast, on any number of workers") {
+  const Computed modes{4, [](std::int64_t /*i*/) { return is_autocast_enabled() ? 1.0 : 0.0; }};
+  const Autocast mixed;
+  for (const int workers : {0, 2})
+    CHECK(joined(epoch_of(modes, {.batch_size = 2, .num_workers = workers})) == Numbers(4, 0));
+  CHECK(is_autocast_enabled());
+}
+
 TEST_CASE("workers load side by side and ahead of the loop, but only so far") {
   std::latch together(2);
   std::latch ahead(5);

@@ -9,7 +9,7 @@
 
 #include "framework/core/error.hpp"
 #include "framework/core/function_ref.hpp"
-#include "framework/data/progress_text.hpp"
+#include "framework/data/logging/progress_text.hpp"
 
 using namespace ember;
 using namespace ember::detail;

@@ -104,6 +104,7 @@ TEST_CASE("the header is found below titles, and may leave columns without a nam
   CHECK(column_x("Saved by,Kim\na,x\n1,5\n", {.columns = {"x"}}) == Numbers{5});
   CHECK(column_x("Saved by,Kim\na,x\n1,5\n", {.first_line = 2}) == Numbers{5});
   CHECK(table_of("ТЕКСТ,Größe\nа,1\n").strings("текст") == Strings{"а"});
+  CHECK(table_of("TIẾNG,ngày\na,1\n").strings("tiếng") == Strings{"a"});
   CHECK(table_of("x,X\n1,2\n").numbers("X") == Numbers{2});
   CHECK(table_of("1,5;2,5\n3,5;4\n", {.header = false}).numbers("2") == Numbers{2.5, 4});
   CHECK(column_x("word,x\none,1\ntwo,2\ntotal,7\n") == Numbers{1, 2, 7});

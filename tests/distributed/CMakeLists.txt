@@ -2,7 +2,7 @@
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-add_executable(test_distributed collectives_test.cpp data_parallel_test.cpp training_test.cpp)
+add_batched_executable(test_distributed collectives_test.cpp data_parallel_test.cpp training_test.cpp)
 target_link_libraries(test_distributed PRIVATE test_main ember::distributed)
 add_test(NAME distributed_alone COMMAND test_distributed)
 
@@ -26,8 +26,10 @@ if(EMBER_CUDA)
   foreach(gpu own shared) # by NCCL if there are two GPUs, and by way of the host
     add_test(NAME distributed_${gpu}_gpu
              COMMAND ${ranks} 2 -x EMBER_TEST_GPU=${gpu} $<TARGET_FILE:test_distributed>)
-    set_tests_properties(distributed_${gpu}_gpu PROPERTIES
-      LABELS cuda SKIP_REGULAR_EXPRESSION "cuda:0 was asked for, but")
+    set_tests_properties(distributed_${gpu}_gpu PROPERTIES LABELS cuda)
+    if(NOT EMBER_CUDA STREQUAL "emulated")
+      set_tests_properties(distributed_${gpu}_gpu PROPERTIES SKIP_REGULAR_EXPRESSION ${no_gpu})
+    endif()
   endforeach()
 endif()
 

@@ -1,6 +1,6 @@
 #include <string>
 
-#include "framework/core/host.hpp"
+#include "framework/core/system/host.hpp"
 #include "tests/distributed/support.hpp"
 #include "tests/support/checks.hpp"
 

@@ -49,6 +49,32 @@ TEST_CASE("every rank starts with rank 0's parameters and buffers") {
   for (const Variable& buffer : model.buffers()) CHECK(is_same_everywhere(buffer, group));
 }
 
+TEST_CASE("under Autocast, ranks average float32 gradients and stay equal") {
+  ProcessGroup group;
+  const auto make = [&](int seed) {
+    manual_seed(seed);
+    nn::Sequential model(nn::Linear(3, 4), nn::Tanh(), nn::Linear(4, 2));
+    model.to(device_for(group));
+    return model;
+  };
+  const auto input = [&](int rank) {
+    return drawn(rank, {6, 3}).to(DType::float32).to(device_for(group));
+  };
+  const Autocast mixed;
+  nn::Sequential model = make(group.rank());
+  static_cast<void>(model(input(0)));  // caches the weights that rank 0's are about to replace
+  const DataParallel parallel(model, group, tiny_buckets);
+  model(input(group.rank())).square().sum().backward();
+
+  nn::Sequential alone = make(0);
+  for (int rank = 0; rank < group.size(); ++rank) alone(input(rank)).square().sum().backward();
+  for (std::size_t i = 0; i < model.parameters().size(); ++i) {
+    const Variable gradient = model.parameters()[i].grad();
+    CHECK(check_close(gradient, alone.parameters()[i].grad() / group.size()));
+    CHECK(is_same_everywhere(gradient, group));
+  }
+}
+
 TEST_CASE("ranks whose models differ are told which parameter does") {
   ProcessGroup group;
   if (group.size() == 1) return;

@@ -3,22 +3,22 @@
 #include <chrono>
 #include <future>
 
-#include "framework/distributed/gpu_link.hpp"
+#include "framework/distributed/transport/nccl.hpp"
 #include "tests/support/checks.hpp"
 
 using namespace ember;
-using detail::GpuLink;
+using detail::NcclCommunicator;
 
 TEST_CASE("NCCL carries tensors between all GPUs, after the kernels that compute them") {
-  REQUIRE(!GpuLink::identity(Device::cuda()).empty());
+  REQUIRE(!NcclCommunicator::identity(Device::cuda()).empty());
   const int size = cuda_device_count();
-  const std::string invitation = GpuLink::invitation();
+  const std::string unique_id = NcclCommunicator::unique_id();
   const auto message = [](int from, int to, Device device) {
     return arange(1000 * (from + 1) + to, {.device = device}) * (from + 2);
   };
   const auto play = [&](int rank) {
     const Device device = Device::cuda(rank);
-    GpuLink link(invitation, rank, size, device);
+    NcclCommunicator communicator(unique_id, rank, size, device);
     detail::Transfer transfer;
     Variables received;
     for (int peer = 0; peer < size; ++peer) {
@@ -26,9 +26,9 @@ TEST_CASE("NCCL carries tensors between all GPUs, after the kernels that compute
       transfer.sends.push_back({peer, detail::value_of(message(rank, peer, device)).tensor});
       transfer.receives.push_back({peer, detail::value_of(received.back()).tensor});
     }
-    link.start(transfer);
+    communicator.start(transfer);
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
-    while (!link.has_finished()) {
+    while (!communicator.has_finished()) {
       if (std::chrono::steady_clock::now() > deadline) throw Error("NCCL did not finish");
     }
     return received;
@@ -40,6 +40,8 @@ TEST_CASE("NCCL carries tensors between all GPUs, after the kernels that compute
     const Variables received = ranks[rank].get();
     for (int peer = 0; peer < size; ++peer)
       CHECK(test::numbers(received[peer]) == test::numbers(message(peer, rank, {})));
-    if (rank > 0) CHECK(GpuLink::identity(Device::cuda(rank)) != GpuLink::identity(Device::cuda()));
+    if (rank > 0)
+      CHECK(NcclCommunicator::identity(Device::cuda(rank)) !=
+            NcclCommunicator::identity(Device::cuda()));
   }
 }

@@ -1,6 +1,7 @@
 #include "tests/data/files.hpp"
 #include "tests/distributed/run.hpp"
 #include "tests/support/checks.hpp"
+#include "tests/support/costs.hpp"
 
 using namespace ember;
 using namespace ember::test;
@@ -52,4 +53,24 @@ TEST_CASE("when rank 0 cannot save or load, every rank throws") {
                 "absent/run");
   CHECK_REFUSED(distributed::load_checkpoint({{"epoch", epoch}}, own / "absent", group), "absent");
   CHECK(epoch == 3);
+}
+
+TEST_CASE("no rank holds a second copy of a large model while it resumes") {
+  distributed::ProcessGroup group;
+  const Folder own;
+  manual_seed(group.rank());
+  nn::Embedding table(40'000, 64);
+  optim::Adam optimizer(table.parameters());
+  table(ints({group.rank()})).sum().backward();
+  optimizer.step();
+  const io::Parts parts = {{"table", table}, {"optimizer", optimizer}};
+  const auto fingerprint = [&] {
+    const Variable moments = optimizer.state_dict().at("state.0.exp_avg");
+    return ((table.weight.detach() + moments).sum(1) * arange(40'000)).sum();
+  };
+  const double saved = group.broadcast(fingerprint()).item();
+  distributed::save_checkpoint(parts, own / "run", group);
+  optimizer.step();
+  CHECK(peak_bytes_of([&] { distributed::load_checkpoint(parts, own / "run", group); }) < 5 << 20);
+  CHECK(fingerprint().item() == saved);
 }

@@ -11,13 +11,12 @@ foreach(name tutorial from-pytorch)
   target_compile_options(${name} PRIVATE -O0)
   # clang-tidy may run before the source exists.
   set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-  add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
-add_test(NAME tutorial_resumed COMMAND tutorial --resume)
 set(accuracy "test accuracy (0\\.9[5-9]|1)")
-set_tests_properties(tutorial PROPERTIES FIXTURES_SETUP tutorial_checkpoint
-                     PASS_REGULAR_EXPRESSION "slope [^ ]*2.0, 4.0, 6.0.*epoch 20.*${accuracy}")
+add_output_test(tutorial "slope [^ ]*2.0, 4.0, 6.0.*epoch 20.*${accuracy}" tutorial)
+add_output_test(tutorial_resumed ${accuracy} tutorial --resume)
+add_output_test(from-pytorch "accuracy (0\\.9|1)" from-pytorch)
+set_tests_properties(tutorial PROPERTIES FIXTURES_SETUP tutorial_checkpoint)
 set_tests_properties(tutorial_resumed PROPERTIES FIXTURES_REQUIRED tutorial_checkpoint
-                     PASS_REGULAR_EXPRESSION ${accuracy} FAIL_REGULAR_EXPRESSION "epoch 1")
-set_tests_properties(from-pytorch PROPERTIES PASS_REGULAR_EXPRESSION "accuracy (0\\.9|1)")
+                     FAIL_REGULAR_EXPRESSION "epoch 1")

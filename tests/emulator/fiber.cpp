@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <new>
 
-#include "framework/core/sanitizers.hpp"
+#include "framework/core/memory/sanitizers.hpp"
 
 #if EMBER_ADDRESS_SANITIZER
 #include <sanitizer/asan_interface.h>

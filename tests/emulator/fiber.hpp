@@ -28,9 +28,9 @@ class Fiber {
   void* caller_top_ = nullptr;
 
   // For AddressSanitizer.
-  void* own_frames_ = nullptr;
-  const void* caller_stack_ = nullptr;
-  std::size_t caller_bytes_ = 0;
+  [[maybe_unused]] void* own_frames_ = nullptr;
+  [[maybe_unused]] const void* caller_stack_ = nullptr;
+  [[maybe_unused]] std::size_t caller_bytes_ = 0;
 };
 
 }  // namespace emulator

@@ -10,7 +10,7 @@
 #include <mutex>
 #include <new>
 
-#include "framework/core/sanitizers.hpp"
+#include "framework/core/memory/sanitizers.hpp"
 #include "tests/emulator/emulator.hpp"
 
 #if EMBER_ADDRESS_SANITIZER

@@ -4,6 +4,7 @@
 #include <exception>
 #include <string>
 
+#include "tests/interop/autocast.hpp"
 #include "tests/interop/training.hpp"
 
 using namespace ember;
@@ -82,6 +83,10 @@ const char* write_log(const char* folder) {
 
 const char* train_model(const char* name, const char* folder) {
   return failure_of([&] { train(name, folder); });
+}
+
+const char* run_mixed(const char* name, const char* folder) {
+  return failure_of([&] { run_under_autocast(name, folder); });
 }
 
 }  // extern "C"

@@ -1,9 +1,12 @@
 """Files go both ways between Ember and PyTorch, NumPy, safetensors and TensorBoard."""
 
 import itertools
+import os
 import shutil
+import struct
 import time
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -93,6 +96,23 @@ class Files(TestInFolder):
         ours = self.folder / "ours.npz"
         call("convert_file", archive.rename(self.folder / "a.npz"), ours, "same")
         assert_equal(load(ours), {"arrays/x": torch.arange(3)})
+
+    def test_an_archive_that_was_streamed_and_has_a_second_name(self) -> None:
+        member = zipfile.ZipInfo("x.npy")
+        unicode_path = struct.pack("<BI", 1, zlib.crc32(b"x.npy")) + "ẋ.npy".encode()
+        member.extra = struct.pack("<HH", 0x7075, len(unicode_path)) + unicode_path
+        reader, writer = os.pipe()  # in which sizes follow the data, since it cannot seek
+        with (
+            open(writer, "wb") as pipe,
+            zipfile.ZipFile(pipe, "w") as archive,
+            archive.open(member, "w") as file,
+        ):
+            np.save(file, np.arange(3))
+        path = self.folder / "x.npz"
+        with open(reader, "rb") as streamed:
+            path.write_bytes(streamed.read())
+        call("convert_file", path, path, "same")
+        assert_equal(load(path), {"x": torch.arange(3)})
 
     def test_metadata(self) -> None:
         path = self.folder / "x.safetensors"

@@ -1,6 +1,7 @@
-// Files that stay in the repository: checkpoints of each format version, and the fuzzer's seeds.
+// Files that stay in the repository: what earlier versions wrote, and the fuzzer's seeds.
 
 #include "tests/fuzz/readers.hpp"
+#include "tests/io/releases/runs.hpp"
 #include "tests/io/samples.hpp"
 
 using namespace ember;
@@ -31,6 +32,31 @@ TEST_CASE("a checkpoint of format version 1 opens, and its run goes on as it did
                any_kernels);
   assert_close(run.model.norm.weight.detach(),
                from_values<float>({0.67133319F, 1.3803025F, 0.76593727F, 1.3175852F}), any_kernels);
+}
+
+// io/releases/write-with made these files with the release's library.
+TEST_CASE("each optimizer's checkpoint of release 8f80b21 resumes to the weights that it reached") {
+  manual_seed(2);  // not the writer's, so that whatever agrees has come from the file
+  for_each_kept_run([](const std::string& name, auto&& run) {
+    INFO(name);
+    const std::string stem = kept("io/releases/8f80b21/" + name);
+    io::load_checkpoint(run.parts(), stem + ".safetensors");
+    CHECK(run.step == run.saved_step);
+    CHECK(run.loader.epoch() == 1);
+    CHECK(run.loader.resumes_at() == 2);
+    run.train([] {});
+    const StateDict reached = io::load_safetensors(stem + "-final.safetensors");
+    CHECK(reached.size() == run.model.state_dict().size());
+    for (const auto& [key, weights] : run.model.state_dict())
+      CHECK_NOTHROW(assert_close(weights, reached.at(key), {.rtol = 1e-5, .atol = 1e-5}));
+  });
+}
+
+TEST_CASE("the npz files of release 8f80b21 open") {
+  for (const char* name : {"stored", "compressed"}) {
+    check_identical(io::load_npz(kept("io/releases/8f80b21/") + name + ".npz"),
+                    {{"x", arange(6).view({2, 3})}, {"größe", zeros({100})}});
+  }
 }
 
 TEST_CASE("the fuzzer's seeds are read, except those named bad-*, which are refused") {

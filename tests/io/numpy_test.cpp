@@ -52,6 +52,16 @@ TEST_CASE("npy and npz keep every kind of tensor") {
   CHECK(io::load_npz(folder / "f").empty());
 }
 
+TEST_CASE("npz keeps names with control characters, in a directory of any length") {
+  const Folder folder;
+  StateDict tensors;
+  for (const int count : {1, 2000}) {
+    for (int i = 0; i < count; ++i) tensors["\x1b[0m\x01ß" + std::to_string(i)] = full({1}, i);
+    io::save_npz(tensors, folder / "f");
+    check_identical(io::load_npz(folder / "f"), tensors);
+  }
+}
+
 TEST_CASE("npy reads either byte order, Fortran order and any spelling of the header") {
   CHECK(numbers(load_bytes(array_of("'>i2'", "(2, 3)", "\0\1\0\4\0\2\0\5\0\3\xFF\xFA"s, "True"))) ==
         Numbers{1, 2, 3, 4, 5, -6});
@@ -128,8 +138,35 @@ TEST_CASE("an npz member that lies about its size or place is refused before any
   reset_peak_memory();
   CHECK_REFUSED(load_with(first, 1LL << 40), "\"a.npy\": it unpacks to 4128 bytes, but claims");
   CHECK_REFUSED(load_with(first + 8, 1LL << 40), "it is truncated: \"a.npy\" needs");
-  CHECK_REFUSED(load_with(second + 16, 0), "\"b.npy\" overlaps another member");
+  CHECK_REFUSED(load_with(first + 8, 200), "\"b.npy\" overlaps another member");
+  CHECK_REFUSED(load_with(second + 16, 0), "\"b.npy\" has another name in its own header");
   CHECK(memory_stats().peak_bytes_in_use == memory_stats().bytes_in_use);
+}
+
+TEST_CASE("an npz directory that hides members or bytes is refused, and padding is not") {
+  const Folder folder;
+  const std::string path = folder / "f";
+  const StateDict tensors = {{"a", zeros({1000})}, {"b", ones({1})}};
+  io::save_npz(tensors, path, {.compressed = true});
+  const std::string whole = contents(path);
+  const auto load = [&](const std::string& bytes) {
+    put(path, bytes);
+    return io::load_npz(path);
+  };
+  check_identical(load(whole + std::string(500, '\0')), tensors);
+
+  std::string fewer = whole;
+  for (const std::size_t count_at : {24, 32}) overwrite(fewer, whole.rfind("PK\6\6") + count_at, 1);
+  CHECK_REFUSED(load(fewer), "its zip directory is damaged");
+  CHECK_REFUSED(load(whole.substr(0, 60) + "PK\5\6" + std::string(18, '\0')), "lists none");
+
+  std::string renamed = whole;
+  renamed[whole.rfind("b.npy")] = 'c';
+  CHECK_REFUSED(load(renamed), "\"c.npy\" has another name in its own header");
+
+  std::string other_checksum = whole;
+  other_checksum[whole.find("PK\1\2") + 16] ^= 1;
+  CHECK_REFUSED(load(other_checksum), "\"a.npy\": it is damaged: its bytes do not match");
 }
 
 TEST_CASE("what NumPy could not read is not saved") {

@@ -27,7 +27,7 @@ std::string one_tensor(const std::string& dtype, const std::string& shape,
   return file_of("{" + entry("x", dtype, shape, offsets) + "}", elements);
 }
 
-StateDict load_bytes(const std::string& bytes) {
+StateDict state_from(const std::string& bytes) {
   const Folder folder;
   put(folder / "f", bytes);
   return io::load_safetensors(folder / "f");
@@ -68,21 +68,21 @@ TEST_CASE("safetensors are read into their own memory, without a second copy") {
 
 TEST_CASE("safetensors widens the integers that Ember lacks") {
   const auto loaded = [](const std::string& dtype, const std::string& shape) {
-    return load_bytes(one_tensor(dtype, shape, "[0,4]", "\xFF\xFF\2\0"s)).at("x");
+    return state_from(one_tensor(dtype, shape, "[0,4]", "\xFF\xFF\2\0"s)).at("x");
   };
   CHECK(numbers(loaded("I8", "[4]")) == Numbers{-1, -1, 2, 0});
   CHECK(numbers(loaded("I16", "[2]")) == Numbers{-1, 2});
   CHECK(numbers(loaded("U16", "[2]")) == Numbers{65535, 2});
   CHECK(numbers(loaded("U32", "[]")) == Numbers{0x2FFFF});
   CHECK(bytes_of(loaded("BOOL", "[4]")) == "\1\1\1\0"s);
-  CHECK_REFUSED(load_bytes(one_tensor("U64", "[1]", "[0,8]", std::string(8, '\xFF'))),
+  CHECK_REFUSED(state_from(one_tensor("U64", "[1]", "[0,8]", std::string(8, '\xFF'))),
                 "\"x\": element 0 is 18446744073709551615, which is too large for int64");
 }
 
 TEST_CASE("safetensors takes what the format leaves open") {
   const std::string header = R"({"__metadata__": null, "x": {"data_offsets": [0, 1], "more":
       {"shape": [1.5, null]}, "shape": [], "dtype": "U8"}} )";
-  CHECK(numbers(load_bytes(file_of(header, "\7")).at("x")) == Numbers{7});
+  CHECK(numbers(state_from(file_of(header, "\7")).at("x")) == Numbers{7});
 }
 
 TEST_CASE("an inconsistent safetensors file is refused by its cause, before any allocation") {
@@ -118,7 +118,7 @@ TEST_CASE("an inconsistent safetensors file is refused by its cause, before any 
       {file_of("{" + first + entry("a", "U8", "[2]", "[2,4]") + "}", four), "two descriptions"},
   };
   reset_peak_memory();
-  for (const auto& [bytes, cause] : cases) CHECK_REFUSED(load_bytes(bytes), cause);
+  for (const auto& [bytes, cause] : cases) CHECK_REFUSED(state_from(bytes), cause);
   CHECK(memory_stats().peak_bytes_in_use == memory_stats().bytes_in_use);
 
   const Folder folder;
@@ -134,9 +134,9 @@ TEST_CASE("a file of another kind is named for what it is") {
     CHECK_REFUSED(io::load_safetensors(folder / "model.pt"), "import torch, safetensors.torch");
     CHECK_REFUSED(io::load_checkpoint({}, folder / "model.pt"), "/model.safetensors\")");
   }
-  CHECK_REFUSED(load_bytes("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull");
-  CHECK_REFUSED(load_bytes("<!DOCTYPE html>"), "a web page");
-  CHECK_REFUSED(load_bytes(""), "it is empty");
+  CHECK_REFUSED(state_from("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull");
+  CHECK_REFUSED(state_from("<!DOCTYPE html>"), "a web page");
+  CHECK_REFUSED(state_from(""), "it is empty");
   CHECK_REFUSED(io::load_safetensors(folder / "absent"), "absent: cannot open it: No such file");
   CHECK_REFUSED(io::load_safetensors(folder / ""), "it is a folder");
   REQUIRE(mkfifo((folder / "pipe").c_str(), 0600) == 0);

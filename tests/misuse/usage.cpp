@@ -25,6 +25,8 @@ void guards() {
   const EnableGrad enable_grad{true};
   // wrong, nodiscard: DetectAnomaly();
   const DetectAnomaly detect_anomaly;
+  // wrong, nodiscard: Autocast();
+  const Autocast mixed;
   // wrong, nodiscard: Profiler();
   const Profiler profiler;
 }

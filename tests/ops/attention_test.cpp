@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "tests/support/checks.hpp"
+#include "tests/support/multipliers.hpp"
 #include "tests/support/settings.hpp"
 
 using namespace ember;
@@ -53,6 +54,42 @@ TEST_CASE("attention over many tiles, with offsets, dropout and a learned mask")
     check_against_plain(inputs, {.dropout_p = 0.3, .is_causal = true, .causal_offset = 7});
     check_against_plain({inputs[0], inputs[1], inputs[2], mask},
                         {.attn_mask = mask, .dropout_p = 0.3});
+  }
+}
+
+TEST_CASE("16-bit attention is within rounding of float64, over many tiles and splits") {
+  const auto outcome = [](const Variables& inputs, DType dtype) {
+    Variables x;
+    for (const Variable& input : inputs) x.push_back(input.to(dtype).detach().requires_grad_());
+    const std::int64_t offset = x[1].size(-2) - x[0].size(-2);
+    manual_seed(5);
+    const Variable y = scaled_dot_product_attention(
+        x[0], x[1], x[2],
+        {.attn_mask = x[3], .dropout_p = 0.2, .is_causal = true, .causal_offset = offset});
+    Variables results = grad({y}, {x[0], x[1], x[2], x[3]}, {.grad_outputs = {x[4].detach()}});
+    results.push_back(y.detach());
+    return results;
+  };
+  // Items, queries, keys and width.
+  for (const Shape& size : {Shape{2, 1, 4300, 8}, Shape{17, 33, 40, 64}, Shape{1, 161, 301, 5}}) {
+    for (const DType dtype : {DType::float16, DType::bfloat16}) {
+      INFO(size, " in ", dtype);
+      const auto matrices = [&](std::int64_t rows, std::int64_t columns) {
+        return randn({size[0], rows, columns}).to(dtype);
+      };
+      const Variables inputs{matrices(size[1], size[3]), matrices(size[2], size[3]),
+                             matrices(size[2], 18), matrices(size[1], size[2]),
+                             matrices(size[1], 18)};
+      const Variables exact = outcome(inputs, DType::float64);
+      on_each_multiplier(dtype, [&] {
+        const Variables found = outcome(inputs, dtype);
+        for (std::size_t i = 0; i < exact.size(); ++i) {
+          CHECK(found[i].dtype() == dtype);
+          CHECK((vector_norm(found[i] - exact[i]) / vector_norm(exact[i])).item<double>() <
+                (dtype == DType::float16 ? 0x1p-11 : 0x1p-8));
+        }
+      });
+    }
   }
 }
 

@@ -68,7 +68,7 @@ TEST_CASE("16-bit convolutions round once, also where the batch goes through in 
     const auto draw = [](const Shape& shape) { return round(rand(shape) * 8 - 4); };
     const Variables wide{draw({5, 2, 600, 600}), draw({2, 2, 3, 3}), draw({5, 2, 598, 598})};
     const auto results = [&](DType in) {
-      const Variable x = wide[0].to(in).detach().requires_grad_();
+      const Variable x = wide[0].to(in).transpose(2, 3).detach().requires_grad_();
       const Variable w = wide[1].to(in).detach().requires_grad_();
       const Variable y = conv2d(x, w);
       y.backward(wide[2].to(in));

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "tests/support/checks.hpp"
+#include "tests/support/multipliers.hpp"
 #include "tests/support/settings.hpp"
 
 namespace ember::test {
@@ -84,8 +85,40 @@ TEST_CASE("a / a is exactly 1, a negative base keeps its sign, and 0.1 fits into
   }
 }
 
-TEST_CASE("a 16-bit result is the float32 result, rounded once") {
+TEST_CASE("a norm of equal numbers is exactly 0, however far they are from it") {
   const RestoreSettings restore;
+  const auto norms_of = [](const Variable& x) {
+    const std::int64_t n = x.numel();
+    const auto by_batch = [](const Variable& v) {
+      return batch_norm(v, {}, {}, {.training = true});
+    };
+    return std::vector{layer_norm(x, {n}),
+                       group_norm(x.view({1, 4, -1}), 1),
+                       group_norm(x.view({1, n}), 1),
+                       by_batch(x.view({1, 1, n})),
+                       by_batch(x.view({4, 1, -1})),
+                       by_batch(x.view({-1, 1, 4})),
+                       by_batch(x.view({n, 1})),
+                       by_batch(x.view({n, 1}).expand({n, 19})),
+                       by_batch(x.view({-1, 1, 4}).expand({n / 4, 19, 4}))};
+  };
+  for (const SimdTarget target : supported_simd_targets()) {
+    set_simd_target(target);
+    for (const DType dtype : {DType::bfloat16, DType::float32, DType::float64}) {
+      for (const auto& constant :
+           {std::pair{1000, 1000000.3}, {256, 777.7}, {100'004, -0.1}, {1000, 1e37}}) {
+        int form = 0;
+        for (const Variable& y : norms_of(full({constant.first}, constant.second, {dtype}))) {
+          INFO(constant.second, " in ", dtype, " on ", to_string(target), ", form ", form);
+          CHECK(amax(abs(y)).item<double>() == 0);
+          ++form;
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("a 16-bit result is the float32 result, rounded once") {
   // clang-format off
   const Call calls[] = {
       CALL(x * y), CALL(x / y), CALL(x * 0.1), CALL(add(x, y, {.alpha = 0.3})), CALL(lerp(x, y, 0.3)),
@@ -101,16 +134,15 @@ TEST_CASE("a 16-bit result is the float32 result, rounded once") {
   for (const DType dtype : {DType::float16, DType::bfloat16}) {
     const Variable a = randn({37, 301}, {&generator, dtype});
     const Variable b = randn({37, 301}, {&generator, dtype});
-    for (const SimdTarget target : supported_simd_targets()) {
-      set_simd_target(target);
+    on_each_multiplier(dtype, [&] {
       for (const Call& call : calls) {
-        INFO(std::string(call.text), " in ", dtype, " on ", to_string(target));
+        INFO(std::string(call.text), " in ", dtype);
         const Variable narrow = call.run(a, b);
         const Variable wide = call.run(a.to(DType::float32), b.to(DType::float32));
         CHECK(narrow.dtype() == dtype);
         CHECK(all(narrow == wide.to(dtype)).item<bool>());
       }
-    }
+    });
   }
 }
 

@@ -1,16 +1,10 @@
-#include <doctest/doctest.h>
-
-#include <ember.hpp>
-#include <vector>
+#include "tests/support/checks.hpp"
 
 using namespace ember;
+using namespace ember::test;
 using doctest::Contains;
 
 namespace {
-
-using Numbers = std::vector<double>;
-
-Numbers numbers(const Variable& x) { return x.to_vector<double>(); }
 
 /// (a0 a1, a1^2, 3 a0)
 Variable curve(const Variable& a) { return stack({a[0] * a[1], a[1] * a[1], 3 * a[0]}); }

@@ -1,16 +1,10 @@
-#include <doctest/doctest.h>
-
-#include <ember.hpp>
-#include <vector>
+#include "tests/support/checks.hpp"
 
 using namespace ember;
+using namespace ember::test;
 using doctest::Contains;
 
 namespace {
-
-using Numbers = std::vector<double>;
-
-Numbers numbers(const Variable& x) { return x.to_vector<double>(); }
 
 Numbers extents(const Variables& pieces) {
   Numbers found;

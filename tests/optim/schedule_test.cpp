@@ -8,10 +8,10 @@ using namespace ember::optim;
 
 namespace {
 
-Variable parameter() { return zeros({1}, {.requires_grad = true}); }
+Variable zero_weight() { return zeros({1}, {.requires_grad = true}); }
 
 SGD two_groups() {
-  return SGD({{{parameter()}}, {{parameter()}, {.lr = 0.5}}}, {.lr = 2, .momentum = 0.5});
+  return SGD({{{zero_weight()}}, {{zero_weight()}, {.lr = 0.5}}}, {.lr = 2, .momentum = 0.5});
 }
 
 void check_near(double got, double expected) {
@@ -87,7 +87,7 @@ TEST_CASE("one cycle gives PyTorch's rates and momenta") {
                 {0.95, 0.9115384615385, 0.8730769230769, 0.8653846153846, 0.9038461538462,
                  0.9423076923077, 0.95, 0.95, 0.95});
 
-  Adam adam({parameter()});
+  Adam adam({zero_weight()});
   OneCycleLR single(adam, 1, 1);
   CHECK(adam.options().betas.first == 0.95);
   single.step();
@@ -140,14 +140,14 @@ TEST_CASE("a schedule refuses bad options, and leaves the rates as they were") {
   CHECK_REFUSED(SequentialLR(optimizer, {StepLR(other, 1)}, {}), "made for another optimizer");
   CHECK(optimizer.lrs() == Numbers{2, 0.5});
 
-  Adagrad adagrad({parameter()}, {.lr = 3});
+  Adagrad adagrad({zero_weight()}, {.lr = 3});
   CHECK_REFUSED(OneCycleLR(adagrad, 1, 9), ".cycle_momentum = false");
   CHECK(adagrad.lr() == 3);
 
   StepLR schedule(optimizer, 1);
   CHECK_REFUSED(schedule.load_state_dict(ExponentialLR(other, 1).state_dict()),
                 "the state is that of \"ExponentialLR\"");
-  optimizer.add_param_group({parameter()});
+  optimizer.add_param_group({zero_weight()});
   CHECK_REFUSED(schedule.step(), "has 3 groups, but had 2");
 }
 

@@ -127,3 +127,18 @@ TEST_CASE("from_pretrained shares its table, and freezes it unless told otherwis
   CHECK_REFUSED(nn::Embedding::from_pretrained(table[0]),
                 "Embedding: weight must be a float table");
 }
+
+TEST_CASE("with scale_grad_by_freq, the gradient's own derivative is scaled too") {
+  const Variable table = ones({2, 1}, {DType::float64}).requires_grad_();
+  const auto gradient = [&](const Variable& upstream) {
+    const Variable rows = embedding(ints({0, 0, 1}), table, {.scale_grad_by_freq = true});
+    return grad(rows, {table}, {.grad_outputs = {upstream}, .create_graph = true})[0];
+  };
+  const Variable upstream = from_values({1.0, 2.0, 3.0}, {3, 1}).requires_grad_();
+  CHECK(numbers(gradient(upstream)) == Numbers{1.5, 3});
+  // It is linear, so the differences are exact. PyTorch gives 1, 1, 1.
+  CHECK(numbers(grad(gradient(upstream).sum(), {upstream})[0]) == Numbers{0.5, 0.5, 1});
+  CHECK((gradient(upstream + eye(3, {DType::float64}).narrow(1, 0, 1)) - gradient(upstream))
+            .sum()
+            .item() == 0.5);
+}

@@ -8,7 +8,7 @@
 #include <limits>
 #include <vector>
 
-#include "framework/backend/cpu/strip.hpp"
+#include "framework/backend/cpu/elementwise/strip.hpp"
 #include "framework/core/dtype.hpp"
 
 namespace ember::test {
@@ -45,7 +45,7 @@ std::vector<T> run_kernel(detail::Map map, const std::vector<T>& first, const Re
   std::vector<T> results(first.size());
   detail::cpu::Strip strip{
       .out = results.data(), .inputs = {first.data(), rest.data()...}, .count = std::ssize(first)};
-  strip.masks.fill(detail::cpu::Strip::moving);
+  strip.masks.fill(detail::cpu::Strip::advancing);
   detail::cpu::map_kernel(map, dtype_of<T>)(strip);
   return results;
 }

@@ -2,26 +2,13 @@
 
 // Shorthands for tests whose gradients are exact in float64.
 
-#include <doctest/doctest.h>
-
 #include <string>
-#include <vector>
 
-#include "framework/autograd/engine.hpp"
-#include "framework/autograd/grad_mode.hpp"
-#include "framework/core/error.hpp"
-#include "framework/ops/arithmetic.hpp"
-#include "framework/ops/creation.hpp"
-#include "framework/ops/sparse.hpp"
-
-/// Checks that a statement throws an `ember::Error` whose message holds `text`.
-#define CHECK_REFUSED(statement, text) \
-  CHECK_THROWS_WITH_AS(statement, doctest::Contains(text), ember::Error)
+#include "tests/support/checks.hpp"
 
 namespace ember::test {
 
 using V = const Variable&;
-using Numbers = std::vector<double>;
 
 inline constexpr TensorOptions doubles{.dtype = DType::float64};
 
@@ -30,9 +17,6 @@ inline Variable leaf(const Numbers& numbers) { return constant(numbers).requires
 inline Variable leaf(const Numbers& numbers, const Shape& shape) {
   return from_values(numbers, shape).requires_grad_();
 }
-
-/// The elements of the dense equal.
-inline Numbers numbers(V x) { return to_dense(x.detach()).to_vector<double>(); }
 
 /// The gradient of the output's sum. The graph stays usable.
 inline Numbers slope(V output, V input) {

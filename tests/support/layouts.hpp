@@ -6,7 +6,7 @@
 #include <random>
 #include <vector>
 
-#include "framework/core/layout.hpp"
+#include "framework/core/tensor/layout.hpp"
 
 namespace ember::test {
 

@@ -106,7 +106,7 @@ Variable transformer_layer(Arguments& a) {
 }
 
 template <class Mode>
-Mode reduction(Arguments& a) {
+Mode reduction_as(Arguments& a) {
   if constexpr (requires { Mode::batchmean; }) {
     if (a.get<std::string>("reduction", "") == "batchmean") return Mode::batchmean;
   }
@@ -129,9 +129,9 @@ const Family layers(Family::without_out, {
   OPERATION("selu", selu(a["input"])),
   OPERATION("prelu", prelu(a["input"], a["weight"])),
   OPERATION("glu", glu(a["input"], a.get("dim", -1))),
-  OPERATION("smooth_l1_loss", smooth_l1_loss(a["input"], a["target"], {reduction<Reduction>(a), a.get("beta", 1.0)})),
-  OPERATION("kl_div", kl_div(a["input"], a["target"], {reduction<KlReduction>(a), a.get("log_target", false)})),
-  OPERATION("binary_cross_entropy", binary_cross_entropy(a["input"], a["target"], {.reduction = reduction<Reduction>(a)})),
+  OPERATION("smooth_l1_loss", smooth_l1_loss(a["input"], a["target"], {reduction_as<Reduction>(a), a.get("beta", 1.0)})),
+  OPERATION("kl_div", kl_div(a["input"], a["target"], {reduction_as<KlReduction>(a), a.get("log_target", false)})),
+  OPERATION("binary_cross_entropy", binary_cross_entropy(a["input"], a["target"], {.reduction = reduction_as<Reduction>(a)})),
   {"interpolate", resample},
   {"LSTM", lstm},
   {"GRU", gru},

@@ -9,14 +9,15 @@ Spatial spatial(Arguments& a, const std::string& name, const Spatial& fallback =
   return a.get(name, fallback);
 }
 
-Variables both(const ValuesAndIndices& result) { return {result.values, result.indices}; }
+Variables with_positions(const ValuesAndIndices& result) { return {result.values, result.indices}; }
 
 template <auto pool, auto with_indices>
 Results largest(Arguments& a) {
   const MaxPoolOptions options{spatial(a, "stride"), spatial(a, "padding", 0),
                                spatial(a, "dilation", 1), a.get("ceil_mode", false)};
   const Spatial kernel = spatial(a, "kernel_size");
-  if (a.get("return_indices", false)) return both(with_indices(a["input"], kernel, options));
+  if (a.get("return_indices", false))
+    return with_positions(with_indices(a["input"], kernel, options));
   return pool(a["input"], kernel, options);
 }
 
@@ -41,7 +42,7 @@ Results adaptive(Arguments& a) {
 template <auto pool, auto with_indices>
 Results adaptive_largest(Arguments& a) {
   if (!a.get("return_indices", false)) return adaptive<pool>(a);
-  return both(with_indices(a["input"], spatial(a, "output_size")));
+  return with_positions(with_indices(a["input"], spatial(a, "output_size")));
 }
 
 const Family pools(Family::without_out,

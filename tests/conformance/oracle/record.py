@@ -1,12 +1,8 @@
 """Turns an operation and its arguments into one line of a case file."""
 
-import gzip
 import json
 import math
 import zlib
-from collections import defaultdict
-from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -155,19 +151,3 @@ def record(op: str, args: Args, error: bool = False) -> Case:
         case["as_written"] = True
     case.update(encode(wide))
     return case
-
-
-def write(cases: Iterable[Case], folder: Path) -> None:
-    """One gzipped JSON Lines file per family."""
-    lines: dict[str, list[str]] = defaultdict(list)
-    for case in cases:
-        family = lines[OPS[case["op"]].family]
-        family.append(
-            json.dumps({"id": f"{case['op']}/{len(family) + 1}"} | case, separators=(",", ":"))
-        )
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, family in sorted(lines.items()):
-        (folder / f"{name}.jsonl.gz").write_bytes(
-            gzip.compress("\n".join([*family, ""]).encode(), mtime=0)
-        )
-        print(f"{name}: {len(family)} cases")

@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp rows/*.cpp)
-add_executable(op_table ${sources})
+add_batched_executable(op_table ${sources})
 target_link_libraries(op_table PRIVATE test_options)
 set_target_properties(op_table PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 set_source_files_properties(coverage.cpp PROPERTIES

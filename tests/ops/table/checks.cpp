@@ -3,8 +3,10 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <map>
+#include <optional>
 
 #include "tests/ops/table/run.hpp"
 #include "tests/ops/table/table.hpp"
@@ -14,6 +16,7 @@ namespace ember::table {
 namespace {
 
 constexpr CloseOptions exactly{.rtol = 0, .atol = 0, .equal_nan = true};
+constexpr double bfloat16_precision = 4 * 0x1p-7;
 
 // Samples
 
@@ -104,13 +107,16 @@ Variable spread(const Variable& x, Spread how) {
   return y.detach().requires_grad_(x.requires_grad());
 }
 
-Variable packed(const Variable& x) { return x.detach().clone().requires_grad_(x.requires_grad()); }
+Variable contiguous_copy(const Variable& x) {
+  return x.detach().clone().requires_grad_(x.requires_grad());
+}
 
 // Running a row
 
 struct RunOptions {
   bool as_temporaries = false;
-  std::function<Variable(const Variable&)> upstream = packed;  ///< lays out each upstream gradient
+  std::function<Variable(const Variable&)> upstream =
+      contiguous_copy;  ///< lays out each upstream gradient
 };
 
 /// The outputs, then the gradients of the inputs.
@@ -132,6 +138,12 @@ Variables run(const Row& row, const Variables& inputs, const RunOptions& options
   return results;
 }
 
+/// The same under Autocast, whose scope spans backward too.
+Variables run_mixed(const Row& row, const Variables& inputs) {
+  const Autocast mixed;
+  return run(row, inputs);
+}
+
 void check_same(const Variables& actual, const Variables& expected, const CloseOptions& options) {
   REQUIRE(actual.size() == expected.size());
   for (std::size_t i = 0; i < actual.size(); ++i) {
@@ -140,17 +152,19 @@ void check_same(const Variables& actual, const Variables& expected, const CloseO
   }
 }
 
-/// Within `precision` of each result's largest element, since a sum may cancel.
-void check_rounded(const Variables& actual, const Variables& expected, DType dtype,
+/// Within `precision` of each result's largest element, since a sum may cancel. Floats must have
+/// `dtype`, if one is given.
+void check_rounded(const Variables& actual, const Variables& expected, std::optional<DType> dtype,
                    double precision) {
   REQUIRE(actual.size() == expected.size());
   for (std::size_t i = 0; i < actual.size(); ++i) {
-    INFO(dtype, " result ", i, " of the outputs and then the gradients");
+    INFO(actual[i].dtype(), " result ", i, " of the outputs and then the gradients");
     const bool is_float = is_floating(expected[i].dtype());
     const Variable wanted = to_dense(expected[i].detach());
     const double atol =
         is_float && wanted.numel() > 0 ? precision * amax(abs(wanted)).item<double>() : 0;
-    CHECK(actual[i].dtype() == (is_float ? dtype : expected[i].dtype()));
+    CHECK(actual[i].dtype() ==
+          (is_float ? dtype.value_or(actual[i].dtype()) : expected[i].dtype()));
     CHECK(check_close(actual[i], expected[i], {.rtol = 0, .atol = atol, .check_dtype = false}));
   }
 }
@@ -241,12 +255,12 @@ TEST_CASE("strided against contiguous") {
       Variables contiguous;
       for (const Variable& input : inputs) {
         strided.push_back(spread(input, layout(strided.size())));
-        contiguous.push_back(packed(strided.back()));
+        contiguous.push_back(contiguous_copy(strided.back()));
       }
       const auto upstream = [&](const Variable& g) { return spread(g, layout(inputs.size())); };
       check_same(run(row, strided, {.upstream = upstream}),
                  run(row, contiguous,
-                     {.upstream = [&](const Variable& g) { return packed(upstream(g)); }}),
+                     {.upstream = [&](const Variable& g) { return contiguous_copy(upstream(g)); }}),
                  {});
     }
   });
@@ -275,7 +289,52 @@ TEST_CASE("each float dtype against a wider one") {
     compare(draw_large(row, 600), DType::float32, DType::float64, 1e-5);
     const Variables small = draw(row, small_extents(row));
     compare(small, DType::float16, DType::float32, 4 * 0x1p-10);
-    compare(small, DType::bfloat16, DType::float32, 4 * 0x1p-7);
+    compare(small, DType::bfloat16, DType::float32, bfloat16_precision);
+  });
+}
+
+TEST_CASE("Autocast leaves float64 alone") {
+  for_each_row([](const Row& row) {
+    const Variables inputs = draw(row, small_extents(row));
+    check_same(run_mixed(row, inputs), run(row, inputs), exactly);
+  });
+}
+
+TEST_CASE("under Autocast, any input may come from a product") {
+  for_each_row([](const Row& row) {
+    const Variables narrow = converted(draw(row, small_extents(row)), DType::bfloat16);
+    const Variables wide = converted(narrow, DType::float32);
+    const Variables expected = run(row, converted(narrow, DType::float64));
+    std::vector<Variables> samples{wide, narrow};
+    for (std::size_t i = 0; i < narrow.size(); ++i) samples.emplace_back(wide)[i] = narrow[i];
+    for (std::size_t i = 0; i < samples.size(); ++i) {
+      INFO("sample ", i, " of: all float32, all bfloat16, and each in turn bfloat16");
+      const Variables results = run_mixed(row, samples[i]);
+      check_rounded(results, expected, {}, bfloat16_precision);
+      std::size_t next = results.size() - std::ranges::count_if(wide, &Variable::requires_grad);
+      for (const Variable& input : samples[i]) {
+        if (!input.requires_grad()) continue;
+        CHECK(results[next].dtype() == input.dtype());
+        CHECK(results[next].is_sparse() == expected[next].is_sparse());
+        ++next;
+      }
+    }
+  });
+}
+
+TEST_CASE("under Autocast, large and strided bfloat16 against float64") {
+  for_each_row([](const Row& row) {
+    const Variables sample = converted(draw_large(row, 600), DType::bfloat16);
+    // Not expanded: equal keys make attention's gradients 0, which gives an error no scale.
+    const std::array ways{Spread::reversed, Spread::stepped};
+    for (std::size_t round = 0; round < ways.size(); ++round) {
+      INFO("round ", round);
+      Variables inputs;
+      for (const Variable& x : sample)
+        inputs.push_back(spread(x, ways[(round + inputs.size()) % ways.size()]));
+      check_rounded(run_mixed(row, inputs), run(row, converted(inputs, DType::float64)), {},
+                    bfloat16_precision);
+    }
   });
 }
 
@@ -284,9 +343,12 @@ TEST_CASE("one thread against several" * doctest::test_suite("cpu")) {
     const test::RestoreSettings restore;
     set_num_threads(1);
     const Variables inputs = converted(draw_large(row, this_run().large), DType::float32);
+    const Variables narrow = converted(inputs, DType::bfloat16);
     const Variables alone = run(row, inputs);
+    const Variables mixed_alone = run_mixed(row, narrow);
     set_num_threads(3);
     check_same(run(row, inputs), alone, exactly);
+    check_same(run_mixed(row, narrow), mixed_alone, exactly);
   });
 }
 
@@ -302,6 +364,12 @@ TEST_CASE("the GPU against the CPU, and against itself" * doctest::test_suite("g
     };
     compare(draw_large(row, 600), DType::float64, 1e-12);
     compare(draw_large(row, this_run().large), DType::float32, 1e-5);
+
+    const Variables narrow = converted(draw_large(row, this_run().large), DType::bfloat16);
+    const Variables results = run_mixed(row, narrow);
+    check_rounded(moved(results, Device::cpu()), run_mixed(row, moved(narrow, Device::cpu())), {},
+                  bfloat16_precision);
+    check_same(run_mixed(row, narrow), results, exactly);
   });
 }
 

@@ -2,7 +2,7 @@
 
 // The table of operations. Each file in rows/ adds the rows of one family:
 //
-//     const Rows rows{
+//     const Rows example_rows{
 //         {OP(softmax(x[0], -1)), {real("*")}},
 //         {OP(linear(x[0], x[1])), {real("* k"), real("m k")}},
 //     };

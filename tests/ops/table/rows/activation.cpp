@@ -3,7 +3,7 @@
 namespace ember::table {
 namespace {
 
-const Rows rows{
+const Rows activation_rows{
     {OP(relu(x[0])), {real("*")}},
     {OP(leaky_relu(x[0])), {real("*")}},
     {OP(elu(x[0])), {real("*")}},

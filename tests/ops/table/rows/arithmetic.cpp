@@ -3,7 +3,7 @@
 namespace ember::table {
 namespace {
 
-const Rows rows{
+const Rows arithmetic_rows{
     {OP(add(x[0], x[1])), {real("*"), real("*")}},
     {OP(add(x[0], x[1], {.alpha = -1.5})), {real("n 1 k"), real("m k")}},
     {OP(add_n({x[0]})), {real("*")}},

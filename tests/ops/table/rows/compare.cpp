@@ -3,7 +3,7 @@
 namespace ember::table {
 namespace {
 
-const Rows rows{
+const Rows compare_rows{
     {OP(maximum(x[0], x[1])), {real("*"), real("*")}},
     {OP(minimum(x[0], x[1])), {real("n 1"), real("m")}},
     {OP(Variables{maximum(x[0], 0.5), minimum(0.5, x[0])}), {real("*")}},

@@ -3,7 +3,7 @@
 namespace ember::table {
 namespace {
 
-const Rows rows{
+const Rows conv_rows{
     {OP(conv1d(x[0], x[1], x[2], {.padding = 1})), {real("n c W"), real("f c 3"), real("f")}},
     {OP(conv1d(x[0], x[1], {}, {.padding = Padding::same})), {real("c W"), real("2 c K")}},
     {OP(conv2d(x[0], x[1], x[2], {.stride = {2, 1}, .padding = 1, .groups = 2})),

@@ -15,7 +15,7 @@ Variable bag(const Arguments& x, BagMode mode, bool sparse) {
                        {.mode = mode, .sparse = sparse, .per_sample_weights = weights});
 }
 
-const Rows rows{
+const Rows embedding_rows{
     {OP(embedding(x[0], x[1])), {ids("*", "R"), real("R w")}},
     {OP(embedding(x[0], x[1], {.sparse = true})), {ids("*", "R"), real("R w")}},
     {OP(embedding_bag(x[0], x[1])), {ids("b N", "R"), real("R w")}},

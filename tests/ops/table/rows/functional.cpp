@@ -9,7 +9,7 @@ Variables mixed(const Variables& in) { return {wave(in[0]) * in[1], checkpoint(w
 
 constexpr FunctionalOptions keep{.create_graph = true};
 
-const Rows rows{
+const Rows functional_rows{
     {OP(checkpoint(wave, x[0])), {real("*")}},
     {OP(checkpoint(mixed, {x[0], x[1]})), {real("n k"), real("k")}},
     {OP(jacobian(wave, x[0], keep)), {real("2 3")}},

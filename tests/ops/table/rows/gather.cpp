@@ -3,7 +3,7 @@
 namespace ember::table {
 namespace {
 
-const Rows rows{
+const Rows gather_rows{
     {OP(index_select(x[0], 0, x[1])), {real("N 9"), ids("k", "N")}},
     {OP(index_select(x[0], -1, x[1])), {real("* N"), ids("k", "N")}},
     {OP(index_add(x[0], 0, x[1], x[2])), {real("N 9"), ids("k", "N"), real("k 9")}},

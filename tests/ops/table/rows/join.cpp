@@ -3,7 +3,7 @@
 namespace ember::table {
 namespace {
 
-const Rows rows{
+const Rows join_rows{
     {OP(cat({x[0], x[1]})), {real("n k"), real("m k")}},
     {OP(cat({x[0], x[1], x[2]}, -1)), {real("* n"), constant(real("* 2")), real("* m")}},
     {OP(stack({x[0], x[1]}, -1)), {real("*"), real("*")}},

@@ -14,7 +14,7 @@ Variable attend_dropping(const Variable& query, const Variable& key, const Varia
                                       {.dropout_p = 0.25, .generator = &same_each_time});
 }
 
-const Rows rows{
+const Rows layers_rows{
     {OP(scaled_dot_product_attention(x[0], x[1], x[2])),
      {real("n 5 e"), real("n k e"), real("n k 3")}},
     {OP(scaled_dot_product_attention(x[0], x[1], x[2], {.is_causal = true, .causal_offset = 1})),

@@ -3,7 +3,7 @@
 namespace ember::table {
 namespace {
 
-const Rows rows{
+const Rows loss_rows{
     {OP(cross_entropy(x[0], x[1])), {real("n C"), ids("n", "C")}},
     {OP(cross_entropy(x[0], x[1], {.reduction = Reduction::sum})), {real("C"), ids("", "C")}},
     {OP(cross_entropy(x[0], x[1], {.weight = x[2], .ignore_index = 1, .label_smoothing = 0.25})),

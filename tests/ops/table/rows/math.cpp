@@ -3,7 +3,7 @@
 namespace ember::table {
 namespace {
 
-const Rows rows{
+const Rows math_rows{
     {OP(exp(x[0])), {real("*")}},
     {OP(expm1(x[0])), {real("*")}},
     {OP(sin(x[0])), {real("*")}},

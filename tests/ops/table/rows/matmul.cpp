@@ -3,7 +3,7 @@
 namespace ember::table {
 namespace {
 
-const Rows rows{
+const Rows matmul_rows{
     {OP(matmul(x[0], x[1])), {real("n k"), real("k m")}},
     {OP(matmul(x[0], x[1])), {real("k"), real("k")}},
     {OP(matmul(x[0], x[1])), {real("* k"), real("k")}},

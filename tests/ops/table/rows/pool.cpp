@@ -14,7 +14,7 @@ const Input places1d = ids("n c 2", "4");
 const Input places2d = ids("c 1 W", "4");
 const Input places3d = ids("n 2 1 2 W", "4");
 
-const Rows rows{
+const Rows pool_rows{
     {OP(max_pool1d(x[0], 3, {.stride = 1, .padding = 2})), {line}},
     {OP(max_pool2d(x[0], 3, {.stride = 2, .padding = 1})), {image}},
     {OP(max_pool3d(x[0], 2, {.dilation = {2, 1, 1}, .ceil_mode = true})), {clip}},

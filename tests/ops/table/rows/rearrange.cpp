@@ -3,7 +3,7 @@
 namespace ember::table {
 namespace {
 
-const Rows rows{
+const Rows rearrange_rows{
     {OP(flip(x[0], {0, -1})), {real("n k m")}},
     {OP(flip(x[0], {})), {real("*")}},
     {OP(roll(x[0], {1, -5}, {0, 1})), {real("n m")}},

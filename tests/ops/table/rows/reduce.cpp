@@ -5,7 +5,7 @@
 namespace ember::table {
 namespace {
 
-const Rows rows{
+const Rows reduce_rows{
     {OP(sum(x[0])), {real("*")}},
     {OP(sum(x[0], -1)), {real("*")}},
     {OP(sum(x[0], {0, 2}, {.keepdim = true})), {real("n m k")}},

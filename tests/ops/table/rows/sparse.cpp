@@ -3,7 +3,7 @@
 namespace ember::table {
 namespace {
 
-const Rows rows{
+const Rows sparse_rows{
     {OP(sparse_coo(x[0], x[1], {5, 5, x[1].size(1)})), {ids("2 n", "5"), real("n w")}},
     {OP(coalesce(x[0])), {sparse("n m", 1)}},
     {OP(to_dense(x[0])), {sparse("n m k", 2)}},

@@ -3,7 +3,7 @@
 namespace ember::table {
 namespace {
 
-const Rows rows{
+const Rows subscript_rows{
     {OP(x[0][{-1, NewAxis, Ellipsis, Slice(1, {}, 2)}]), {real("N * m")}},
     {OP(x[0][x[1]]), {real("N *"), ids("k j", "N")}},
     {OP(x[0][{0, Slice(1), x[1] - 1}]), {real("K m N"), ids("k", "N")}},

@@ -6,7 +6,7 @@ namespace {
 /// For a cast through float32: it is linear, so a long step is as good as a short one.
 constexpr GradcheckOptions long_steps{.eps = 0.5, .atol = 1e-6};
 
-const Rows rows{
+const Rows variable_rows{
     {OP(x[0].clone()), {real("*")}},
     {OP(x[0].transpose(0, -1).contiguous()), {real("*")}},
     {OP(x[0].to(DType::float32).to(x[0].dtype())), {real("*")}, long_steps},

@@ -3,7 +3,7 @@
 namespace ember::table {
 namespace {
 
-const Rows rows{
+const Rows views_rows{
     {OP(reshape(x[0], {x[0].size(1), x[0].size(0)})), {real("n m")}},
     {OP(reshape(x[0].t(), {-1})), {real("n m")}},
     {OP(view(x[0].contiguous(), {1, x[0].numel()})), {real("*")}},
