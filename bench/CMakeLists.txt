@@ -2,9 +2,17 @@
 # change to Ember rebuilds it. bench/compare builds and runs both.
 
 file(GLOB sources CONFIGURE_DEPENDS harness/*.cpp workloads/*.cpp)
-add_executable(bench_ember ember/device.cpp ${sources})
-target_include_directories(bench_ember PRIVATE ember) # for adapter.hpp
-target_link_libraries(bench_ember PRIVATE ember::ember)
+add_executable(bench_ember EXCLUDE_FROM_ALL ember/device.cpp ${sources})
+set_target_properties(bench_ember PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
+# An ordinary build only shows that the workloads compile and link, which is far quicker unoptimised.
+add_batched_executable(bench_unoptimised ember/device.cpp ${sources})
+target_compile_options(bench_unoptimised PRIVATE -O0)
+
+foreach(program bench_ember bench_unoptimised)
+  target_include_directories(${program} PRIVATE ember) # for adapter.hpp
+  target_link_libraries(${program} PRIVATE ember::ember)
+endforeach()
 
 add_executable(footprint_ember ember/footprint.cpp)
 target_link_libraries(footprint_ember PRIVATE ember::ember)

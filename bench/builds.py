@@ -10,6 +10,7 @@ ROOT = Path(__file__).resolve().parent.parent
 EMBER_BUILD = ROOT / "build"
 LIBTORCH_BUILD = EMBER_BUILD / "libtorch"
 LIBTORCH_VERSION = "2.14"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ember"
 
 
 def note(message: str) -> None:
@@ -62,7 +63,7 @@ def find_libtorch() -> Path:
     if chosen := os.environ.get("EMBER_LIBTORCH"):
         prefix = Path(chosen).resolve()
     else:
-        prefix = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ember/libtorch"
+        prefix = CACHE / "libtorch"
         if not libtorch_under(prefix):
             install_libtorch(prefix)
     return libtorch_under(prefix) or sys.exit(

@@ -1,13 +1,10 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_path(EMBER_UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
-find_library(EMBER_UTF8PROC_LIBRARY utf8proc REQUIRED)
 find_library(EMBER_STB_LIBRARY stb)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(example_support STATIC ${support_sources})
-target_link_libraries(example_support PUBLIC ember::ember ${EMBER_UTF8PROC_LIBRARY} PRIVATE CLI11::CLI11)
-target_include_directories(example_support SYSTEM PUBLIC ${EMBER_UTF8PROC_INCLUDE_DIR})
+target_link_libraries(example_support PUBLIC ember::ember ember::utf8proc PRIVATE CLI11::CLI11)
 
 file(GLOB model_sources CONFIGURE_DEPENDS models/*.cpp)
 file(GLOB programs CONFIGURE_DEPENDS *.cpp)
@@ -21,6 +18,11 @@ endif()
 
 add_library(example_models STATIC ${model_sources})
 target_link_libraries(example_models PUBLIC example_support PRIVATE nlohmann_json::nlohmann_json)
+
+foreach(library example_support example_models)
+  set_target_properties(${library} PROPERTIES UNITY_BUILD ON)
+  batch_by_folder(${library})
+endforeach()
 
 # Optimising CLI11 or the JSON library would take longer than compiling any example.
 set_source_files_properties(support/command_line.cpp models/model_folder.cpp models/image_model.cpp

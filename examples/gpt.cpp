@@ -165,6 +165,7 @@ void run(const GptTask& task) {
   const std::string& folder = task.recipe.model;
   LanguageModel model = folder.empty() ? new_model(task) : LanguageModel::load(folder);
   model.network.to(task.device, task.dtype);
+  const Autocast precision({.enabled = task.recipe.mixed});
   if (!task.text.empty()) learn(model, task);
   write(model, task);
 }

@@ -23,6 +23,7 @@ struct Settings {
   int epochs = 3;
   double lr = 1e-3;
   std::int64_t seed = 0;
+  bool mixed = false;
   Device device;
 };
 
@@ -84,6 +85,7 @@ void run(Settings settings) {
   manual_seed(settings.seed);
   nn::Sequential model = make_model();
   model.to(settings.device);
+  const Autocast precision({.enabled = settings.mixed});
   train(model, training, settings, group);
   if (group.rank() != 0) return;
   example::print_fingerprint(model);
@@ -103,6 +105,7 @@ int main(int argc, char** argv) {
   cli.positive("--epochs", settings.epochs, "The passes over the training data");
   cli.positive("--lr", settings.lr, "Adam's learning rate");
   cli.option("--seed", settings.seed, "Seeds the initial weights and the shuffling");
+  cli.flag("--mixed", settings.mixed, "Mixed precision: bfloat16 products, with float32 weights");
   cli.device(settings.device);
   cli.parse(argc, argv);
   return example::run([&] { run(settings); });

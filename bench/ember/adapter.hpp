@@ -16,6 +16,7 @@ namespace lib = ember;
 using Tensor = ember::Variable;
 using Tensors = std::vector<Tensor>;
 using Inference = ember::NoGrad;
+using MixedPrecision = ember::Autocast;
 using ember::BagMode;
 using ember::cross_entropy;
 using ember::optim::Adagrad;
@@ -35,6 +36,8 @@ inline std::vector<float> values_of(const Tensor& tensor) {
 }
 
 inline Tensor trainable(const Tensor& tensor) { return tensor.requires_grad_(); }
+
+inline Tensor in_bfloat16(const Tensor& tensor) { return tensor.to(ember::DType::bfloat16); }
 
 inline void clear_grad(const Tensor& tensor) { tensor.set_grad({}); }
 

@@ -23,6 +23,12 @@ inline Tensor normalize_channels(const Tensor& x, const Tensor& mean, const Tens
   return batch_norm(x, mean, variance, {.weight = weight, .bias = bias});
 }
 
+/// In training, where it also moves the running statistics.
+inline Tensor normalize_batch(const Tensor& x, const Tensor& mean, const Tensor& variance,
+                              const Tensor& weight, const Tensor& bias) {
+  return batch_norm(x, mean, variance, {.weight = weight, .bias = bias, .training = true});
+}
+
 // Each of these takes over the buffer of its argument.
 
 inline Tensor rectified(Tensor x) { return relu(std::move(x)); }

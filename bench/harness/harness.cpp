@@ -18,7 +18,8 @@
 namespace bench {
 namespace {
 
-constexpr const char* usage = R"(usage: [--device cpu|cuda|cuda:INDEX] [--cudnn-pooling] COMMAND...
+constexpr const char* usage =
+    R"(usage: [--device cpu|cuda|cuda:INDEX] [--small] [--cudnn-pooling] COMMAND...
   list                 print the name of each workload
   save NAME FILE       write the workload's results to a file
   check NAME FILE      compare its results with those in a file
@@ -26,6 +27,8 @@ constexpr const char* usage = R"(usage: [--device cpu|cuda|cuda:INDEX] [--cudnn-
   mean NAME SECONDS    print their mean
 If a workload fails, the next command still runs, and `time` prints nan.
 )";
+
+constinit bool is_small = false;
 
 std::map<std::string, Workload (*)()>& registry() {
   static std::map<std::string, Workload (*)()> rows;
@@ -151,6 +154,7 @@ int run(std::span<const std::string> words) {
   };
   Setup setup;
   if (const auto option = take("--device", 1); !option.empty()) setup.device = option[1];
+  is_small = !take("--small", 0).empty();
   setup.cudnn_pooling = !take("--cudnn-pooling", 0).empty();
   set_up(setup);
 
@@ -173,6 +177,8 @@ int run(std::span<const std::string> words) {
 }
 
 }  // namespace
+
+std::int64_t sized(std::int64_t full, std::int64_t small) { return is_small ? small : full; }
 
 Group::Group(std::initializer_list<Row> rows) noexcept {
   for (const Row& row : rows) registry().emplace(row.name, row.prepare);

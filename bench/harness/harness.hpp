@@ -2,6 +2,7 @@
 
 // The part of a benchmark program that knows neither library: it lists, checks and times workloads.
 
+#include <cstdint>
 #include <functional>
 #include <initializer_list>
 #include <string>
@@ -27,6 +28,9 @@ struct Setup {
   std::string device = "cpu";
   bool cudnn_pooling = false;
 };
+
+/// An extent of a workload: `full`, or with `--small` one that the CUDA emulator can manage.
+[[nodiscard]] std::int64_t sized(std::int64_t full, std::int64_t small);
 
 // Each library's device.cpp defines these.
 void set_up(const Setup& setup);

@@ -2,6 +2,7 @@
 
 // What the workloads need from libtorch and cannot spell the same way for Ember.
 
+#include <ATen/autocast_mode.h>
 #include <torch/torch.h>
 
 #include <algorithm>
@@ -42,6 +43,22 @@ inline std::vector<float> values_of(const Tensor& tensor) {
 }
 
 inline Tensor trainable(const Tensor& tensor) { return tensor.requires_grad_(); }
+
+inline Tensor in_bfloat16(const Tensor& tensor) { return tensor.to(torch::kBFloat16); }
+
+/// Autocast to bfloat16, until the end of the scope.
+struct MixedPrecision {
+  MixedPrecision() {
+    at::autocast::set_autocast_dtype(chosen_device.type(), torch::kBFloat16);
+    at::autocast::set_autocast_enabled(chosen_device.type(), true);
+  }
+  MixedPrecision(const MixedPrecision&) = delete;
+  MixedPrecision& operator=(const MixedPrecision&) = delete;
+  ~MixedPrecision() {
+    at::autocast::set_autocast_enabled(chosen_device.type(), false);
+    at::autocast::clear_cache();
+  }
+};
 
 inline void clear_grad(const Tensor& tensor) { tensor.mutable_grad().reset(); }
 

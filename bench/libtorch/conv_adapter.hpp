@@ -24,6 +24,13 @@ inline Tensor normalize_channels(const Tensor& x, const Tensor& mean, const Tens
                            /*eps=*/1e-5, /*cudnn_enabled=*/true);
 }
 
+/// In training, where it also moves the running statistics.
+inline Tensor normalize_batch(const Tensor& x, const Tensor& mean, const Tensor& variance,
+                              const Tensor& weight, const Tensor& bias) {
+  return torch::batch_norm(x, weight, bias, mean, variance, /*training=*/true, /*momentum=*/0.1,
+                           /*eps=*/1e-5, /*cudnn_enabled=*/true);
+}
+
 // Each of these works in place.
 
 inline Tensor rectified(Tensor x) { return torch::relu_(x); }

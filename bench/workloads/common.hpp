@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "adapter.hpp"
@@ -17,6 +18,34 @@
 namespace bench {
 
 using Extents = std::vector<std::int64_t>;
+
+using Layer = std::function<Tensor(const Tensor&)>;
+
+/// What follows the colon in a workload's name. Each starts from the same float32 data.
+enum class Precision : std::uint8_t {
+  float32,
+  bf16,       ///< weights and activations in bfloat16
+  mixed,      ///< float32 weights under autocast
+  eight_bit,  ///< 8-bit weights in linear layers, and float32 activations
+};
+
+inline Tensor stored_in(Precision precision, const Tensor& tensor) {
+  return precision == Precision::bf16 ? in_bfloat16(tensor) : tensor;
+}
+
+/// Calls `forward`, under autocast if the precision is mixed.
+template <class Function>
+auto run_in(Precision precision, Function forward) {
+  if (precision != Precision::mixed) return forward();
+  const MixedPrecision autocast;
+  return forward();
+}
+
+/// Unless the precision is float32, allows results to lie this far from those of float32.
+inline Workload within(double tolerance, Precision precision, Workload workload) {
+  if (precision != Precision::float32) workload.tolerance = tolerance;
+  return workload;
+}
 
 inline Tensor uniform(const Extents& shape, double low = -1, double high = 1) {
   const std::int64_t count =
@@ -62,41 +91,45 @@ class Batches {
 /// the gradients and the updates of earlier ones agreed.
 template <class Model>
 Workload training_step(const Model& model, const Tensors& parameters, Batches inputs,
-                       Batches labels) {
+                       Batches labels, Precision precision = Precision::float32,
+                       int compared_steps = 4) {
   const auto optimizer = make_optimizer<Adam>(parameters, 1e-3);
   const auto step = [=]() mutable {
     optimizer->zero_grad();
-    Tensor logits = model(inputs.next());
-    cross_entropy(logits, labels.next()).backward();
+    Tensor logits;
+    run_in(precision, [&] {
+      logits = model(inputs.next());
+      return cross_entropy(logits, labels.next());
+    }).backward();
     optimizer->step();
     return logits;
   };
-  Workload workload = calling(step, 4);
+  Workload workload = calling(step, compared_steps);
   workload.tolerance = 1e-3;  // Adam magnifies the rounding of a gradient that is nearly zero
   return workload;
 }
 
 /// 2048 bags of 32 skewed ids, in a table of a million rows of 64.
 struct Bags {
-  static constexpr std::int64_t usual_rows = 1'000'000;
+  static std::int64_t usual_rows() { return sized(1'000'000, 1000); }
+  static std::int64_t count() { return sized(2048, 16); }
   static constexpr std::int64_t width = 64;
-  static constexpr std::int64_t count = 2048;
   static constexpr std::int64_t length = 32;
 
-  std::int64_t rows = usual_rows;
+  std::int64_t rows = usual_rows();
   Tensor table = uniform({rows, width});
-  Tensor offsets = (lib::arange(count) * length).to(chosen_device);
-  Batches ids{[this] { return tensor_of(skewed_ids(count * length, rows), {count * length}); }};
+  Tensor offsets = (lib::arange(count()) * length).to(chosen_device);
+  Batches ids{[this] { return tensor_of(skewed_ids(count() * length, rows), {count() * length}); }};
 
   Tensor next(BagMode mode) { return bag(ids.next(), table, offsets, mode); }
 };
 
 /// A step of an optimizer on the table, from a random gradient of the bags.
 template <class Optimizer>
-Workload bag_step(BagMode mode, std::int64_t rows = Bags::usual_rows) {
+Workload bag_step(BagMode mode, std::int64_t rows = Bags::usual_rows()) {
   Bags bags{.rows = rows};
   bags.table = trainable(bags.table);
-  const Tensor gradient = uniform({Bags::count, Bags::width});
+  const Tensor gradient = uniform({Bags::count(), Bags::width});
   const auto optimizer = make_optimizer<Optimizer>({bags.table}, 0.01);
   const auto step = [=]() mutable {
     optimizer->zero_grad();

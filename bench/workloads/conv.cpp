@@ -13,9 +13,10 @@ Tensor kernels(std::int64_t filters, std::int64_t channels) {
 }
 
 Workload conv_train(std::int64_t groups) {
-  const Tensor x = trainable(images({32, 64, 56, 56}));
+  const Extents shape{sized(32, 2), 64, sized(56, 6), sized(56, 6)};
+  const Tensor x = trainable(images(shape));
   const Tensor weight = kernels(64, 64 / groups);
-  const Tensor gradient = images({32, 64, 56, 56});
+  const Tensor gradient = images(shape);
   const auto pass = [=] {
     clear_grad(x);
     clear_grad(weight);
@@ -53,7 +54,7 @@ Workload cnn_step(std::int64_t batch, std::int64_t side) {
 const Group vision{
     {"conv-3x3-train", [] { return conv_train(1); }},
     {"conv-depthwise-train", [] { return conv_train(64); }},
-    {"step-cnn", [] { return cnn_step(128, 28); }},
+    {"step-cnn", [] { return cnn_step(sized(128, 4), sized(28, 8)); }},
     {"step-cnn-odd", [] { return cnn_step(125, 31); }},
     {"step-cnn-x10", [] { return cnn_step(1280, 28); }},
 };

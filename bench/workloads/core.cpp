@@ -52,10 +52,10 @@ Workload relu_mlp_step(const Extents& widths, std::int64_t batch) {
   return mlp_step(widths, batch, [](const Tensor& x) { return lib::relu(x); });
 }
 
-Workload square_product(std::int64_t side) {
-  const Tensor a = uniform({side, side});
-  const Tensor b = uniform({side, side});
-  return calling([=] { return lib::matmul(a, b); });
+Workload square_product(std::int64_t side, Precision precision = Precision::float32) {
+  const Tensor a = stored_in(precision, uniform({side, side}));
+  const Tensor b = stored_in(precision, uniform({side, side}));
+  return within(0.02, precision, calling([=] { return lib::matmul(a, b); }));
 }
 
 Workload bag_forward(BagMode mode) {
@@ -66,13 +66,14 @@ const Group core{
     {"tiny-add", tiny_add},
     {"tiny-chain", tiny_chain},
     {"step-mlp-small", small_mlp_step},
-    {"step-mlp", [] { return relu_mlp_step({784, 256, 128, 10}, 128); }},
+    {"step-mlp", [] { return relu_mlp_step({784, 256, 128, 10}, sized(128, 4)); }},
     {"step-mlp-odd", [] { return relu_mlp_step({781, 251, 131, 11}, 125); }},
     {"step-mlp-x10", [] { return relu_mlp_step({784, 256, 128, 10}, 1280); }},
     {"matmul-odd", [] { return square_product(259); }},
     {"matmul-64", [] { return square_product(64); }},
-    {"matmul-256", [] { return square_product(256); }},
-    {"matmul-1024", [] { return square_product(1024); }},
+    {"matmul-256", [] { return square_product(sized(256, 32)); }},
+    {"matmul-1024", [] { return square_product(sized(1024, 96)); }},
+    {"matmul-1024:bf16", [] { return square_product(sized(1024, 96), Precision::bf16); }},
     {"bag-sum", [] { return bag_forward(BagMode::sum); }},
     {"bag-mean", [] { return bag_forward(BagMode::mean); }},
     {"bag-max", [] { return bag_forward(BagMode::max); }},

@@ -11,8 +11,6 @@
 namespace bench {
 namespace {
 
-using Layer = std::function<Tensor(const Tensor&)>;
-
 /// With the range that keeps the size of a signal through a ReLU.
 Tensor weights(const Extents& shape, std::int64_t fan_in) {
   const double bound = std::sqrt(6 / static_cast<double>(fan_in));
@@ -110,7 +108,6 @@ Workload mobilenet_v2(const Extents& shape) {
 
 namespace gpt2 {
 
-constexpr std::int64_t vocabulary = 50257;
 constexpr std::int64_t context = 1024;
 constexpr std::int64_t width = 768;
 constexpr std::int64_t heads = 12;
@@ -142,12 +139,13 @@ Layer block() {
 }
 
 Workload decode() {
+  const std::int64_t vocabulary = sized(50257, 100);
   const Tensor tokens = weights({vocabulary, width}, width);
   const Tensor positions = weights({context, width}, width);
-  std::vector<Layer> layers(12);
+  std::vector<Layer> layers(sized(12, 1));
   for (Layer& layer : layers) layer = block();
   layers.push_back(norm());
-  Batches ids([] { return tensor_of(uniform_ids(1, vocabulary), {1, 1}); });
+  Batches ids([=] { return tensor_of(uniform_ids(1, vocabulary), {1, 1}); });
   return calling([=]() mutable {
     const Inference inference;
     Tensor x = look_up(ids.next(), tokens) + positions[cached];
@@ -158,11 +156,13 @@ Workload decode() {
 
 }  // namespace gpt2
 
-const Group inference{
-    {"infer-resnet18", [] { return resnet18({1, 3, 224, 224}); }},
+Extents one_image() { return {1, 3, sized(224, 16), sized(224, 16)}; }
+
+const Group served{
+    {"infer-resnet18", [] { return resnet18(one_image()); }},
     {"infer-resnet18-odd", [] { return resnet18({1, 3, 197, 251}); }},
     {"infer-resnet18-x10", [] { return resnet18({10, 3, 224, 224}); }},
-    {"infer-mobilenetv2", [] { return mobilenet_v2({1, 3, 224, 224}); }},
+    {"infer-mobilenetv2", [] { return mobilenet_v2(one_image()); }},
     {"infer-mobilenetv2-odd", [] { return mobilenet_v2({1, 3, 197, 251}); }},
     {"infer-mobilenetv2-x10", [] { return mobilenet_v2({10, 3, 224, 224}); }},
     {"decode-gpt2", gpt2::decode},

@@ -16,17 +16,24 @@ struct Problem {
   PoolFormat format;  ///< the one in which libtorch is faster
 };
 
-Problem line(Pool pool) { return {pool, {10, 3, 100'000}, {{64}}, channels_first}; }
+Problem line(Pool pool) { return {pool, {10, 3, sized(100'000, 200)}, {{64}}, channels_first}; }
 
 Problem column(Pool pool) {
-  return {pool, {10, 3, 100'000, 1}, {{64, 1}}, pool == avg_pool ? channels_last : channels_first};
+  return {pool,
+          {10, 3, sized(100'000, 200), 1},
+          {{64, 1}},
+          pool == avg_pool ? channels_last : channels_first};
 }
 
-Problem image(Pool pool) { return {pool, {10, 3, 100, 100}, {{8, 8}}, channels_first}; }
+std::int64_t side() { return sized(100, 12); }
+
+Problem image(Pool pool) { return {pool, {10, 3, side(), side()}, {{8, 8}}, channels_first}; }
 
 Problem volume(Pool pool) {
-  return {
-      pool, {2, 3, 100, 100, 100}, {{8, 8, 8}}, pool == avg_pool ? channels_last : channels_first};
+  return {pool,
+          {2, 3, side(), side(), side()},
+          {{8, 8, 8}},
+          pool == avg_pool ? channels_last : channels_first};
 }
 
 Problem ten_volumes(Pool pool) {
@@ -35,7 +42,9 @@ Problem ten_volumes(Pool pool) {
   return problem;
 }
 
-Problem stem(Pool pool) { return {pool, {32, 64, 112, 112}, {{3, 3}, 2, 1}, channels_last}; }
+Problem stem(Pool pool) {
+  return {pool, {sized(32, 1), 64, sized(112, 12), sized(112, 12)}, {{3, 3}, 2, 1}, channels_last};
+}
 
 template <Problem (*make)(Pool), Pool pool>
 Workload forward() {
@@ -61,7 +70,7 @@ Workload train() {
   });
 }
 
-const Group vision{
+const Group pooling{
     {"pool1d-max", forward<line, max_pool>},
     {"pool1d-max-train", train<line, max_pool>},
     {"pool1d-avg", forward<line, avg_pool>},

@@ -7,12 +7,12 @@ namespace {
 
 /// As many skewed rows as a batch of bags looks up.
 struct SkewedRows {
-  static constexpr std::int64_t count = Bags::count * Bags::length;
+  std::int64_t count = Bags::count() * Bags::length;
 
-  Batches ids{[] { return tensor_of(skewed_ids(count, Bags::usual_rows), {1, count}); }};
+  Batches ids{[this] { return tensor_of(skewed_ids(count, Bags::usual_rows()), {1, count}); }};
   Tensor values = uniform({count, Bags::width});
 
-  Tensor next() { return coalesced(ids.next(), values, {Bags::usual_rows, Bags::width}); }
+  Tensor next() { return coalesced(ids.next(), values, {Bags::usual_rows(), Bags::width}); }
 };
 
 Workload coalescing() {
@@ -29,8 +29,8 @@ Workload adding() {
 }
 
 Workload multiplying() {
-  constexpr std::int64_t side = 100'000;
-  constexpr std::int64_t entries = 1'000'000;
+  const std::int64_t side = sized(100'000, 100);
+  const std::int64_t entries = 10 * side;
   const Tensor indices = tensor_of(uniform_ids(2 * entries, side), {2, entries});
   const Tensor matrix = for_products(coalesced(indices, uniform({entries}), {side, side}));
   const Tensor dense = uniform({side, 64});
@@ -44,9 +44,9 @@ const Group sparse{
     {"sparse-coalesce", coalescing},
     {"sparse-add", adding},
     {"sparse-matmul", multiplying},
-    {"bag-sum-sgd-large", [] { return bag_step<SGD>(BagMode::sum, 10 * Bags::usual_rows); }},
+    {"bag-sum-sgd-large", [] { return bag_step<SGD>(BagMode::sum, 10 * Bags::usual_rows()); }},
     {"bag-sum-adagrad-large",
-     [] { return bag_step<Adagrad>(BagMode::sum, 10 * Bags::usual_rows); }},
+     [] { return bag_step<Adagrad>(BagMode::sum, 10 * Bags::usual_rows()); }},
 };
 
 }  // namespace

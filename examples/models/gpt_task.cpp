@@ -26,7 +26,8 @@ io::Parts stored_fields(Fields& r) {
           {"batch_size", r.batch_size},
           {"lr", r.lr},
           {"seed", r.seed},
-          {"text_hash", r.text_hash}};
+          {"text_hash", r.text_hash},
+          {"mixed", r.mixed}};
 }
 
 /// What the command line does not give stays as it is in `task`.
@@ -55,6 +56,7 @@ GptTask parsed(int argc, const char* const* argv, GptTask task) {
   cli.positive("--heads", r.sizes.heads, "A new model's heads of attention");
   cli.option("--dropout", r.sizes.dropout, "A new model's chance of dropping an element");
   cli.option("--seed", r.seed, "Seeds the initial weights, the passages and the writing");
+  cli.flag("--mixed", r.mixed, "Mixed precision: bfloat16 products, with float32 weights");
 
   cli.option("--checkpoint", task.checkpoint, "Where the run is saved, also on Ctrl-C");
   cli.positive("--checkpoint-every", task.checkpoint_every, "The steps between those saves");
@@ -148,7 +150,11 @@ void prepare_training(GptTask& task) {
 
 StateDict Recipe::state_dict() const { return io::pack(stored_fields(*this)); }
 
-void Recipe::load_state_dict(const StateDict& state) { io::unpack(stored_fields(*this), state); }
+void Recipe::load_state_dict(const StateDict& state) {
+  StateDict complete = state;
+  complete.merge(io::pack({{"mixed", false}}));  // older checkpoints lack it
+  io::unpack(stored_fields(*this), complete);
+}
 
 GptTask read_gpt_task(int argc, const char* const* argv) {
   GptTask task = parsed(argc, argv, {});

@@ -24,6 +24,7 @@ struct Recipe {
   double lr = 0;
   std::int64_t seed = 0;
   std::uint64_t text_hash = 0;
+  bool mixed = false;
 
   [[nodiscard]] ember::StateDict state_dict() const;
   void load_state_dict(const ember::StateDict& state);

@@ -159,11 +159,9 @@ std::string one_line(std::string_view text, std::size_t characters) {
     }
   }
   if (line.ends_with(' ')) line.pop_back();
-  for (std::size_t i = 0; i < line.size(); ++i) {
-    const bool starts_character = (line[i] & 0xC0) != 0x80;
-    if (starts_character && characters-- == 0) return line.substr(0, i) + "...";
-  }
-  return line;
+  std::string_view rest = line;
+  for (; characters > 0 && !rest.empty(); --characters) take_character(rest);
+  return rest.empty() ? line : line.substr(0, line.size() - rest.size()) + "...";
 }
 
 std::uint64_t hash_of(std::string_view bytes) {
