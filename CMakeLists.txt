@@ -8,6 +8,7 @@ option(EMBER_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(EMBER_INSTALL "Add Ember to what `cmake --install` installs" ${PROJECT_IS_TOP_LEVEL})
 option(EMBER_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 set(EMBER_SANITIZER "" CACHE STRING "address (with undefined behaviour), thread, or empty")
+set(EMBER_DISABLED_TARGETS "" CACHE STRING "Highway's vector targets to leave out, such as HWY_AVX3")
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
@@ -18,6 +19,7 @@ endif()
 
 include(cmake/cuda.cmake)
 include(cmake/compiler_flags.cmake)
+include(cmake/unity.cmake)
 
 add_subdirectory(framework)
 

@@ -12,5 +12,9 @@ foreach(kind LIBRARY INCLUDE PACKAGE)
   set(CMAKE_FIND_ROOT_PATH_MODE_${kind} ONLY)
 endforeach()
 
+# The linker also opens what the libraries themselves link, as libzip does bzip2 and OpenSSL.
+set(libraries ${packages}/usr/lib/aarch64-linux-gnu:${packages}/lib/aarch64-linux-gnu)
+set(CMAKE_EXE_LINKER_FLAGS_INIT -Wl,-rpath-link,${libraries})
+
 set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu
-    -E LD_LIBRARY_PATH=${packages}/usr/lib/aarch64-linux-gnu:${packages}/lib/aarch64-linux-gnu)
+    -E LD_LIBRARY_PATH=${libraries})

@@ -4,7 +4,10 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${EMBER_WARNINGS_AS_ERRORS})
 
 # An enclosing project that names no build type would otherwise get unoptimised kernels.
-add_compile_options("$<$<CONFIG:>:-O3;-DNDEBUG>")
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  string(APPEND CMAKE_CXX_FLAGS " ${CMAKE_CXX_FLAGS_RELEASE}")
+  string(APPEND CMAKE_CUDA_FLAGS " ${CMAKE_CUDA_FLAGS_RELEASE}")
+endif()
 
 if(EMBER_SANITIZER STREQUAL "address")
   set(sanitizer_flags -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
@@ -17,6 +20,10 @@ endif()
 if(EMBER_SANITIZER)
   # Line tables are all that a report needs, and instrumented code is slow to optimise.
   set(instrumented ${sanitizer_flags} -O1 -g1 -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  if(EMBER_SANITIZER STREQUAL "address" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # The same checks as calls: inlined, they more than double a kernel's time to compile.
+    list(APPEND instrumented --param=asan-instrumentation-with-call-threshold=0)
+  endif()
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${instrumented}>")
   add_link_options(${sanitizer_flags})
 endif()

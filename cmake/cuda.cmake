@@ -2,7 +2,8 @@
 
 function(find_cudnn)
   find_path(EMBER_CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${ARGN})
-  find_library(EMBER_CUDNN_LIBRARY NAMES libcudnn.so.9 HINTS ${CUDAToolkit_LIBRARY_DIR} ${ARGN})
+  find_library(EMBER_CUDNN_LIBRARY NAMES libcudnn.so.9
+               HINTS ${CUDAToolkit_LIBRARY_DIR} ${CUDAToolkit_BIN_DIR}/../lib64 ${ARGN})
 endfunction()
 
 if(NOT DEFINED EMBER_CUDA)
@@ -24,6 +25,9 @@ endif()
 if(EMBER_CUDA)
   find_package(CUDAToolkit 13 REQUIRED)
   find_cudnn(REQUIRED)
+  # A toolkit may lack these two, which PyTorch's packages then supply.
+  find_path(EMBER_CUBLAS_INCLUDE_DIR cublas_v2.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
+  find_path(EMBER_CUSPARSE_INCLUDE_DIR cusparse.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
   find_path(EMBER_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS}) # optional
 endif()
 

@@ -17,11 +17,12 @@ get_target_property(has_mpi ember_distributed EMBER_HAS_MPI)
 configure_file(cmake/ember-config.cmake.in ember-config.cmake @ONLY)
 write_basic_package_version_file(ember-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/ember-config.cmake ${PROJECT_BINARY_DIR}/ember-config-version.cmake
+              cmake/c_libraries.cmake
         DESTINATION ${package_dir})
 
 # A static library leaves its dependencies for the user's program to link.
 if(library_type STREQUAL "STATIC_LIBRARY")
-  set(pc_requires "fmt libhwy tbb zlib")
+  set(pc_requires "fmt libhwy tbb zlib libzip libutf8proc")
   set(pc_libs "-pthread -ldl")
   if(EMBER_CUDA)
     string(APPEND pc_libs " -L${CUDAToolkit_LIBRARY_DIR} -lcudart_static -lrt")

@@ -2,6 +2,7 @@
 
 // All of Ember's public interface.
 
+#include "framework/autograd/autocast.hpp"
 #include "framework/autograd/checkpoint.hpp"
 #include "framework/autograd/dot.hpp"
 #include "framework/autograd/engine.hpp"
@@ -16,6 +17,7 @@
 #include "framework/core/parallel.hpp"
 #include "framework/core/profiler.hpp"
 #include "framework/core/random.hpp"
+#include "framework/core/warning.hpp"
 #include "framework/data/collate.hpp"
 #include "framework/data/dataset.hpp"
 #include "framework/data/idx.hpp"
@@ -43,6 +45,7 @@
 #include "framework/nn/module.hpp"
 #include "framework/nn/normalization.hpp"
 #include "framework/nn/pool.hpp"
+#include "framework/nn/quantized.hpp"
 #include "framework/nn/recurrent.hpp"
 #include "framework/nn/stateless.hpp"
 #include "framework/nn/transformer.hpp"

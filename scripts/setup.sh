@@ -3,10 +3,14 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
+# The released commit, whose programs and files must keep working.
+release=8f80b2181813e51accc4b5daf3b59226f98fe5a1
+has_release() { git -C "$root" cat-file -e "$release^{commit}" 2>/dev/null; }
+
 # Debian's and Ubuntu's names.
 library_packages=(g++ cmake ninja-build libfmt-dev libhwy-dev libtbb-dev libopenblas-pthread-dev zlib1g-dev
-  libdlpack-dev nlohmann-json3-dev)
-demo_packages=("${library_packages[@]}" libcli11-dev libutf8proc-dev wordnet-base)
+  libzip-dev libxxhash-dev libutf8proc-dev libdlpack-dev nlohmann-json3-dev)
+demo_packages=("${library_packages[@]}" libcli11-dev wordnet-base)
 # shellcheck disable=SC2034 # for the scripts that source this one
 test_packages=("${demo_packages[@]}" doctest-dev librapidcheck-dev libstb-dev
   dataset-fashion-mnist libopenmpi-dev openmpi-bin)
@@ -47,10 +51,16 @@ configure() {
   if [[ ! -f $folder/CMakeCache.txt ]]; then
     if command -v ninja >/dev/null; then first_time+=(-G Ninja); fi
     if command -v ccache >/dev/null; then
-      first_time+=(-DCMAKE_{CXX,CUDA}_COMPILER_LAUNCHER=ccache --no-warn-unused-cli)
+      first_time+=(-DCMAKE_{CXX,CUDA}_COMPILER_LAUNCHER=ccache)
     fi
   fi
-  cmake -S "$root" -B "$folder" --log-level=WARNING "${first_time[@]}" "$@"
+  cmake -S "$root" -B "$folder" --log-level=WARNING --no-warn-unused-cli "${first_time[@]}" "$@"
+}
+
+# configure_user SOURCE FOLDER [OPTION...]: a project that uses Ember.
+configure_user() {
+  cmake -S "$1" -B "$2" -G Ninja --log-level=WARNING --no-warn-unused-cli \
+    -DCMAKE_{CXX,CUDA}_COMPILER_LAUNCHER="$(command -v ccache)" "${@:3}"
 }
 
 # build FOLDER [OPTION...]

@@ -1,0 +1,77 @@
+"""Builds Ember's tests and both sides of the benchmarks, from the bundle and PyTorch's packages."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from gpu.report import Command, Report
+
+ROOT = Path(__file__).resolve().parent.parent.parent
+BUNDLE = ROOT / "build-bundle/libraries.tar.xz"
+CORES = len(os.sched_getaffinity(0))
+
+
+def output_of(*command: str) -> str:
+    """What a program prints, or nothing if it is missing or fails."""
+    done = subprocess.run(["env", *command], check=False, capture_output=True, text=True)
+    return done.stdout.strip() if done.returncode == 0 else ""
+
+
+def package_folders(name: str) -> list[Path]:
+    """Where a Python package lies, without importing it."""
+    spec = importlib.util.find_spec(name)
+    return [Path(folder) for folder in (spec and spec.submodule_search_locations) or []]
+
+
+def append_to(variable: str, *folders: Path) -> None:
+    entries = [os.environ.get(variable, ""), *map(str, folders)]
+    os.environ[variable] = os.pathsep.join(filter(None, entries))
+
+
+def dependency_prefixes(build: Path) -> list[Path]:
+    """NVIDIA's libraries that come with PyTorch, and the bundle, unpacked."""
+    prefixes = [
+        folder / name for folder in package_folders("nvidia") for name in ("cu13", "cudnn", "nccl")
+    ]
+    append_to("LD_LIBRARY_PATH", *(prefix / "lib" for prefix in prefixes))
+    if BUNDLE.exists():
+        (build / "bundle").mkdir(parents=True, exist_ok=True)
+        subprocess.run(["tar", "-xf", BUNDLE, "-C", build / "bundle"], check=True)
+        prefixes.append(build / "bundle/usr")
+        append_to("PATH", build / "bundle/usr/sanitizer")
+        # OpenBLAS is opened at run time, and does not say where its own dependencies are.
+        append_to("LD_LIBRARY_PATH", *build.glob("bundle/usr/lib/*-linux-gnu"))
+    return prefixes
+
+
+def architecture() -> str:
+    """That of the first GPU, or an H100's where there is none."""
+    found = output_of("nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader") or "9.0"
+    return found.split()[0].replace(".", "") + "-real"
+
+
+def build_project(
+    report: Report, name: str, source: Path, folder: Path, options: list[str], targets: list[str]
+) -> None:
+    configure: Command = ["cmake", "-S", source, "-B", folder, "-GNinja", *options]
+    if report.run(f"Configuring {name}", [*configure, "-DCMAKE_BUILD_TYPE=Release"])[0]:
+        # It goes on past errors: what does build can still be checked.
+        report.run(f"Building {name}", ["ninja", "-C", folder, f"-j{CORES}", "-k0", *targets])
+
+
+def build_ember(report: Report, build: Path, targets: list[str], emulated: bool) -> None:
+    options = [f"-DCMAKE_PREFIX_PATH={';'.join(map(str, dependency_prefixes(build)))}"]
+    if emulated:
+        options += ["-DEMBER_CUDA=emulated"]
+    else:
+        options += ["-DEMBER_CUDA=ON", f"-DCMAKE_CUDA_ARCHITECTURES={architecture()}"]
+    build_project(report, "Ember", ROOT, build, options, targets)
+
+
+def build_peer(report: Report, build: Path) -> None:
+    folders = [Path(sys.prefix), *package_folders("torch")]  # where conda and pip put the headers
+    options = [f"-DLIBTORCH={folder}" for folder in folders if (folder / "include/torch").is_dir()]
+    source = ROOT / "bench/libtorch"
+    build_project(report, "PyTorch's side", source, build / "libtorch", options, ["bench_libtorch"])
