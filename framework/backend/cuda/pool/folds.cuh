@@ -28,7 +28,7 @@ struct WindowMax {
   using Position = Index;
   static constexpr bool is_max = true;
 
-  T max = lowest<T>;
+  T max = lowest<T>();
   Position at = -1;  ///< while there is no element
 
   [[nodiscard]] __device__ static WindowMax of(T value, std::int64_t place) {

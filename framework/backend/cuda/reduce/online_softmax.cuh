@@ -13,7 +13,7 @@ namespace ember::detail::cuda {
 template <class T>
 struct OnlineSoftmax {
   double total = 0;
-  T max = lowest<T>;
+  T max = lowest<T>();
 
   [[nodiscard]] __device__ T shift() const { return isinf(max) ? 0 : max; }
 

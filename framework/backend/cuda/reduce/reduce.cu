@@ -147,8 +147,8 @@ void run_extreme(const Problem& problem) {
 
 template <class T>
 void run_norm(const Problem& problem, double order) {
-  if (order == highest<double>) return run(problem, Fold<T, MaxOp>{Transform::magnitude});
-  if (order == lowest<double>) return run(problem, Fold<T, MinOp>{Transform::magnitude});
+  if (order == highest<double>()) return run(problem, Fold<T, MaxOp>{Transform::magnitude});
+  if (order == lowest<double>()) return run(problem, Fold<T, MinOp>{Transform::magnitude});
   const Transform transform = order == 0   ? Transform::nonzero
                               : order == 1 ? Transform::magnitude
                               : order == 2 ? Transform::square

@@ -46,7 +46,7 @@ struct ProductOp {
 
 struct MaxOp {
   template <class T>
-  static constexpr T identity = lowest<T>;
+  static constexpr T identity = lowest<T>();
   template <class T>
   static __device__ T combine(T a, T b) {
     return maximum(a, b);
@@ -55,7 +55,7 @@ struct MaxOp {
 
 struct MinOp {
   template <class T>
-  static constexpr T identity = highest<T>;
+  static constexpr T identity = highest<T>();
   template <class T>
   static __device__ T combine(T a, T b) {
     return minimum(a, b);

@@ -60,10 +60,15 @@ __device__ T minimum(T a, T b) {
   return a <= b || is_nan(a) ? a : b;
 }
 
+// Functions, because host code that nvcc compiles can read zero from a variable template.
 template <class T>
-inline constexpr T highest =
-    std::floating_point<T> ? std::numeric_limits<T>::infinity() : std::numeric_limits<T>::max();
+__host__ __device__ constexpr T highest() {
+  return std::floating_point<T> ? std::numeric_limits<T>::infinity()
+                                : std::numeric_limits<T>::max();
+}
 template <class T>
-inline constexpr T lowest = std::floating_point<T> ? -highest<T> : std::numeric_limits<T>::min();
+__host__ __device__ constexpr T lowest() {
+  return std::floating_point<T> ? -highest<T>() : std::numeric_limits<T>::min();
+}
 
 }  // namespace ember::detail::cuda
