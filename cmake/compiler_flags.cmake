@@ -20,10 +20,6 @@ endif()
 if(EMBER_SANITIZER)
   # Line tables are all that a report needs, and instrumented code is slow to optimise.
   set(instrumented ${sanitizer_flags} -O1 -g1 -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
-  if(EMBER_SANITIZER STREQUAL "address" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-    # The same checks as calls: inlined, they more than double a kernel's time to compile.
-    list(APPEND instrumented --param=asan-instrumentation-with-call-threshold=0)
-  endif()
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${instrumented}>")
   add_link_options(${sanitizer_flags})
 endif()

@@ -5,6 +5,9 @@ target_link_libraries(test_options INTERFACE ember::ember doctest::doctest)
 target_compile_definitions(test_options INTERFACE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 # Tests spend their time in the library, so optimising them would only slow the build.
 target_compile_options(test_options INTERFACE -O0)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 22)
+  target_compile_options(test_options INTERFACE -Wno-c2y-extensions) # doctest uses __COUNTER__
+endif()
 
 add_library(test_main OBJECT support/main.cpp)
 target_link_libraries(test_main PUBLIC test_options)

@@ -1,4 +1,4 @@
-# Has g++ compile the target ember_cuda against the emulator, in place of nvcc and the runtime.
+# Has the host compiler build the target ember_cuda against the emulator, in place of nvcc and the runtime.
 
 if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   message(FATAL_ERROR "EMBER_CUDA=emulated needs x86-64, but this is ${CMAKE_SYSTEM_PROCESSOR}")
@@ -23,11 +23,11 @@ target_compile_options(ember_emulated INTERFACE
   -ffp-contract=off -fno-strict-aliasing -Wno-unknown-pragmas)
 target_link_libraries(ember_cuda PRIVATE ember_emulated)
 
-# emulate_kernels(SOURCE...) has g++ read those files as CUDA.
+# emulate_kernels(SOURCE...) has the host compiler read those files as CUDA.
 function(emulate_kernels)
   set(flags -O1 -include ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/device.hpp)
   if(EMBER_SANITIZER)
-    list(APPEND flags -fno-sanitize=null) # Thrust's host system binds references to null
+    list(APPEND flags -fno-sanitize=null,object-size) # Thrust's host system upcasts null pointers
   endif()
   set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${flags}")
 endfunction()
