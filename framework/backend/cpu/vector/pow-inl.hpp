@@ -63,7 +63,8 @@ HWY_INLINE Pack<T> pow(Pack<T> a, Pack<T> b) {
   const Mask<T> imaginary = a < 0 && !isinf(a) && !whole;
   const Mask<T> unit = b == 0 || a == 1 || (a == -1 && isinf(b));
   const Pack<T> real = select(odd, copysign(magnitude, a), magnitude);
-  return select(unit, 1, select(imaginary, math::nan<T>, real));
+  // Which operand's NaN comes through depends on the order that the compiler gives them.
+  return select(unit, 1, select(imaginary || isnan(real), math::nan<T>, real));
 }
 
 }  // namespace ember::detail::cpu::HWY_NAMESPACE
