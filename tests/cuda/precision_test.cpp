@@ -27,7 +27,7 @@ void check_in_16_bits(const Computation& compute, const std::vector<Shape>& shap
 }  // namespace
 
 TEST_CASE("16-bit norms, softmax and cross entropy") {
-  for (const Shape& shape : {Shape{3, 4, 301}, Shape{35, 6, 1}, Shape{2, 530, 1}}) {
+  for (const Shape& shape : {Shape{3, 4, 301}, Shape{35, 6, 1}, Shape{2, 534, 1}}) {
     const std::vector<Shape> with_affine{shape, {shape[1]}, {shape[1]}};
     check_in_16_bits(
         [](const Variables& x) { return Variables{group_norm(x[0], 2, {x[1], x[2]})}; },

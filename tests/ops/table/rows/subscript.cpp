@@ -14,7 +14,7 @@ const Rows subscript_rows{
     {UPDATE(y[Ellipsis] *= x[1]), {real("*"), real("*")}},
     {UPDATE(y[x[1]] = 0), {real("*"), mask("*")}},
     {UPDATE(y[x[1]] = x[2]), {real("N m"), ids("k", "N"), real("k m")}},
-    {UPDATE(y[x[1]] = x[2]), {constant(real("N m")), ids("k j", "N"), real("m")}},
+    {UPDATE(y[x[1]] = x[2]), {constant(real("N m")), ids("k 3", "N"), real("m")}},
     {UPDATE(y[x[1]] += x[2]), {real("N m"), ids("k", "N"), real("k m")}},
     {UPDATE(y[{Slice(1), x[1]}] -= x[2]), {real("m N"), ids("k", "N"), real("k")}},
     {UPDATE(y.t()[x[1]] *= x[2]), {real("n m"), mask("m n"), real("")}},
