@@ -60,7 +60,7 @@ __device__ T minimum(T a, T b) {
   return a <= b || is_nan(a) ? a : b;
 }
 
-// Functions, because host code that nvcc compiles can read zero from a variable template.
+// Not variable templates: with nvcc 13.0 and g++ 13, those read as zero in host code.
 template <class T>
 __host__ __device__ constexpr T highest() {
   return std::floating_point<T> ? std::numeric_limits<T>::infinity()
