@@ -10,6 +10,7 @@
 #include "framework/core/function_ref.hpp"
 #include "framework/data/collate.hpp"
 #include "framework/data/dataset.hpp"
+#include "framework/data/stream.hpp"
 #include "framework/io/state_dict.hpp"
 
 namespace ember::data {
@@ -30,6 +31,8 @@ struct LoaderOptions {
   /// Ranks split each `world_size * batch_size` samples among themselves, in as many steps each.
   int rank = 0;
   int world_size = 1;
+  /// A stream is shuffled by drawing each sample at random from this many that were read ahead.
+  std::int64_t shuffle_buffer = 10'000;
 };
 
 }  // namespace ember::data
@@ -62,6 +65,12 @@ struct BatchSource {
   std::function<std::shared_ptr<void>(const BatchIndices&)> load;
 };
 
+/// A type-erased stream and its collation.
+struct StreamSource {
+  std::function<std::int64_t()> fingerprint;
+  std::function<std::unique_ptr<StreamSamples>()> open;
+};
+
 struct LoaderState;
 
 /// One loop over a loader. Its workers stop when it goes away.
@@ -87,7 +96,7 @@ class Loader {
   Loader& operator=(Loader&&) = default;
   ~Loader() = default;
 
-  /// The batches in an epoch.
+  /// The batches in an epoch. For a stream, it is an error.
   [[nodiscard]] std::int64_t size() const;
   /// The epoch that is running or comes next, counted from 0. Each has an order of its own.
   [[nodiscard]] std::int64_t epoch() const;
@@ -110,6 +119,7 @@ class Loader {
 
  protected:
   Loader(BatchSource source, data::LoaderOptions options);
+  Loader(StreamSource source, data::LoaderOptions options);
   [[nodiscard]] LoaderPass start() { return LoaderPass(state_); }
 
  private:
@@ -147,11 +157,31 @@ template <class D, class Collate>
 using BatchOf = decltype(load_batch(std::declval<const D&>(), std::declval<const Collate&>(),
                                     std::declval<const BatchIndices&>()));
 
+template <class S, class Collate>
+[[nodiscard]] auto collate_streamed(const S& stream, const Collate& collate_fn,
+                                    std::vector<StreamSample<S>> samples) {
+  if constexpr (!std::is_same_v<Collate, DefaultCollate>) {
+    return collate_fn(std::move(samples));
+  } else if constexpr (requires { stream.batch(std::move(samples)); }) {
+    return stream.batch(std::move(samples));
+  } else {
+    return data::collate(samples);
+  }
+}
+
+template <class S, class Collate>
+using StreamedBatchOf =
+    decltype(collate_streamed(std::declval<const S&>(), std::declval<const Collate&>(), {}));
+
+/// What can also be indexed is loaded by index.
+template <class S>
+concept OnlyStream = data::Stream<S> && !data::Dataset<S>;
+
 }  // namespace ember::detail
 
 namespace ember::data {
 
-/// Hands out a data set in batches. Each loop over it is a new epoch.
+/// Hands out a data set or a stream in batches. Each loop over it is a new epoch.
 ///
 ///     data::DataLoader loader(data::TensorDataset(x, y), {.batch_size = 64, .shuffle = true});
 ///     for (const auto& [inputs, labels] : loader) ...
@@ -167,6 +197,11 @@ class DataLoader : public detail::Loader {
   template <Dataset D, class Collate = detail::DefaultCollate>
   explicit DataLoader(D&& dataset, LoaderOptions options = {}, Collate collate_fn = {})
       : Loader(source_of(detail::hold(std::forward<D>(dataset)), std::move(collate_fn)),
+               std::move(options)) {}
+  /// The same for a stream. It keeps a copy of a named `TableStream`.
+  template <detail::OnlyStream S, class Collate = detail::DefaultCollate>
+  explicit DataLoader(S&& stream, LoaderOptions options = {}, Collate collate_fn = {})
+      : Loader(stream_source_of(detail::hold(std::forward<S>(stream)), std::move(collate_fn)),
                std::move(options)) {}
 
   /// Walks one epoch, in a range-based `for`.
@@ -203,10 +238,31 @@ class DataLoader : public detail::Loader {
               return std::make_shared<Batch>(detail::load_batch(*dataset, collate_fn, picks));
             }};
   }
+
+  template <class S, class Collate>
+  static detail::StreamSource stream_source_of(const std::shared_ptr<const S>& stream,
+                                               Collate collate_fn) {
+    const auto fingerprint = [stream]() -> std::int64_t {
+      if constexpr (requires(const S& s) { s.fingerprint(); }) return stream->fingerprint();
+      return 0;
+    };
+    const auto make = [stream, collate_fn = std::move(collate_fn)](
+                          std::vector<detail::StreamSample<S>> samples) {
+      return std::make_shared<Batch>(
+          detail::collate_streamed(*stream, collate_fn, std::move(samples)));
+    };
+    return {fingerprint, [stream, make] {
+              return std::make_unique<detail::SamplesOfStream<S, decltype(make)>>(*stream, make);
+            }};
+  }
 };
 
 template <Dataset D, class Collate = detail::DefaultCollate>
 DataLoader(D&&, LoaderOptions = {}, Collate = {})
     -> DataLoader<detail::BatchOf<std::remove_cvref_t<D>, Collate>>;
+
+template <detail::OnlyStream S, class Collate = detail::DefaultCollate>
+DataLoader(S&&, LoaderOptions = {}, Collate = {})
+    -> DataLoader<detail::StreamedBatchOf<std::remove_cvref_t<S>, Collate>>;
 
 }  // namespace ember::data

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <utility>
 #include <vector>
@@ -36,6 +37,39 @@ class Metrics {
   };
 
   std::map<std::string, Sum> sums_;
+};
+
+/// The area under the ROC curve, over any number of batches. It counts each class's scores in bins
+/// that are at most 0.1% of the score wide, from 2^-32 to 2^32 on either side of 0, in 2 MB.
+///
+///     if (loader.batch_samples() > 0) auc.add(logits, labels);  // not a rank's stand-in
+///     const double overall = data::Auc(group.all_reduce(auc.counts())).value();
+class Auc {
+ public:
+  Auc();
+  /// From what `counts` gave, or the sum of several such.
+  explicit Auc(const Variable& counts);
+
+  /// Scores, best as logits, and labels of the same shape. A NaN score is an error, and so is a
+  /// label other than 0 and 1.
+  void add(const Variable& scores, const Variable& labels);
+  /// Forgets everything.
+  void reset() { *this = Auc(); }
+
+  /// The chance that a positive scores above a negative, where a pair in one bin counts half. It
+  /// needs both classes, and warns if `error_bound` is above 0.01.
+  [[nodiscard]] double value() const;
+  /// The most by which that differs from the exact AUC: half the share of pairs in one bin.
+  [[nodiscard]] double error_bound() const;
+  /// The histograms of the negatives and the positives, as int64 [2, bins] on the CPU.
+  [[nodiscard]] Variable counts() const;
+
+  /// For a checkpoint.
+  [[nodiscard]] StateDict state_dict() const;
+  void load_state_dict(const StateDict& state);
+
+ private:
+  std::vector<std::int64_t> counts_;
 };
 
 }  // namespace ember::data

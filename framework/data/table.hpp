@@ -27,10 +27,17 @@ struct TableOptions {
   /// The number for a cell that is blank or says "NA" or the like. Without it, that is an error.
   std::optional<double> missing = {};
   std::string encoding = {};  ///< as for `read_text`
+  /// Whether to leave out rows in which every cell is blank. By default they are, with a warning if
+  /// `missing` is given.
+  std::optional<bool> skip_blank_rows = {};
+  /// Whether to leave out a last row that says "Total" and holds a column's sum. By default it is,
+  /// with a warning.
+  std::optional<bool> skip_totals = {};
 };
 
 /// Rows of cells under named columns. Names match in any case, and with spaces, hyphens or
-/// underscores between their words. Errors name the file and the line.
+/// underscores between their words, and NumPy's "# x" also answers to "x". Errors name the file and
+/// the line. A reading that may be wrong, and a row with content that is left out, get a warning.
 class Table {
  public:
   /// Parses text as `read_text` gives it. Errors call it `source`.
@@ -48,8 +55,8 @@ class Table {
 
   /// A column's cells. Spaces around them are kept only within quotes.
   [[nodiscard]] std::vector<std::string> strings(const std::string& column) const;
-  /// A column's numbers, with decimal points or commas. If the table does not show whether 1,234
-  /// is about one or about a thousand, that is an error.
+  /// A column's numbers, with decimal points or commas; True and False are 1 and 0. If the table
+  /// does not show whether 1,234 is about one or about a thousand, that is an error.
   [[nodiscard]] std::vector<double> numbers(const std::string& column) const;
   /// Columns of numbers as a Variable [rows, columns].
   [[nodiscard]] Variable matrix(const std::vector<std::string>& columns,
@@ -59,7 +66,7 @@ class Table {
   std::shared_ptr<const detail::TableContents> contents_;
 };
 
-/// Reads CSV, TSV and the like as people and spreadsheets save them, gzipped or not.
+/// Reads CSV, TSV and JSON Lines as people and programs save them, gzipped or not.
 [[nodiscard]] Table read_table(const std::string& path, const TableOptions& options = {});
 
 }  // namespace ember::data
