@@ -2,6 +2,8 @@
 
 #include "tests/data/files.hpp"
 #include "tests/support/checks.hpp"
+#include "tests/support/costs.hpp"
+#include "tests/support/warnings.hpp"
 
 using namespace ember;
 using namespace ember::test;
@@ -36,6 +38,20 @@ Numbers column_x(const std::string& bytes, const data::TableOptions& options = {
   return table_of(bytes, options).numbers("x");
 }
 
+/// Whether a column has these cells, with one warning that has these words, or else with none.
+template <class Cells>
+bool reads(const std::string& bytes, const std::string& column, const Cells& expected,
+           const data::TableOptions& options = {}, const std::string& warning = {}) {
+  const Warnings warnings;
+  const data::Table table = table_of(bytes, options);
+  if constexpr (std::is_same_v<Cells, Numbers>) {
+    CHECK(table.numbers(column) == expected);
+  } else {
+    CHECK(table.strings(column) == expected);
+  }
+  return warning.empty() ? warnings.count() == 0 : warnings.only(warning);
+}
+
 }  // namespace
 
 TEST_CASE("text arrives as UTF-8 with plain line ends") {
@@ -67,6 +83,7 @@ TEST_CASE("text that cannot be decoded is refused with its line") {
 }
 
 TEST_CASE("a table gives the same cells however it was saved") {
+  const Warnings of_titles_and_totals;
   const std::string quoted = "\"a, \"\"b\"\";\nc\"";
   const auto saved = [&](const std::string& above, const std::string& header, char gap,
                          const std::string& first, const std::string& second) {
@@ -98,6 +115,7 @@ TEST_CASE("a table gives the same cells however it was saved") {
 }
 
 TEST_CASE("the header is found below titles, and may leave columns without a name") {
+  const Warnings of_titles;
   CHECK(column_x(",x\n0,5\n1,6\n") == Numbers{5, 6});
   CHECK(column_x("a,,x\n1,2,5\n3,4,6\n") == Numbers{5, 6});
   CHECK(column_x("Group,,Other,\na,b,c,x\n1,2,3,5\n1,2,3,6\n") == Numbers{5, 6});
@@ -119,6 +137,7 @@ TEST_CASE("the header is found below titles, and may leave columns without a nam
 }
 
 TEST_CASE("a single column keeps its commas, and stray quotes stay text") {
+  const Warnings of_titles;
   CHECK(table_of("x\nyes, sir\nno\nx\n").strings("x") == Strings{"yes, sir", "no", "x"});
   CHECK(column_x("Title\nx\n1,5\n2,5\n", {.columns = {"x"}}) == Numbers{1.5, 2.5});
   CHECK(table_of("x,y\n\"Dune\" is 2\" thick,1\n").strings("x") ==
@@ -129,6 +148,7 @@ TEST_CASE("a single column keeps its commas, and stray quotes stay text") {
 }
 
 TEST_CASE("a mark before three digits is read as the table shows, or refused") {
+  const Warnings of_marks;
   CHECK(column_x("x,y\n1.234,a\n") == Numbers{1.234});
   CHECK(column_x("x;y\n1,234;a\n") == Numbers{1.234});
   CHECK(column_x("x;y\n1.234;a\n0.125;b\n") == Numbers{1.234, 0.125});
@@ -168,4 +188,139 @@ TEST_CASE("a broken table is refused with the line and the cause") {
                 "line 3: expected a number in column \"x\", but found an empty");
   for (const char* cell : {"12 kg", "5%", "--1", "1.2.3", "1 2", "0x10", "1e999", "01.02.2024"})
     CHECK_REFUSED(column_x("x;y\n"s + cell + ";a\n"), "line 2: expected a number in column \"x\"");
+}
+
+TEST_CASE("a row in which every value is missing is kept, or left out with a warning") {
+  CHECK(reads("y\n1.5\n\"\"\n3.5\n", "y", Numbers{1.5, -1, 3.5}, {.missing = -1}));
+  CHECK(reads("\"\"\n3.5\n", "1", Numbers{-1, 3.5}, {.header = false, .missing = -1}));
+  CHECK_REFUSED(column_x("x\n1.5\n\"\"\n"), "line 3: expected a number");
+  for (const char* file : {"a,b\n1.5,1.0\n,\n3.5,3.0\n", "a\n1.5\n\n3.5\n"}) {
+    CHECK(reads(file, "a", Numbers{1.5, 3.5}));
+    CHECK(reads(file, "a", Numbers{1.5, 3.5}, {.missing = -1}, "line 3: this blank row"));
+    CHECK(reads(file, "a", Numbers{1.5, 3.5}, {.missing = -1, .skip_blank_rows = true}));
+    CHECK(reads(file, "a", Numbers{1.5, -1, 3.5}, {.missing = -1, .skip_blank_rows = false}));
+  }
+  CHECK(reads("a,b\n1,2\n\n3,4\n", "a", Numbers{1, 3}, {.missing = -1, .skip_blank_rows = false}));
+}
+
+TEST_CASE("a decimal mark that its column does not prove gets a warning") {
+  const std::string german = "tags;w\n1,2;1.125\n3;2.375\n";
+  CHECK(reads(german, "w", Numbers{1125, 2375}, {}, "`decimal`"));
+  CHECK(reads(german, "w", Numbers{1125, 2375}, {.decimal = ','}));
+  CHECK(reads(german, "w", Numbers{1.125, 2.375}, {.decimal = '.'}));
+  CHECK(reads("x,y\n\"1,234\",0.5\n", "x", Numbers{1234}, {}, "`decimal`"));
+  CHECK(reads("x;y\n1,234;a\n", "x", Numbers{1.234}, {}, "`decimal`"));
+  CHECK(reads("x;y\n1,234;0,5\n", "x", Numbers{1.234}));
+  CHECK(reads("x,y\n1.234,a\n", "x", Numbers{1.234}));
+}
+
+TEST_CASE("quotes that join whole rows get a warning, where quoting is not the rule") {
+  const std::string file = "text\tlabel\n\"I loved it\tpos\nboring\tneg\nbest ever\"\tpos\n";
+  CHECK(reads(file, "label", Strings{"pos"}, {}, "`quoting`"));
+  CHECK(reads(file, "label", Strings{"pos", "neg", "pos"}, {.quoting = false}));
+  CHECK(reads("text\tlabel\n\"two\nlines\"\tpos\n", "label", Strings{"pos"}));
+  CHECK(reads("text,label\n\"a, b\nc\",pos\n", "label", Strings{"pos"}));
+}
+
+TEST_CASE("a row of data is not taken for the header") {
+  for (const char* file : {"\"name\"\t\"v\"\n\"1\"\t\"ann\"\t2.5\n\"2\"\t\"bob\"\t3.5\n",
+                           "name,v\nMazda,ann,2.5\nFiat,bob,3.5\n", "name\n1\tann\n2\tbob\n"}) {
+    CHECK_REFUSED(table_of(file), "row names need a cell above them");
+  }
+  for (const char* file :
+       {"review,kind\nnice,video\nbad,text\nfine,audio\n",
+        "review,kind,n\nbad,text,1\nfine,audio,2\n", "kind\nvideo\ntext\naudio\n"}) {
+    CHECK_REFUSED(table_of(file, {.columns = {"text"}}).strings("text"),
+                  "line 1: there is no column \"text\"");
+  }
+  CHECK(reads(",,x\na,b,c\nd,e,f\n", "x", Strings{"c", "f"}));
+  CHECK(reads(",,0\na,b,1.5\nd,e,2.5\n", "0", Numbers{1.5, 2.5}, {}, "`header`"));
+  CHECK(reads("ann,1.5\nbob,2.5\n", "1.5", Numbers{2.5}, {}, "`header`"));
+  CHECK(reads("1,NA\n2,3\n", "NA", Numbers{3}, {}, "`header`"));
+  CHECK(reads("ann,1.5\nbob,2.5\n", "2", Numbers{1.5, 2.5}, {.header = false}));
+  CHECK(reads("town,2020\nUlm,5\n", "2020", Numbers{5}, {.first_line = 1}));
+}
+
+TEST_CASE("a row with content that is left out gets a warning") {
+  CHECK(reads("Prices\na,x\n1,5\n", "x", Numbers{5}, {}, "line 2: this is taken as the header"));
+  CHECK(reads("X\na,x\n1,5\n", "x", Numbers{5}, {.columns = {"x"}}, "`first_line`"));
+  CHECK(reads("Prices\na,x\n1,5\n", "x", Numbers{5}, {.first_line = 2}));
+  CHECK(reads("a,x\n1,5\na,x\n2,6\n", "x", Numbers{5, 6}, {}, "line 3: this repeats the header"));
+  const std::string summed = "a,x\nb,1\nc,2\nTotal,3\n";
+  CHECK(reads(summed, "x", Numbers{1, 2}, {}, "line 4: this row is left out as a total"));
+  CHECK(reads(summed, "x", Numbers{1, 2}, {.skip_totals = true}));
+  CHECK(reads(summed, "x", Numbers{1, 2, 3}, {.skip_totals = false}));
+}
+
+TEST_CASE("of delimiters that fit as well, quotes decide, or there is a warning") {
+  CHECK(reads("a,\"b;c\"\nd,\"e;f\"\n", "b;c", Strings{"e;f"}));
+  CHECK(reads("1,a|b\n2,c|d\n", "2", Strings{"b", "d"}, {.header = false}, "`delimiter`"));
+  CHECK(reads("1,a|b\n2,c|d\n", "1", Numbers{1, 2}, {.delimiter = ',', .header = false}));
+  CHECK(reads("id,a|b\n2,c|d\n", "id", Numbers{2}, {.columns = {"id"}}));
+}
+
+TEST_CASE("truth values are numbers, and NumPy's header is no comment") {
+  CHECK(reads("x\nTrue\nFalse\nTRUE\nfalse\n", "x", Numbers{1, 0, 1, 0}));
+  for (const char* name : {"x", "# x"}) {
+    CHECK(reads("# x,y\n1,2\n", name, Numbers{1}));
+    CHECK(reads("# x,y\n1,2\n", name, Numbers{1}, {.columns = {name, "y"}}));
+    CHECK(reads("# x y\n1 2\n", name, Numbers{1}, {.delimiter = ' '}));
+  }
+  CHECK(reads("# x,x\n1,2\n", "x", Numbers{2}));
+}
+
+TEST_CASE("JSON Lines are a table") {
+  const std::string file = R"({"text": "a, \"b\"\n\u00e9", "x": 1.125, "id": 18446744073709551615}
+
+{"x": null, "text": " ", "ok": true}
+{}
+)";
+  CHECK(table_of(file).columns() == Strings{"text", "x", "id", "ok"});
+  CHECK(table_of(file).line(1) == 3);
+  CHECK(reads(file, "text", Strings{"a, \"b\"\né", " ", ""}));
+  CHECK(reads(file, "id", Strings{"18446744073709551615", "", ""}));
+  CHECK(reads(file, "x", Numbers{1.125, -1, -1}, {.missing = -1}));
+  CHECK(reads(file, "ok", Numbers{-1, 1, -1}, {.missing = -1}));
+  CHECK(reads("{a},x\n1,2\n", "x", Numbers{2}));
+  CHECK_REFUSED(table_of("{\"x\": 1}\n{\"x\": [1]}\n"), "line 2: expected a flat JSON object");
+  CHECK_REFUSED(table_of("{\"x\": 1}\n7\n"), "line 2: expected a JSON object");
+  CHECK_REFUSED(table_of("{\"x\": 1}\n{\"x\": 2"), "line 2: this is not valid JSON");
+  CHECK_REFUSED(table_of("{\"x\": NaN}\n"), "line 1: this is not valid JSON");
+  CHECK_REFUSED(table_of("{\"x\": \"\", \"x\": 2}\n"), "line 1: the key \"x\" comes twice");
+  CHECK_REFUSED(table_of(file, {.decimal = ','}), "the decimal mark cannot be ','");
+  CHECK_REFUSED(table_of("[{\"x\": 1},\n{\"x\": 2}]\n"), "is one JSON document");
+}
+
+TEST_CASE("other formats are refused by name") {
+  CHECK_REFUSED(table_of("PAR1\x15\x04\x15"), "t.csv is not text, but a Parquet file");
+  CHECK_REFUSED(table_of("ARROW1\0\0\xFF"s), "an Arrow (Feather) file");
+  CHECK_REFUSED(table_of("\xFF\xFF\xFF\xFF\x78\0\0\0"s), "an Arrow stream");
+  CHECK_REFUSED(table_of("\xFD\x37zXZ\0\0\x04"s), "compressed with xz");
+  CHECK_REFUSED(table_of("\x28\xB5\x2F\xFD\x24", {.encoding = "Latin1"}), "compressed with zstd");
+  CHECK(reads("PAR1,GGUF\n1,2\n", "PAR1", Numbers{1}));
+  CHECK(text_of("<html>") == "<html>");
+}
+
+TEST_CASE("a wide table gives its columns in any order, and a matrix costs its own bytes") {
+  constexpr int width = 20'000;
+  Strings names;
+  std::string file;
+  for (int column = 0; column < width; ++column) {
+    names.push_back("c" + std::to_string(column));
+    file += names.back() + ",";
+  }
+  file += "long\n";
+  for (int row = 0; row < 10; ++row) {
+    for (int column = 0; column < width; ++column) file += std::to_string(row + column) + ".125,";
+    file += std::string(250 + row, 'x') + "\n";
+  }
+  const data::Table table = table_of(file);
+  const Variable expected = arange(10).unsqueeze(1) + arange(width) + 0.125;
+  assert_close(table.matrix(names), expected);
+  std::ranges::reverse(names);
+  assert_close(table.matrix(names), flip(expected, 1));
+  CHECK(table.strings("long")[9] == std::string(259, 'x'));
+  CHECK(peak_bytes_of([&] { (void)table.matrix(names); }) < 2 * 10 * width * 4);
+  CHECK(table.matrix({"c1"}, {.requires_grad = true}).is_leaf());
+  CHECK(table.matrix({}).shape() == Shape{10, 0});
 }

@@ -5,7 +5,7 @@
 #include <charconv>
 #include <string>
 
-#include "framework/data/tables/records.hpp"
+#include "framework/data/tables/row_reader.hpp"
 
 namespace ember::detail {
 namespace {
@@ -27,9 +27,16 @@ std::string_view take_digits(std::string_view& text) {
   return digits;
 }
 
+/// A number as C writes it.
+bool read_plain(std::string_view text, double& number) {
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && stop == text.data() + text.size();
+}
+
 }  // namespace
 
 std::optional<double> parse_number(std::string_view text, char decimal) {
+  if (double plain = 0; decimal == '.' && read_plain(text, plain)) return plain;
   text = trimmed(text);
   const bool negative = take(text, {"-", "\u2212"});
   if (!negative) take(text, {"+"});
@@ -47,13 +54,18 @@ std::optional<double> parse_number(std::string_view text, char decimal) {
   for (const char c : text) plain += c == decimal ? '.' : c;
 
   double number = 0;
-  const char* end = plain.data() + plain.size();
-  const auto [stop, error] = std::from_chars(plain.data(), end, number);
-  if (error != std::errc() || stop != end) return {};
+  if (!read_plain(plain, number)) return {};
   return negative ? -number : number;
 }
 
 bool is_number(std::string_view text) { return parse_number(text, '.') || parse_number(text, ','); }
+
+std::optional<bool> parse_boolean(std::string_view text) {
+  text = trimmed(text);
+  if (text == "True" || text == "TRUE" || text == "true") return true;
+  if (text == "False" || text == "FALSE" || text == "false") return false;
+  return {};
+}
 
 bool is_missing(std::string_view text) {
   static constexpr auto spellings = std::to_array<std::string_view>(

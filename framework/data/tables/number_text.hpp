@@ -12,6 +12,9 @@ namespace ember::detail {
 /// Whether it is a number with either decimal mark.
 [[nodiscard]] bool is_number(std::string_view text);
 
+/// As Python, R and JSON spell them.
+[[nodiscard]] std::optional<bool> parse_boolean(std::string_view text);
+
 /// Whether it is blank, or says that a value is missing, as "NA" does.
 [[nodiscard]] bool is_missing(std::string_view text);
 

@@ -1,181 +1,194 @@
 #include "framework/data/tables/table_layout.hpp"
 
-#include <utf8proc.h>
-
 #include <algorithm>
+#include <array>
 #include <map>
 #include <optional>
-#include <set>
-#include <vector>
 
+#include "framework/data/tables/header_row.hpp"
+#include "framework/data/tables/json_lines.hpp"
+#include "framework/data/tables/messages.hpp"
 #include "framework/data/tables/number_text.hpp"
-#include "framework/io/detail/text.hpp"
 
 namespace ember::detail {
 namespace {
 
-using Row = Records::Row;
-
-/// How many rows decide the layout.
-constexpr std::size_t sample_rows = 1000;
+/// The comma is last, since decimal commas can split every row as evenly as its semicolons do.
+constexpr std::array usual_delimiters{'\t', ';', '|', ','};
 
 /// The text from the first line that can belong to the table.
 struct Body {
   std::string_view text;
+  std::optional<char> delimiter;
+  bool quoting;
   std::int64_t line = 1;
+
+  Body(std::string_view all, const data::TableOptions& options)
+      : text(all), delimiter(options.delimiter), quoting(options.quoting) {
+    if (text.starts_with("sep=") && text.size() > 5 && text[5] == '\n') {  // Excel's hint
+      delimiter = delimiter.value_or(text[4]);
+      skip_line();
+    }
+    while (!text.empty() && line < options.first_line) skip_line();
+  }
 
   void skip_line() {
     text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
     ++line;
   }
 
-  [[nodiscard]] Records split(char delimiter, bool quoting, std::size_t most_rows) const {
-    Records records(text, line, delimiter, quoting, most_rows);
+  /// Whether the quotes go wrong is seen from the sample alone, or from all of the text.
+  [[nodiscard]] RowSample sample(char candidate, TextAtHand checked = TextAtHand::sample) const {
+    RowSample quoted(text, line, {candidate, quoting});
     // Many programs write tabs or plain lines with no quoting at all. But a file that also lacks
     // its last line end may have been cut short within a cell.
-    const bool unquoted = (delimiter == '\t' || delimiter == '\n') && text.ends_with('\n');
-    if (records.fault().empty() || !unquoted) return records;
-    return {text, line, delimiter, false, most_rows};
+    if ((candidate != '\t' && candidate != '\n') || !text.ends_with('\n')) return quoted;
+    RowReader rest = quoted.reader();
+    if (checked == TextAtHand::all && rest.rest().find('"') != std::string_view::npos)
+      for (TextRow row; rest.next(row);) continue;
+    if (rest.fault().empty()) return quoted;
+    return {text, line, {candidate, false}};
   }
 };
-
-/// The first row from `start` on that has all the names.
-std::optional<std::size_t> row_naming(const Records& records, const std::vector<std::string>& names,
-                                      std::size_t start = 0) {
-  std::set<std::wstring> wanted;
-  for (const std::string& name : names) wanted.insert(name_key(name));
-  for (std::size_t i = start; !names.empty() && i < std::min(records.rows().size(), sample_rows);
-       ++i) {
-    std::set<std::wstring> keys;
-    for (std::size_t column = 0; column < records.rows()[i].width; ++column)
-      keys.insert(name_key(records.cell(records.rows()[i], column)));
-    if (std::ranges::includes(keys, wanted)) return i;
-  }
-  return {};
-}
 
 /// How well one delimiter explains the text.
 struct Fit {
   bool has_names = false;
-  std::size_t agreeing = 0;  ///< rows of the commonest width above 1; 0 if this is no table
+  std::size_t agreeing = 0;        ///< rows of the commonest width above 1; 0 if this is no table
+  bool keeps_quotes_whole = true;  ///< as ';' does not in: a,"b;c"
 
   auto operator<=>(const Fit&) const = default;
 };
 
-Fit fit_of(const Records& records, const std::vector<std::string>& names) {
-  const std::vector<Row>& rows = records.rows();
+bool cuts_quotes(const RowSample& sample) {
+  const auto has_odd_quotes = [](std::string_view text) {
+    return std::ranges::count(text, '"') % 2 == 1;
+  };
+  for (std::size_t i = 0; sample.dialect().quoting && i < sample.rows().size(); ++i) {
+    const std::string_view text = sample.rows()[i].text;
+    if (text.find('"') == std::string_view::npos || has_odd_quotes(text)) continue;
+    const TextRow row = sample.cells(i);
+    if (row.unescaped.empty() && std::ranges::any_of(row.cells, has_odd_quotes)) return true;
+  }
+  return false;
+}
+
+Fit fit_of(const RowSample& sample, const std::vector<std::string>& names) {
+  const auto& rows = sample.rows();
   std::map<std::size_t, std::size_t> rows_of_width;
   std::size_t agreeing = 0;
-  for (const Row& row : rows)
+  for (const auto& row : rows)
     if (row.width > 1) agreeing = std::max(agreeing, ++rows_of_width[row.width]);
+  if (agreeing == 0) return {};
   // Below a title, the table fills most rows. A column of sentences has a comma now and then.
-  const auto first = std::ranges::find_if(rows, [](const Row& row) { return row.width > 1; });
+  const auto first = std::ranges::find_if(rows, [](const auto& row) { return row.width > 1; });
   const auto below = static_cast<std::size_t>(rows.end() - first);
   if (first != rows.begin() && (agreeing < 2 || 2 * agreeing <= below)) agreeing = 0;
 
-  const std::optional<std::size_t> header = row_naming(records, names);
-  return {header && rows[*header].width > 1 && (agreeing > 0 || names.size() > 1), agreeing};
+  const std::optional<std::size_t> header = header_by_names(sample, names);
+  return {header && rows[*header].width > 1 && (agreeing > 0 || names.size() > 1), agreeing,
+          !cuts_quotes(sample)};
 }
 
-char delimiter_of(const Body& body, const data::TableOptions& options) {
+char delimiter_of(const Body& body, const std::string& source,
+                  const std::vector<std::string>& names) {
   char best = '\n';
   Fit best_fit;
-  // The comma is last, since decimal commas can split every row as evenly as its semicolons do.
-  for (const char delimiter : {'\t', ';', '|', ','}) {
-    const Fit fit = fit_of(body.split(delimiter, options.quoting, sample_rows), options.columns);
+  std::optional<char> rival;
+  for (const char delimiter : usual_delimiters) {
+    const Fit fit = fit_of(body.sample(delimiter), names);
     if (fit > best_fit) {
       best = delimiter;
       best_fit = fit;
+      rival.reset();
+    } else if (fit == best_fit && fit.agreeing > 0) {
+      rival = delimiter;
     }
   }
-  if (!best_fit.has_names && options.columns.size() == 1 &&
-      row_naming(body.split('\n', options.quoting, sample_rows), options.columns)) {
+  if (!best_fit.has_names && names.size() == 1 && header_by_names(body.sample('\n'), names))
     return '\n';
+  if (rival) {
+    warn_of_line("delimiter", source, body.line,
+                 fmt::format("the rows are split at {}, but {} splits them as evenly. The option "
+                             "`delimiter` settles it.",
+                             name_of_delimiter(best), name_of_delimiter(*rival)));
   }
   return best;
 }
 
-/// The first row that fills the columns which most rows fill. A title does not.
-std::size_t first_full_row(const Records& records) {
-  const std::vector<Row>& rows = records.rows();
-  const auto is_filled = [&](const Row& row, std::size_t column) {
-    return !trimmed(records.cell(row, column)).empty();
+std::size_t header_of(const RowSample& sample, const std::string& source,
+                      const std::vector<std::string>& names) {
+  const std::optional<std::size_t> named = header_by_names(sample, names);
+  const std::size_t index = named ? *named : header_by_shape(sample);
+  const TextRow row = sample.cells(index);
+  const auto is_unasked_number = [&](std::string_view cell) {
+    return is_number(cell) && std::ranges::count(names, cell) == 0;
   };
-  const std::size_t sampled = std::min(rows.size(), sample_rows);
-  std::size_t wide_rows = 0;
-  std::map<std::size_t, std::size_t> filled;
-  for (std::size_t i = 0; i < sampled; ++i) {
-    if (rows[i].extent < 2) continue;
-    ++wide_rows;
-    // The first column is often an index without a name.
-    for (std::size_t column = 1; column < rows[i].extent; ++column)
-      if (is_filled(rows[i], column)) ++filled[column];
+  if (std::all_of(row.cells.begin(), row.cells.begin() + row.extent, is_unasked_number)) {
+    fail(
+        "{}, line {}: expected a header, but found only numbers. Say that there is no header, or "
+        "that it is on this line.",
+        source, row.line);
   }
-  std::erase_if(filled, [&](const auto& entry) { return 2 * entry.second < wide_rows; });
-  for (std::size_t i = 0; i < sampled; ++i) {
-    if (std::ranges::all_of(filled,
-                            [&](const auto& entry) { return is_filled(rows[i], entry.first); }))
-      return i;
+  if (index > 0) {
+    warn_of_line("title", source, row.line,
+                 fmt::format("this is taken as the header, and what stands above it, from line {} "
+                             "on, is left out. The option `first_line` settles it.",
+                             sample.rows()[0].line));
   }
-  return 0;
-}
-
-std::size_t header_of(const Records& records, const std::vector<std::string>& names) {
-  const std::size_t full = first_full_row(records);
-  if (const std::optional<std::size_t> named = row_naming(records, names)) {
-    // A title may happen to be a column's name.
-    return records.rows()[*named].extent == 1 && row_naming(records, names, full) == full ? full
-                                                                                          : *named;
+  if (!named && resembles_data(sample, index)) {
+    warn_of_line("header", source, row.line,
+                 "this is taken as the header, but it resembles the data. The option `header` or "
+                 "`first_line` settles it.");
   }
-  if (full == 0) return 0;
-  // If that row is data, the header is the one above it, which leaves some column without a name.
-  const auto has_number = [&](const Row& row) {
-    for (std::size_t column = 0; column < row.extent; ++column)
-      if (is_number(records.cell(row, column))) return true;
-    return false;
-  };
-  const Row& row = records.rows()[full];
-  const Row& above = records.rows()[full - 1];
-  std::size_t named_above = 0;
-  for (std::size_t column = 0; column < above.extent; ++column)
-    named_above += trimmed(records.cell(above, column)).empty() ? 0 : 1;
-  const bool is_data = (has_number(row) || 2 * named_above > above.width) &&
-                       above.width == row.width && above.extent > 1;
-  return is_data && !has_number(above) ? full - 1 : full;
+  return index;
 }
 
 }  // namespace
 
-std::wstring name_key(std::string_view name) {
-  std::wstring key;
-  for (name = trimmed(name); !name.empty();) {
-    const auto [code, size] = first_character(name);
-    if (size == 0) {
-      key += static_cast<wchar_t>(0xDC00 | (name[0] & 0xFF));  // a surrogate equals no character
-    } else if (code > ' ' && code != '_' && code != '-' && code != 0xA0) {
-      key += static_cast<wchar_t>(utf8proc_toupper(code));
-    } else if (!key.ends_with(L' ')) {
-      key += L' ';
-    }
-    name.remove_prefix(std::max<std::size_t>(size, 1));
+TableLayout lay_out(std::string_view text, TextAtHand at_hand, const std::string& source,
+                    const data::TableOptions& options) {
+  const Body body(text, options);
+  const std::size_t start = text.size() - body.text.size();
+  if (!body.delimiter && starts_as_json_lines(body.text, source))
+    return {{'\n', false}, true, {body.line}, start, body.line};
+
+  const RowSample sample = body.sample(
+      body.delimiter ? *body.delimiter : delimiter_of(body, source, options.columns), at_hand);
+  if (!sample.reader().fault().empty()) fail("{}, {}", source, sample.reader().fault());
+  if (sample.rows().empty()) fail("{} holds no table: it is empty", source);
+  const bool is_placed = !options.header || options.first_line > 0;
+  const std::size_t index = is_placed ? 0 : header_of(sample, source, options.columns);
+  const TextRow row = sample.cells(index);
+  TableLayout layout{sample.dialect(),
+                     false,
+                     {row.line, {row.cells.begin(), row.cells.end()}, row.extent},
+                     start,
+                     body.line};
+  if (!options.header) return layout;
+
+  const auto end = static_cast<std::size_t>(row.text.data() - text.data()) + row.text.size();
+  layout.data_offset = std::min(end + 1, text.size());
+  layout.data_line = row.line + std::ranges::count(row.text, '\n') + 1;
+  // Between spaces, NumPy's "# x y" is a cell too long.
+  if (layout.dialect.delimiter == ' ' && row[0] == "#" && row.extent > 1 &&
+      sample.cells(index + 1).extent + 1 == row.extent) {
+    std::vector<std::string>& cells = layout.heading.cells;
+    cells.erase(cells.begin());
+    cells[0].insert(0, "# ");
+    --layout.heading.extent;
   }
-  return key;
+  return layout;
 }
 
-TableLayout lay_out(std::string_view text, const data::TableOptions& options) {
-  Body body{text};
-  std::optional<char> delimiter = options.delimiter;
-  if (text.starts_with("sep=") && text.size() > 5 && text[5] == '\n') {  // Excel's hint
-    delimiter = delimiter.value_or(text[4]);
-    body.skip_line();
-  }
-  while (!body.text.empty() && body.line < options.first_line) body.skip_line();
-  if (!delimiter) delimiter = delimiter_of(body, options);
-
-  Records records = body.split(*delimiter, options.quoting, SIZE_MAX);
-  const bool is_placed = !options.header || options.first_line > 0;
-  const std::size_t header = is_placed ? 0 : header_of(records, options.columns);
-  return {std::move(records), *delimiter, header};
+bool holds_sample(std::string_view start, const data::TableOptions& options) {
+  const Body body(start, options);
+  const auto is_complete = [&](char delimiter) {
+    const RowSample sample(body.text, body.line, {delimiter, body.quoting});
+    return !sample.reader().ran_out() || sample.reader().rest().size() > longest_quote;
+  };
+  if (body.delimiter) return is_complete(*body.delimiter);
+  return std::ranges::all_of(usual_delimiters, is_complete) && is_complete('\n');
 }
 
 }  // namespace ember::detail

@@ -1,20 +1,24 @@
 #include "framework/data/text_file.hpp"
 
 #include <iconv.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdint>
-#include <memory>
+#include <cstring>
 #include <string_view>
 #include <utility>
 
 #include "framework/core/fail.hpp"
-#include "framework/data/loading/input_stream.hpp"
+#include "framework/data/tables/large_text.hpp"
+#include "framework/data/tables/messages.hpp"
+#include "framework/data/tables/text_reader.hpp"
+#include "framework/io/detail/recognize.hpp"
 #include "framework/io/detail/text.hpp"
 
-namespace ember::data {
+namespace ember::detail {
 namespace {
 
 using namespace std::string_view_literals;
@@ -39,47 +43,22 @@ std::string tidied(std::string_view text) {
   return tidy;
 }
 
-/// Throws an error about the line that follows the text `before`.
-[[noreturn]] void refuse_after(std::string_view before, const std::string& path,
-                               std::string_view cause) {
-  fail("{}, line {}: {}", path, std::ranges::count(tidied(before), '\n') + 1, cause);
+/// How many bytes at its start are ASCII.
+std::size_t ascii_prefix(std::string_view bytes) {
+  std::size_t at = 0;
+  for (std::uint64_t word = 0; at + sizeof word <= bytes.size(); at += sizeof word) {
+    std::memcpy(&word, &bytes[at], sizeof word);
+    if ((word & 0x8080808080808080) != 0) break;
+  }
+  while (at < bytes.size() && (bytes[at] & 0x80) == 0) ++at;
+  return at;
 }
 
-std::string bytes_of(const std::string& path) {
-  constexpr std::size_t piece = 1 << 16;
-  detail::InputStream file("read_text", path);
-  std::string bytes;
-  for (std::size_t have = 0; have == bytes.size(); have += piece) {
-    bytes.resize(have + piece);
-    bytes.resize(have + file.fill(&bytes[have], piece));
-  }
-  return bytes;
-}
-
-std::string converted(std::string& bytes, const std::string& encoding, const std::string& path) {
-  iconv_t opened = iconv_open("UTF-8", encoding.c_str());
-  if (reinterpret_cast<std::intptr_t>(opened) == -1)
-    fail("read_text: this system does not know the encoding \"{}\"", encoding);
-  const std::unique_ptr<void, int (*)(iconv_t)> converter(opened, iconv_close);
-
-  std::string text;
-  char* in = bytes.data();
-  std::size_t in_left = bytes.size();
-  for (bool flushed = false; !flushed;) {
-    std::array<char, 1 << 14> buffer;
-    char* out = buffer.data();
-    std::size_t out_left = buffer.size();
-    flushed = in_left == 0;  // some encodings hold a letter back, in case an accent follows
-    const bool stopped = iconv(opened, flushed ? nullptr : &in, &in_left, &out, &out_left) ==
-                             static_cast<std::size_t>(-1) &&
-                         errno != E2BIG;
-    text.append(buffer.data(), out);
-    if (stopped) {
-      refuse_after(text, path,
-                   "this is not " + encoding + ": the file is damaged, or has another encoding");
-    }
-  }
-  return text;
+/// Takes the first `size` bytes off the text, without a copy of them.
+std::string take_front(std::string& text, std::size_t size) {
+  std::string front = std::exchange(text, text.substr(size));
+  front.resize(size);
+  return front;
 }
 
 /// UTF-16 or UTF-32, by a byte-order mark or by the zeros that pad ASCII; else empty.
@@ -112,16 +91,121 @@ bool looks_western(std::string_view bytes) {
   return in_long_runs * 4 <= high;
 }
 
-std::string encoding_of(std::string_view bytes, const std::string& path) {
+}  // namespace
+
+TextReader::TextReader(const char* operation, const std::string& path, const std::string& encoding,
+                       std::size_t piece)
+    : operation_(operation), path_(path), file_(operation, path), piece_(piece) {
+  if (!encoding.empty()) convert_from(encoding);
+  is_settled_ = !encoding.empty();
+}
+
+std::string TextReader::next() {
+  while (!has_ended_) {
+    decode(read_bytes());
+    // The last line is held back, since its end may go on as "\r\n" does.
+    const std::size_t last = text_.find_last_not_of("\r\n");
+    const std::size_t whole = last == std::string::npos ? 0 : text_.find_last_of("\r\n", last) + 1;
+    std::string lines = take_front(text_, has_ended_ ? text_.size() : whole);
+    if (lines.ends_with('\x1A') || lines.find('\r') != std::string::npos ||
+        lines.find(utf8_mark) != std::string::npos) {
+      lines = tidied(lines);
+    }
+    if (!has_ended_) line_ += std::ranges::count(lines, '\n');
+    if (!lines.empty()) return lines;
+  }
+  return {};
+}
+
+/// Up to a line end, so that no UTF-8 sequence is cut in two.
+std::string TextReader::read_bytes() {
+  constexpr std::size_t step = 1 << 16;
+  const std::size_t wanted = std::max(piece_, 2 * bytes_.size());
+  // Growing in steps would touch the memory twice.
+  if (struct stat status = {};
+      is_at_start_ && stat(path_.c_str(), &status) == 0 && S_ISREG(status.st_mode))
+    reserve_in_huge_pages(bytes_, std::min<std::size_t>(wanted, status.st_size) + step);
+  do {
+    const std::size_t have = bytes_.size();
+    bytes_.resize(have + step);
+    bytes_.resize(have + file_.fill(&bytes_[have], step));
+    has_ended_ = bytes_.size() < have + step;
+    // Anything else would be taken for text in an unknown encoding.
+    if (const std::string_view format = is_at_start_ ? binary_format_of(bytes_) : "";
+        !format.empty()) {
+      fail("{} is not text, but {}", path_, format);
+    }
+    is_at_start_ = false;
+  } while (!has_ended_ && bytes_.size() < wanted);
+  return take_front(bytes_, has_ended_ ? bytes_.size() : bytes_.find_last_of("\r\n") + 1);
+}
+
+void TextReader::decode(std::string bytes) {
+  if (!is_settled_) detect(bytes);
+  if (converter_) bytes = converted(bytes);
+  if (const std::size_t zero = bytes.find('\0'); zero != std::string::npos)
+    refuse_after(std::string_view(bytes).substr(0, zero),
+                 "a zero byte shows that this is not text");
+  text_ = text_.empty() ? std::move(bytes) : std::move(text_) + bytes;
+}
+
+/// ASCII shows no encoding. Each piece that shows one must show the same.
+void TextReader::detect(std::string_view bytes) {
+  const std::string found = encoding_of(bytes);
+  const std::size_t ascii = ascii_prefix(bytes);
+  if (found == encoding_ || (found == "UTF-8" && ascii == bytes.size())) return;
+  const bool is_wide = found != "UTF-8" && found != "Windows-1252";
+  if (!encoding_.empty() || (is_wide && !text_.empty())) {
+    refuse_after(bytes.substr(0, ascii),
+                 "this looks like " + found +
+                     ", unlike the lines before: the file is damaged, or mixes encodings");
+  }
+  encoding_ = found;
+  if (found != "UTF-8") convert_from(found);
+  is_settled_ = is_wide;
+}
+
+void TextReader::convert_from(const std::string& encoding) {
+  iconv_t opened = iconv_open("UTF-8", encoding.c_str());
+  if (reinterpret_cast<std::intptr_t>(opened) == -1)
+    fail("{}: this system does not know the encoding \"{}\"", operation_, encoding);
+  converter_ = {opened, iconv_close};
+  encoding_ = encoding;
+}
+
+std::string TextReader::converted(std::string& bytes) {
+  std::string text;
+  char* in = bytes.data();
+  std::size_t in_left = bytes.size();
+  for (bool flushed = false; !flushed && (in_left > 0 || has_ended_);) {
+    std::array<char, 1 << 14> buffer;
+    char* out = buffer.data();
+    std::size_t out_left = buffer.size();
+    flushed = in_left == 0;  // some encodings hold a letter back, in case an accent follows
+    const std::size_t result =
+        iconv(converter_.get(), flushed ? nullptr : &in, &in_left, &out, &out_left);
+    const int stop = result == static_cast<std::size_t>(-1) ? errno : E2BIG;
+    text.append(buffer.data(), out);
+    if (stop == EINVAL && !has_ended_) break;  // the next piece has the rest of the character
+    if (stop != E2BIG)
+      refuse_after(text,
+                   "this is not " + encoding_ + ": the file is damaged, or has another encoding");
+  }
+  bytes_.insert(0, in, in_left);
+  return text;
+}
+
+std::string TextReader::encoding_of(std::string_view bytes) const {
   if (bytes.starts_with("PK\3\4") || bytes.starts_with("\xD0\xCF\x11\xE0"))
-    fail("{} is a workbook or an archive, not text. Save the sheet as CSV, or unpack it.", path);
+    fail("{} is a workbook or an archive, not text. Save the sheet as CSV, or unpack it.", path_);
   if (std::string wide = wide_encoding(bytes); !wide.empty()) return wide;
 
   std::size_t sequences = 0;
   std::size_t strays = 0;
   std::size_t first_stray = 0;
-  for (std::size_t at = 0; at < bytes.size();) {
-    const std::size_t length = detail::first_character(bytes.substr(at)).size;
+  for (std::size_t at = ascii_prefix(bytes); at < bytes.size();
+       at += ascii_prefix(bytes.substr(at))) {
+    const std::size_t length = first_character(bytes.substr(at)).size;
     if (length > 1) ++sequences;
     if (length == 0 && strays++ == 0) first_stray = at;
     at += std::max<std::size_t>(length, 1);
@@ -129,28 +213,30 @@ std::string encoding_of(std::string_view bytes, const std::string& path) {
   if (strays == 0) return "UTF-8";
   // Windows-1252 forms a UTF-8 sequence only by rare chance.
   if (sequences >= strays || bytes.starts_with(utf8_mark)) {
-    refuse_after(bytes.substr(0, first_stray), path,
+    refuse_after(bytes.substr(0, first_stray),
                  "this is not UTF-8, though the rest is: the file is damaged, or mixes encodings");
   }
   if (!looks_western(bytes)) {
-    refuse_after(bytes.substr(0, first_stray), path,
+    refuse_after(bytes.substr(0, first_stray),
                  "this is neither Unicode nor Windows-1252. Name the encoding, or save the file "
                  "as UTF-8.");
   }
   return "Windows-1252";
 }
 
-}  // namespace
+void TextReader::refuse_after(std::string_view before, std::string_view cause) const {
+  fail("{}, line {}: {}", path_,
+       line_ + std::ranges::count(tidied(text_ + std::string(before)), '\n'), cause);
+}
+
+}  // namespace ember::detail
+
+namespace ember::data {
 
 std::string read_text(const std::string& path, const TextOptions& options) {
-  std::string text = bytes_of(path);
-  const std::string encoding =
-      options.encoding.empty() ? encoding_of(text, path) : options.encoding;
-  if (encoding != "UTF-8" || !options.encoding.empty()) text = converted(text, encoding, path);
-  if (const std::size_t zero = text.find('\0'); zero != std::string::npos)
-    refuse_after(std::string_view(text).substr(0, zero), path,
-                 "a zero byte shows that this is not text");
-  return tidied(text);
+  return detail::within_memory(path, [&] {
+    return detail::TextReader("read_text", path, options.encoding, SIZE_MAX).next();
+  });
 }
 
 }  // namespace ember::data

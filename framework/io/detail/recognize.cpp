@@ -13,13 +13,21 @@ constexpr std::string_view zip_magic = "PK\3\4";
 struct Magic {
   std::string_view bytes;
   std::string_view meaning;
+  bool rules_out_text = false;
 };
 
-constexpr std::array<Magic, 8> known{{
-    {"\x93NUMPY", "an npy file, which load_npy reads"},
+constexpr std::array<Magic, 15> known{{
+    {"\x93NUMPY", "an npy file, which load_npy reads", true},
     {zip_magic, "a zip archive; if it is an npz file, load_npz reads it"},
-    {"\x1F\x8B", "compressed with gzip; unpack it first"},
-    {"\x89HDF", "an HDF5 file"},
+    {"\x1F\x8B", "compressed with gzip; unpack it first", true},
+    {"\x89HDF", "an HDF5 file", true},
+    {"\xFD\x37zXZ", "compressed with xz; unpack it first", true},
+    {"\x28\xB5\x2F\xFD", "compressed with zstd; unpack it first", true},
+    {"BZh91AY&SY", "compressed with bzip2; unpack it first", true},
+    {"PAR1\x15", "a Parquet file; pandas can save it as CSV", true},
+    {"ARROW1\0"sv, "an Arrow (Feather) file; pandas can save it as CSV", true},
+    {"\xFF\xFF\xFF\xFF", "an Arrow stream; pyarrow can save it as CSV", true},
+    {"SQLite format 3\0"sv, "an SQLite database", true},
     {"GGUF", "a GGUF file"},
     {"version https://git-lfs", "a Git LFS pointer; `git lfs pull` fetches the real file"},
     {"<!", "a web page, as a failed download leaves"},
@@ -66,6 +74,12 @@ bool starts_as_safetensors(const InputFile& file) {
   return start.size() > 8 && start[8] == '{' && little_endian(start, 8) <= UINT32_MAX;
 }
 
+std::string_view binary_format_of(std::string_view start) {
+  for (const Magic& magic : known)
+    if (magic.rules_out_text && start.starts_with(magic.bytes)) return magic.meaning;
+  return {};
+}
+
 void refuse_if_pickled(const InputFile& file) {
   if (!is_pickled(start_of(file))) return;
   // The clone unties tied weights, which safetensors refuses.
@@ -82,8 +96,8 @@ void refuse_format(const InputFile& file, std::string_view expected) {
     fail("it is no {} file, but a safetensors file, which load_safetensors reads", expected);
   refuse_if_pickled(file);
   const std::string start = start_of(file);
-  for (const auto& [bytes, meaning] : known) {
-    if (start.starts_with(bytes)) fail("it is no {} file, but {}", expected, meaning);
+  for (const Magic& magic : known) {
+    if (start.starts_with(magic.bytes)) fail("it is no {} file, but {}", expected, magic.meaning);
   }
   constexpr std::int64_t shortest_header = 10;
   if (file.size() < shortest_header)

@@ -9,6 +9,9 @@ namespace ember::detail {
 /// Whether the file starts as a safetensors file does: with a length, and then a JSON object.
 [[nodiscard]] bool starts_as_safetensors(const InputFile& file);
 
+/// What a file that starts so is, such as "an HDF5 file"; empty if it may be text.
+[[nodiscard]] std::string_view binary_format_of(std::string_view start);
+
 /// Refuses what `torch.save` or `pickle` wrote, with the Python that converts it.
 void refuse_if_pickled(const InputFile& file);
 
