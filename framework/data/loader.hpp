@@ -159,7 +159,7 @@ using BatchOf = decltype(load_batch(std::declval<const D&>(), std::declval<const
 
 template <class S, class Collate>
 [[nodiscard]] auto collate_streamed(const S& stream, const Collate& collate_fn,
-                                    std::vector<StreamSample<S>> samples) {
+                                    std::vector<StreamSample<S>>&& samples) {
   if constexpr (!std::is_same_v<Collate, DefaultCollate>) {
     return collate_fn(std::move(samples));
   } else if constexpr (requires { stream.batch(std::move(samples)); }) {
@@ -247,7 +247,7 @@ class DataLoader : public detail::Loader {
       return 0;
     };
     const auto make = [stream, collate_fn = std::move(collate_fn)](
-                          std::vector<detail::StreamSample<S>> samples) {
+                          std::vector<detail::StreamSample<S>>&& samples) {
       return std::make_shared<Batch>(
           detail::collate_streamed(*stream, collate_fn, std::move(samples)));
     };

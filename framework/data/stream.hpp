@@ -58,8 +58,8 @@ class StreamSamples {
 template <data::Stream S, class Collate>
 class SamplesOfStream final : public StreamSamples {
  public:
-  SamplesOfStream(const S& stream, Collate collate_fn)
-      : reader_(stream.open()), collate_(std::move(collate_fn)) {}
+  SamplesOfStream(const S& stream, const Collate& collate_fn)
+      : reader_(stream.open()), collate_(collate_fn) {}
 
   [[nodiscard]] bool read() override {
     std::optional<StreamSample<S>> sample = reader_.next();

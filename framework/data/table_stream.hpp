@@ -9,7 +9,7 @@
 #include "framework/data/table.hpp"
 
 namespace ember::detail {
-struct TablePlan;
+struct TableStreamPlan;
 class StreamedRows;
 }  // namespace ember::detail
 
@@ -79,7 +79,7 @@ class TableStream {
   };
 
   /// Reads the first rows, and refuses a file that lacks a column.
-  explicit TableStream(const std::string& path, TableStreamOptions options = {});
+  explicit TableStream(const std::string& path, const TableStreamOptions& options = {});
 
   /// All the names in the header.
   [[nodiscard]] const std::vector<std::string>& columns() const&;
@@ -98,7 +98,7 @@ class TableStream {
   }
 
  private:
-  std::shared_ptr<const detail::TablePlan> plan_;
+  std::shared_ptr<const detail::TableStreamPlan> plan_;
 };
 
 }  // namespace ember::data

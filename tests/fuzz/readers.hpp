@@ -3,6 +3,7 @@
 // Every parser of users' files, as the fuzzer and the test of its seeds call it.
 
 #include <map>
+#include <stdexcept>
 #include <string>
 
 #include "tests/io/run.hpp"
@@ -43,6 +44,20 @@ inline void read_every_column(const std::string& path) {
                                            : std::vector{table.columns().back()}));
 }
 
+/// A stream also has to give the cells that `read_table` gives.
+inline void stream_every_column(const std::string& path) {
+  const std::vector<std::string> names = data::TableStream(path).columns();
+  data::TableStreamOptions options{.text = names, .table = {.columns = names}};
+  if (!names.empty()) options.categorical.push_back({names[0], 7, '|'});
+  const data::TableStream stream(path, options);
+  data::DataLoader loader(stream, {.batch_size = INT64_MAX});
+  for (const data::TableBatch& batch : loader) {
+    const data::Table table = data::read_table(path, {.columns = names});
+    for (std::size_t column = 0; column < names.size(); ++column)
+      if (batch.texts[column] != table.strings(names[column])) throw std::logic_error(path);
+  }
+}
+
 inline const std::map<std::string, Reader>& readers() {
   constexpr std::int64_t widening = 4;
   constexpr std::int64_t deflate = 1032;
@@ -52,7 +67,8 @@ inline const std::map<std::string, Reader>& readers() {
       {"npz", {[](const std::string& path) { use(io::load_npz(path)); }, widening * deflate}},
       {"checkpoint", {read_checkpoint, widening}},
       {"idx", {[](const std::string& path) { use(data::read_idx(path)); }, widening * deflate}},
-      {"table", {read_every_column, widening * deflate}}};
+      {"table", {read_every_column, widening * deflate}},
+      {"stream", {stream_every_column, 2 * widening * deflate}}};
   return all;
 }
 

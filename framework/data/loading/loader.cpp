@@ -1,24 +1,17 @@
 #include "framework/data/loader.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "framework/autograd/autocast/policy.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/random/philox.hpp"
 #include "framework/core/threads/thread_scopes.hpp"
 #include "framework/data/loading/prefetcher.hpp"
+#include "framework/data/loading/stream_epoch.hpp"
 #include "framework/io/parts.hpp"
 
 namespace ember::detail {
 namespace {
-
-/// Independent random streams, so that none depends on how much another has drawn.
-enum class RandomStream : std::uint64_t { loader, epoch, order, batch, sample };
-
-std::uint64_t seed_for(RandomStream stream, std::uint64_t key, std::uint64_t number) {
-  const auto words = philox({key, static_cast<std::uint64_t>(stream)}, number);
-  return std::uint64_t{words[0]} << 32 | words[1];
-}
 
 void check_options(const data::LoaderOptions& options) {
   const auto at_least = [](const char* name, std::int64_t value, std::int64_t least) {
@@ -29,6 +22,7 @@ void check_options(const data::LoaderOptions& options) {
   at_least("num_workers", options.num_workers, 0);
   at_least("a prefetch_factor", options.prefetch_factor, 1);
   at_least("a world_size", options.world_size, 1);
+  at_least("a shuffle_buffer", options.shuffle_buffer, 1);
   if (options.rank < 0 || options.rank >= options.world_size)
     fail("DataLoader: rank {} is outside a world of {}", options.rank, options.world_size);
   if (options.shuffle && options.sampler)
@@ -37,41 +31,56 @@ void check_options(const data::LoaderOptions& options) {
     fail("DataLoader: the ranks must agree on the order, so give them all the same seed");
 }
 
-/// How an epoch's order, from some position on, is cut into steps, and each step among the ranks.
-class Steps {
- public:
-  /// One rank's part of a step, as positions in the order.
-  struct Share {
-    std::int64_t first = 0;
-    std::int64_t samples = 0;
-    std::int64_t step_samples = 0;  ///< of all ranks
-  };
+/// Where a checkpoint left a loader. Between epochs, the data and its order may change.
+struct SavedPosition {
+  std::uint64_t seed = 0;
+  std::int64_t epoch = 0;
+  std::int64_t position = 0;
 
-  Steps(const data::LoaderOptions& options, std::int64_t start, std::int64_t end)
-      : start_(start),
-        left_(std::max<std::int64_t>(end - start, 0)),
-        rank_(options.rank),
-        ranks_(options.world_size),
-        stride_(std::min(options.batch_size, left_ + 1) * ranks_),  // the cap avoids overflow
-        count_(options.drop_last ? left_ / stride_ : ceil_div(left_, stride_)) {}
-
-  [[nodiscard]] std::int64_t count() const { return count_; }
-
-  /// A rank without samples gets the step's first as a dummy.
-  [[nodiscard]] Share share(std::int64_t step) const {
-    const std::int64_t all = std::min(stride_, left_ - step * stride_);
-    const std::int64_t samples = all / ranks_ + (rank_ < all % ranks_ ? 1 : 0);
-    const std::int64_t before = all / ranks_ * rank_ + std::min(rank_, all % ranks_);
-    return {start_ + step * stride_ + (samples > 0 ? before : 0), samples, all};
+  [[nodiscard]] bool is_possible() const {
+    return epoch >= 0 && epoch < INT64_MAX && position >= 0;
   }
 
- private:
-  std::int64_t start_;
-  std::int64_t left_;
-  std::int64_t rank_;
-  std::int64_t ranks_;
-  std::int64_t stride_;
-  std::int64_t count_;
+  void load(const StateDict& state, const BatchSource& source, const data::LoaderOptions& options) {
+    std::int64_t size = 0;
+    io::unpack({{"seed", seed}, {"epoch", epoch}, {"position", position}, {"dataset_size", size}},
+               state);
+    if (!is_possible() || (position > size && !options.sampler)) {
+      fail("DataLoader::load_state_dict: there is no position {} in epoch {} of {} samples",
+           position, epoch, size);
+    }
+    if (position > 0 && size != source.size()) {
+      fail(
+          "DataLoader::load_state_dict: the position is within an epoch over {} samples, but this "
+          "data set has {}",
+          size, source.size());
+    }
+  }
+
+  void load(const StateDict& state, const StreamSource& source,
+            const data::LoaderOptions& options) {
+    std::int64_t fingerprint = 0;
+    std::int64_t buffer = 0;
+    io::unpack({{"seed", seed},
+                {"epoch", epoch},
+                {"position", position},
+                {"fingerprint", fingerprint},
+                {"shuffle_buffer", buffer}},
+               state);
+    if (!is_possible() || position > INT64_MAX / 2)
+      fail("DataLoader::load_state_dict: there is no position {} in epoch {}", position, epoch);
+    if (position > 0 && fingerprint != source.fingerprint()) {
+      fail(
+          "DataLoader::load_state_dict: the position is within an epoch over another stream, or "
+          "over a file that has changed since");
+    }
+    if (position > 0 && buffer != buffer_size_of(options)) {
+      fail(
+          "DataLoader::load_state_dict: the position is within an epoch with a shuffle_buffer of "
+          "{}, but this loader's is {} (1 without shuffle)",
+          buffer, buffer_size_of(options));
+    }
+  }
 };
 
 }  // namespace
@@ -83,6 +92,7 @@ std::uint64_t drawn_loader_seed() {
 
 struct LoaderState {
   BatchSource source;
+  StreamSource stream;  ///< in its place
   data::LoaderOptions options;
   std::uint64_t seed = 0;
   std::int64_t epoch = 0;
@@ -93,12 +103,15 @@ struct LoaderState {
 
   [[nodiscard]] std::uint64_t key() const { return seed_for(RandomStream::epoch, seed, epoch); }
 
-  [[nodiscard]] std::vector<std::int64_t> order() const {
+  [[nodiscard]] bool is_stream() const { return static_cast<bool>(stream.open); }
+
+  /// Nothing where the samples come as they are stored.
+  [[nodiscard]] std::optional<std::vector<std::int64_t>> order() const {
+    if (is_stream() || (!options.shuffle && !options.sampler)) return {};
     Generator generator(seed_for(RandomStream::order, key(), 0));
     const DefaultGeneratorScope own(generator);
     const std::int64_t size = source.size();
-    if (!options.sampler)
-      return (options.shuffle ? randperm(size) : arange(size)).to_vector<std::int64_t>();
+    if (options.shuffle) return randperm(size).to_vector<std::int64_t>();
     const Variable sampled = options.sampler();
     if (sampled.dim() != 1 ||
         (sampled.dtype() != DType::int64 && sampled.dtype() != DType::int32)) {
@@ -111,7 +124,7 @@ struct LoaderState {
   }
 
   [[nodiscard]] std::int64_t steps_from(std::int64_t start) const {
-    return Steps(options, start, options.sampler ? std::ssize(order()) : source.size()).count();
+    return Steps(options, start, options.sampler ? std::ssize(*order()) : source.size()).count();
   }
 
   void go_to(std::int64_t new_epoch) {
@@ -134,28 +147,46 @@ struct LoaderPass::Work {
   std::shared_ptr<LoaderState> state;
   std::int64_t generation = ++state->generation;
   std::uint64_t key = state->key();
-  std::vector<std::int64_t> order = state->order();
-  Steps steps{state->options, state->position, std::ssize(order)};
+  std::optional<std::vector<std::int64_t>> order = state->order();
+  std::optional<Steps> steps;
+  std::optional<StreamEpoch> stream;  ///< in their place
   std::int64_t step = 0;
   std::int64_t position = state->position;
   std::optional<Prefetcher> workers;
 
   explicit Work(std::shared_ptr<LoaderState> loader) : state(std::move(loader)) {
-    if (const data::LoaderOptions& options = state->options; options.num_workers > 0) {
-      workers.emplace([this](std::int64_t number) { return load(number); }, steps.count(),
-                      options.num_workers,
+    const data::LoaderOptions& options = state->options;
+    if (state->is_stream()) {
+      stream.emplace(state->stream, options, key, position);
+    } else {
+      steps.emplace(options, position, order ? std::ssize(*order) : state->source.size());
+    }
+    if (options.num_workers > 0) {
+      workers.emplace([this](std::int64_t number) { return load(number); },
+                      steps ? steps->count() : INT64_MAX, options.num_workers,
                       std::int64_t{options.num_workers} * options.prefetch_factor);
     }
   }
 
-  [[nodiscard]] std::shared_ptr<void> load(std::int64_t number) const {
-    const Steps::Share share = steps.share(number);
+  /// Null at the end of the epoch.
+  [[nodiscard]] std::shared_ptr<LoadedStep> next() {
+    if (steps && step == steps->count()) return nullptr;
+    const std::int64_t number = step++;
+    return workers ? std::static_pointer_cast<LoadedStep>(workers->take()) : load(number);
+  }
+
+  [[nodiscard]] std::shared_ptr<LoadedStep> load(std::int64_t number) {
+    if (stream) return stream->load(number);
+    const Steps::Share share = steps->share(number);
     Generator generator(seed_for(RandomStream::batch, key, share.first));
     const DefaultGeneratorScope own(generator);
     const NoAutocast as_on_a_worker;
-    const auto indices =
-        data::Indices(order).subspan(share.first, std::max<std::int64_t>(share.samples, 1));
-    return state->source.load(BatchIndices(indices, key, share.first));
+    std::vector<std::int64_t> indices(std::max<std::int64_t>(share.samples, 1));
+    std::iota(indices.begin(), indices.end(), share.first);
+    if (order)
+      for (std::int64_t& index : indices) index = (*order)[index];
+    return std::make_shared<LoadedStep>(
+        LoadedStep{state->source.load(BatchIndices(indices, key, share.first)), share});
   }
 };
 
@@ -183,24 +214,34 @@ std::shared_ptr<void> LoaderPass::next() {
         "A loop inside a loop needs a loader of its own.");
   }
   state.resuming = false;
-  if (work->step == work->steps.count()) {
+  const std::shared_ptr<LoadedStep> step = work->next();
+  if (!step) {
     state.go_to(state.epoch + 1);
     return nullptr;
   }
-  std::shared_ptr<void> batch = work->workers ? work->workers->take() : work->load(work->step);
-  state.latest = work->steps.share(work->step++);
+  state.latest = step->share;
   work->position = state.position += state.latest.step_samples;
   work_ = std::move(work);
-  return batch;
+  return std::move(step->batch);
 }
 
 Loader::Loader(BatchSource source, data::LoaderOptions options) {
   check_options(options);
   const std::uint64_t seed = options.seed ? *options.seed : drawn_loader_seed();
-  state_ = std::make_shared<LoaderState>(LoaderState{std::move(source), std::move(options), seed});
+  state_ =
+      std::make_shared<LoaderState>(LoaderState{std::move(source), {}, std::move(options), seed});
 }
 
-std::int64_t Loader::size() const { return state_->steps_from(0); }
+Loader::Loader(StreamSource source, data::LoaderOptions options)
+    : Loader(BatchSource(), std::move(options)) {
+  if (state_->options.sampler) fail("DataLoader: a stream has no indices for a sampler to choose");
+  state_->stream = std::move(source);
+}
+
+std::int64_t Loader::size() const {
+  if (state_->is_stream()) fail("DataLoader::size: a stream has no size");
+  return state_->steps_from(0);
+}
 
 std::int64_t Loader::epoch() const { return state_->epoch; }
 
@@ -210,7 +251,9 @@ void Loader::set_epoch(std::int64_t epoch) {
 }
 
 std::int64_t Loader::resumes_at() const {
-  return state_->resuming ? size() - state_->steps_from(state_->position) : 0;
+  if (!state_->resuming) return 0;
+  if (!state_->is_stream()) return size() - state_->steps_from(state_->position);
+  return Steps(state_->options, 0, state_->position).count();
 }
 
 std::int64_t Loader::batch_samples() const { return state_->latest.samples; }
@@ -223,37 +266,29 @@ double Loader::loss_weight() const {
 }
 
 StateDict Loader::state_dict() const {
-  return io::pack({{"seed", state_->seed},
-                   {"epoch", state_->epoch},
-                   {"position", state_->position},
-                   {"dataset_size", state_->source.size()}});
+  io::Parts parts{{"seed", state_->seed}, {"epoch", state_->epoch}, {"position", state_->position}};
+  if (state_->is_stream()) {
+    parts.emplace_back("fingerprint", state_->stream.fingerprint());
+    parts.emplace_back("shuffle_buffer", buffer_size_of(state_->options));
+  } else {
+    parts.emplace_back("dataset_size", state_->source.size());
+  }
+  return io::pack(parts);
 }
 
 void Loader::load_state_dict(const StateDict& state) { plan_load(state, {}).run(); }
 
 LoadPlan Loader::plan_load(const StateDict& state, const TensorSource& /*source*/) {
-  std::uint64_t seed = 0;
-  std::int64_t epoch = 0;
-  std::int64_t position = 0;
-  std::int64_t size = 0;
-  io::unpack({{"seed", seed}, {"epoch", epoch}, {"position", position}, {"dataset_size", size}},
-             state);
-  if (epoch < 0 || epoch == INT64_MAX || position < 0 ||
-      (position > size && !state_->options.sampler)) {
-    fail("DataLoader::load_state_dict: there is no position {} in epoch {} of {} samples", position,
-         epoch, size);
+  SavedPosition saved;
+  if (state_->is_stream()) {
+    saved.load(state, state_->stream, state_->options);
+  } else {
+    saved.load(state, state_->source, state_->options);
   }
-  // Between epochs, the data may grow or shrink.
-  if (position > 0 && size != state_->source.size()) {
-    fail(
-        "DataLoader::load_state_dict: the position is within an epoch over {} samples, but this "
-        "data set has {}",
-        size, state_->source.size());
-  }
-  return {{}, [=, &loader = *state_] {
-            loader.seed = seed;
-            loader.epoch = epoch;
-            loader.position = position;
+  return {{}, [saved, &loader = *state_] {
+            loader.seed = saved.seed;
+            loader.epoch = saved.epoch;
+            loader.position = saved.position;
             loader.resuming = true;
           }};
 }
