@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "framework/core/error.hpp"
+#include "framework/core/warning.hpp"
 #include "framework/data/table.hpp"
 #include "framework/data/text_file.hpp"
 #include "text.hpp"
@@ -25,6 +26,12 @@ using Entries = std::vector<std::pair<std::int64_t, Document>>;
 
 std::string key_of(std::string_view label) {
   if (label.size() > 1 && label.find_last_of(".,:") == label.size() - 1) label.remove_suffix(1);
+  // pandas writes 1 as 1.0 in a column with gaps.
+  if (const std::size_t point = label.find_first_not_of("-0123456789");
+      point > 0 && point < label.size() && label[point] == '.' &&
+      label.find_first_not_of('0', point + 1) == std::string_view::npos) {
+    label = label.substr(0, point);
+  }
   return folded(label);
 }
 
@@ -53,8 +60,17 @@ Entries parse_lines(std::string_view text) {
   return entries;
 }
 
+/// Whether it starts as JSON Lines do. `Table` says what is wrong with a file that only seems so.
+bool is_json_lines(std::string_view text) {
+  const std::size_t brace = text.find_first_not_of(" \t\n");
+  if (brace == std::string_view::npos || text[brace] != '{') return false;
+  const std::size_t key = text.find_first_not_of(" \t\n", brace + 1);
+  return key != std::string_view::npos && text[key] == '"';
+}
+
 /// Whether a line with a label comes before anything that could be a table's header.
 bool is_fasttext(std::string_view text) {
+  if (is_json_lines(text)) return false;
   for (const std::string_view line : pieces_of(text.substr(0, 1 << 20), "\n")) {
     if (!parse_line(line).labels.empty()) return true;
     if (line.find_first_of(",;|\t") != std::string_view::npos) break;
@@ -88,17 +104,21 @@ Entries parse_table(std::string_view text, const std::string& path, const FileFo
   return entries;
 }
 
-/// By the file's name, or by a first line with the texts' column and another.
+/// By the file's name, as JSON Lines, or by a first line with the texts' column and another.
 bool is_table(std::string_view text, const std::string& path, const FileFormat& format) {
   std::string name = folded(path);
   if (name.ends_with(".gz")) name.resize(name.size() - 3);
-  if (name.ends_with(".csv") || name.ends_with(".tsv")) return true;
+  if (name.ends_with(".csv") || name.ends_with(".tsv") || is_json_lines(text)) return true;
+  bool has_texts = false;
+  const ember::WarningHandler handler = ember::set_warning_handler({});  // it may be no table
   try {
     const Table table(text, path, {.columns = {format.text_column}, .first_line = 1});
-    return table.columns().size() > 1 && table.has(format.text_column);
+    has_texts = table.columns().size() > 1 && table.has(format.text_column);
   } catch (const Error&) {
-    return false;
+    has_texts = false;
   }
+  ember::set_warning_handler(handler);
+  return has_texts;
 }
 
 }  // namespace

@@ -30,7 +30,8 @@ struct FileFormat {
 /// Reads the same, where labels may be missing, or one text from each non-empty line.
 [[nodiscard]] Documents read_unlabelled(const std::string& path, const FileFormat& format);
 
-/// Numbers for labels. Spellings that differ only in case, or in a final full stop, are one label.
+/// Numbers for labels. Spellings that differ only in case, in a final full stop, or as 1 and 1.0
+/// do, are one label.
 class Labels {
  public:
   explicit Labels(const std::vector<std::string>& names);

@@ -43,7 +43,8 @@ TextSettings parsed(int argc, const char* const* argv, TextSettings s) {
   CommandLine cli(
       "Learns to label texts, from their words and pairs of words. Without --train, it learns\n"
       "which of WordNet's 45 categories a definition belongs to.");
-  cli.option("--train", s.train, "Labelled texts: CSV, TSV, or fastText's __label__ lines");
+  cli.option("--train", s.train,
+             "Labelled texts: CSV, TSV, JSON Lines, or fastText's __label__ lines");
   cli.option("--test", s.test, "Labelled texts to measure the accuracy on");
   cli.option("--test-every", s.test_every,
              "Without --test, hold out one in so many texts; 0 for none");
