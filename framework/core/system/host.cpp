@@ -102,7 +102,7 @@ std::int64_t usable_memory() {
       {physical, container_limits().memory.value_or(physical), memory_rlimit().value_or(physical)});
 }
 
-int startable_threads(int count, std::size_t stack_bytes) {
+int startable_threads(int count, std::optional<std::size_t> stack_bytes) {
   // glibc reserves this much address space for a thread when it first calls malloc.
   constexpr std::size_t arena_bytes = std::size_t{64} << 20;
   struct Probe {
@@ -113,7 +113,7 @@ int startable_threads(int count, std::size_t stack_bytes) {
   probes.reserve(static_cast<std::size_t>(count));
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, stack_bytes);
+  if (stack_bytes) pthread_attr_setstacksize(&attributes, *stack_bytes);
   std::mutex gate;
   const auto pass_gate = [](void* mutex) -> void* {
     const std::lock_guard lock(*static_cast<std::mutex*>(mutex));

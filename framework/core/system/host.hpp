@@ -28,7 +28,7 @@ struct ContainerLimits {
 [[nodiscard]] std::int64_t usable_memory();
 
 /// How many of `count` more threads with such stacks could run now. It finds out by starting them.
-[[nodiscard]] int startable_threads(int count, std::size_t stack_bytes);
+[[nodiscard]] int startable_threads(int count, std::optional<std::size_t> stack_bytes = {});
 
 /// Aligned to a cache line, on huge pages where the block is large. Null when there is no memory.
 [[nodiscard]] void* acquire_host_memory(std::size_t bytes);

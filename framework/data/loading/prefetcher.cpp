@@ -2,10 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <system_error>
 #include <utility>
 
 #include "framework/autograd/grad_mode.hpp"
+#include "framework/core/system/host.hpp"
 #include "framework/core/threads/thread_scopes.hpp"
 #include "framework/core/warning.hpp"
 
@@ -18,11 +20,18 @@ Prefetcher::Prefetcher(Make make, std::int64_t count, int threads, std::int64_t 
     const SerialScope serial;
     work(stop);
   };
+  const auto wanted = static_cast<int>(std::min<std::int64_t>(threads, count));
+  // Stacks that took all the address space would leave the workers none to work in.
+  const int allowed = memory_rlimit() ? startable_threads(wanted) : wanted;
   try {
-    for (int i = 0; i < threads && i < count; ++i) threads_.emplace_back(run);
-  } catch (const std::system_error& error) {
-    warn_once("workers", fmt::format("DataLoader: only {} of {} workers could start: {}",
-                                     threads_.size(), threads, error.what()));
+    while (std::ssize(threads_) < allowed) threads_.emplace_back(run);
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the warning follows
+  }
+  if (std::ssize(threads_) < wanted) {
+    warn_once(
+        "workers",
+        fmt::format("DataLoader: only {} of {} workers could start within the system's limits",
+                    threads_.size(), threads));
   }
 }
 
