@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
+#include <utility>
 
 #include "framework/data/metrics.hpp"
 
@@ -26,6 +28,9 @@ struct ProgressOptions {
 class Progress {
  public:
   Progress(std::string label, std::int64_t total, const ProgressOptions& options = {});
+  /// For a loop of unknown length, as over a stream: the count and the rate, without a bar.
+  Progress(std::string label, std::nullopt_t /*total*/, const ProgressOptions& options = {})
+      : Progress(std::move(label), INT64_MAX, options) {}
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress();

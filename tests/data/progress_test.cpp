@@ -47,6 +47,8 @@ TEST_CASE("progress shows the share, the values, the rate and the time left") {
   status = {.label = "slow", .total = 1000, .done = 1, .seconds = 119.7, .values = {{"lr", 1e-5}}};
   CHECK(progress_line(status) == "slow:   0%     1/1000  lr 1.00e-05  2m00s each  33h13m left");
   CHECK(progress_line({.label = "nothing", .finished = true}) == "nothing: 100%  0/0");
+  CHECK(progress_line({.label = "stream", .total = INT64_MAX, .done = 100, .seconds = 2}) ==
+        "stream: 100  50.0/s  in 2.0s");
 }
 
 TEST_CASE("in a file, progress is one plain line per quarter" * doctest::test_suite("threads")) {

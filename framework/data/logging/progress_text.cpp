@@ -13,6 +13,8 @@ constexpr int narrowest_bar = 5;
 /// Room for the rate and the time, so that the bar keeps its width while their digits change.
 constexpr int timing_width = 22;
 
+bool has_total(const ProgressStatus& status) { return status.total != INT64_MAX; }
+
 /// How many of `parts` equal parts of the loop are complete.
 int parts_done(const ProgressStatus& status, int parts) {
   if (status.done >= status.total) return parts;
@@ -37,15 +39,17 @@ std::string timing(const ProgressStatus& status) {
   if (status.done == status.initial || status.seconds <= 0) return "";
   const double per_second = static_cast<double>(status.done - status.initial) / status.seconds;
   const std::int64_t left = status.total - status.done;
-  const std::string time = status.finished || left <= 0
+  const std::string time = status.finished || left <= 0 || !has_total(status)
                                ? "in " + duration(status.seconds)
                                : duration(static_cast<double>(left) / per_second) + " left";
   return "  " + rate(per_second) + "  " + time;
 }
 
 std::string counts(const ProgressStatus& status) {
-  std::string text = fmt::format(" {:3}%  {:{}}/{}", parts_done(status, 100), status.done,
-                                 std::to_string(status.total).size(), status.total);
+  std::string text = !has_total(status)
+                         ? fmt::format(" {}", status.done)
+                         : fmt::format(" {:3}%  {:{}}/{}", parts_done(status, 100), status.done,
+                                       std::to_string(status.total).size(), status.total);
   for (const auto& [name, value] : status.values) {
     const bool plain = value == 0 || (std::abs(value) >= 1e-3 && std::abs(value) < 1e5);
     text += fmt::format(fmt::runtime(plain ? "  {} {:.4f}" : "  {} {:.2e}"), name, value);
@@ -75,7 +79,7 @@ std::string progress_line(const ProgressStatus& status) {
 std::string progress_bar(const ProgressStatus& status, int columns, bool unicode) {
   const std::string numbers = counts(status);
   const int room = columns - characters(status.label) - 1 - characters(numbers) - timing_width;
-  if (room < narrowest_bar) return cut_to(progress_line(status), columns);
+  if (room < narrowest_bar || !has_total(status)) return cut_to(progress_line(status), columns);
 
   const int width = std::min(room, widest_bar);
   const int filled = parts_done(status, width);

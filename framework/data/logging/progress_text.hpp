@@ -12,7 +12,7 @@ namespace ember::detail {
 /// A loop at one moment.
 struct ProgressStatus {
   std::string label;
-  std::int64_t total = 0;
+  std::int64_t total = 0;    ///< INT64_MAX if it is not known
   std::int64_t initial = 0;  ///< done before the clock started
   std::int64_t done = 0;
   double seconds = 0;
