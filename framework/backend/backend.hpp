@@ -32,6 +32,7 @@ struct Distribution {
   Kind kind;
   Scalar a;
   Scalar b;
+  std::int64_t first = 0;  ///< for floats: the element of the draw to start at, a multiple of 4
 };
 
 /// What `Backend::scatter` does with a value at its destination.
@@ -49,6 +50,10 @@ class Backend {
 
   /// Copies with broadcasting and conversion. Either side may be on the host.
   virtual void copy(const Tensor& from, const Tensor& to) = 0;
+
+  /// Copies each contiguous tensor of ids or floats to the one of its shape and dtype in `to`, in
+  /// one launch.
+  virtual void copy_all(std::span<const Tensor> from, std::span<const Tensor> to) = 0;
 
   /// Converts the inputs to `compute`, applies `map` and converts to the dtype of `out`, which may
   /// be the very same view as an input.
@@ -128,6 +133,9 @@ class Backend {
   /// The first of the contiguous int64 `indices` that breaks the rule, if any does.
   virtual std::optional<BadIndex> find_bad_index(const Tensor& indices, const IndexRule& rule) = 0;
 
+  /// Whether all the checks hold, in one launch.
+  virtual bool all_valid(std::span<const IndexCheck> checks) = 0;
+
   /// Sorts the columns of `keys`, contiguous int64 [extents.size(), n], keeping equal ones in
   /// order. Columns whose first key equals `skip` are left out. It allocates its results, whose
   /// sizes depend on the data.
@@ -136,6 +144,17 @@ class Backend {
   /// Reduces rows of `table` [rows, width] by segment into `out` [segments, width]. Both have one
   /// dtype unless the table is quantized, and `out` is contiguous.
   virtual void gather_reduce(const GatherReduce& plan, const Tensor& table, const Tensor& out) = 0;
+
+  /// The same for tables of one float dtype, in launches that do not grow with their number.
+  virtual void gather_reduce_all(std::span<const GatherTask> tasks) = 0;
+
+  /// Sums a gradient's entries by id, into results that it allocates. It never waits: a GPU pads
+  /// them instead of learning how many ids are distinct.
+  virtual DeferredGradient reduce_by_id(const DeferredGradient& gradient) = 0;
+
+  /// The norm of a contiguous float tensor that is not empty, as the 0-d float64 `out`. Zeros at
+  /// the end, which is where `reduce_by_id` pads, do not change its bits.
+  virtual void padded_norm(const Tensor& elements, double order, const Tensor& out) = 0;
 
   /// For each entry, the segment that holds it. See `GatherReduce::offsets`.
   virtual void segment_ids(const Tensor& offsets, const Tensor& out) = 0;
@@ -180,6 +199,10 @@ class Backend {
 
   /// One optimizer step on one parameter, in one pass.
   virtual void update(const UpdateRule& rule, const UpdateTensors& tensors) = 0;
+
+  /// One step on each of several tables, which do not overlap. It has the bits of `reduce_by_id`
+  /// and then `update`.
+  virtual void update_tables(std::span<const TableUpdate> tables) = 0;
 };
 
 [[nodiscard]] Backend& backend_for(Device device);

@@ -28,3 +28,11 @@ void load_checkpoint(const Parts& parts, const std::string& path,
                      const CheckpointOptions& options = {});
 
 }  // namespace ember::io
+
+namespace ember::detail {
+
+/// `save_checkpoint`. Without `read_shards`, which gives slabs of whole tensors, it refuses shards.
+void write_checkpoint(const io::Parts& parts, const std::string& path,
+                      const SlabReader& read_shards);
+
+}  // namespace ember::detail

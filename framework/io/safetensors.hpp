@@ -62,8 +62,9 @@ class SafetensorsFile {
 
 namespace ember::detail {
 
-/// `save_safetensors`, with errors that give the cause alone.
+/// `save_safetensors`, with errors that give the cause alone. `read`, if given, supplies the
+/// elements.
 void write_safetensors(const StateDict& tensors, const std::string& path,
-                       const io::Metadata& metadata);
+                       const io::Metadata& metadata, const SlabReader& read = {});
 
 }  // namespace ember::detail

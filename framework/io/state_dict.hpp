@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -43,6 +44,10 @@ namespace detail {
 struct LoadPlan;
 class TensorSource;
 struct LoadAccess;
+struct Slab;
+
+/// Gives some elements of the tensor under a key.
+using SlabReader = std::function<Tensor(const std::string& key, const Slab& slab)>;
 
 }  // namespace detail
 }  // namespace ember

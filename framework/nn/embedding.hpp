@@ -70,6 +70,7 @@ class EmbeddingBag : public Module {
   Variable& weight;  ///< [num_embeddings, embedding_dim]
 
  private:
+  friend class EmbeddingBagCollection;
   friend class QuantizedEmbeddingBag;
 
   EmbeddingBag(const Variable& table, const EmbeddingBagOptions& options);

@@ -15,6 +15,7 @@
 namespace ember::detail {
 
 struct UpdateRule;
+struct UpdateTensors;
 
 /// Refuses an optimizer's option that is not at least 0 and below `limit`.
 void check_option(const char* optimizer, const char* option, double value,
@@ -119,7 +120,10 @@ class Optimizer : private detail::MovableTarget {
                                            const detail::TensorSource& source);
 
   void prepare_states(Slot& slot) const;
+  [[nodiscard]] detail::UpdateTensors tensors_of(const Slot& slot,
+                                                 const detail::UpdateRule& step) const;
   void update(Slot& slot, const Variable& gradient) const;
+  static void count_step(Slot& slot, const detail::UpdateRule& step);
   void warn_if_replaced(const Slot& slot) const;
   [[nodiscard]] Slot planned_slot(std::size_t index, StateDict saved, detail::LoadPlan& plan) const;
   [[nodiscard]] std::vector<std::int64_t> group_sizes() const;

@@ -46,6 +46,13 @@ cudaError_t refuse(cudaError_t status, const char* why);
 void set_reversed(bool reversed);
 [[nodiscard]] bool is_reversed();
 
+/// What this thread has asked of the devices. The host waits for each download.
+struct Counts {
+  std::int64_t launches = 0;
+  std::int64_t downloads = 0;
+};
+[[nodiscard]] Counts& counts();
+
 /// Runs `thread` for every thread of a grid. It refuses what CUDA refuses or leaves undefined: a
 /// grid out of bounds, a stream of another device, a divergent barrier, a shuffle from an absent
 /// lane.

@@ -247,7 +247,13 @@ bool is_valid(const cudaLaunchConfig_t& config) {
 void set_reversed(bool reversed) { reversed_order() = reversed; }
 bool is_reversed() { return reversed_order(); }
 
+Counts& counts() {
+  thread_local Counts own;
+  return own;
+}
+
 cudaError_t run_grid(const cudaLaunchConfig_t& config, ember::FunctionRef<void()> thread) {
+  ++counts().launches;
   if (!is_valid(config)) return refuse(cudaErrorInvalidConfiguration, "the grid is out of bounds");
   int device = 0;
   cudaGetDevice(&device);

@@ -155,6 +155,7 @@ cudaError_t cudaMemsetAsync(void* to, int byte, std::size_t bytes, cudaStream_t 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
   const int device = device_of(stream);
+  if (kind == cudaMemcpyDeviceToHost) ++emulator::counts().downloads;
   return copy(to, kind == cudaMemcpyDeviceToHost ? -1 : device, from,
               kind == cudaMemcpyHostToDevice ? -1 : device, bytes);
 }

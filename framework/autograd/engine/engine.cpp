@@ -10,6 +10,7 @@
 #include "framework/autograd/engine/pass_scope.hpp"
 #include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/grad_mode.hpp"
+#include "framework/autograd/tape/deferred_results.hpp"
 #include "framework/autograd/tape/hooks.hpp"
 #include "framework/autograd/tape/leaf.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
@@ -302,6 +303,11 @@ class Pass {
       slot.add(conform(std::move(results_[i]), node.inputs[i].signature, node.name),
                as_dense_[i] != 0);
     }
+    for (auto& [result, gradient] : deferred_.entries) {
+      const auto i = static_cast<std::size_t>(result - results_.data());
+      if (wanted_[i] != 0) slot_of_input(index, i).add(std::move(gradient));
+    }
+    deferred_.entries.clear();
     results_.clear();
   }
 
@@ -318,7 +324,7 @@ class Pass {
         if (!takes_sparse) densify_upstream(node);
         const std::uint64_t stamp = combined_version(upstream_);
         rule->apply({node, upstream_, wanted,
-                     std::span(results_).subspan(rule->first_input, rule->input_count)});
+                     std::span(results_).subspan(rule->first_input, rule->input_count), deferred_});
         if (combined_version(upstream_) != stamp) refuse_change("the rule of", node);
         if (rule->gives_dense)
           std::ranges::fill(std::span(as_dense_).subspan(rule->first_input, rule->input_count), 1);
@@ -347,6 +353,7 @@ class Pass {
   SmallBlockVector<Variable> upstream_;
   SmallBlockVector<std::uint8_t> wanted_;
   SmallBlockVector<Variable> results_;
+  DeferredResults deferred_;
   SmallBlockVector<std::uint8_t> as_dense_;
 };
 

@@ -1,16 +1,32 @@
 #include "framework/autograd/engine/gradient_sum.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "framework/autograd/engine/accumulate.hpp"
 #include "framework/autograd/engine/primitives.hpp"
 #include "framework/sparse/algebra.hpp"
+#include "framework/sparse/deferred.hpp"
 
 namespace ember::detail {
 namespace {
 
 std::int64_t stored_elements(const Variable& sparse) {
   return sparse.nnz() + value_of(sparse).tensor.numel();
+}
+
+/// Whether the passes may hold more than their coalesced sum would. Its size is not known, so their
+/// number has a limit too.
+bool outgrow_their_sum(std::span<const DeferredGradient> passes) {
+  constexpr std::size_t most_passes = 4;
+  std::int64_t held = 0;
+  std::int64_t entries = 0;
+  for (const DeferredGradient& pass : passes) {
+    held += pass.ids.numel() + pass.upstream.numel();
+    entries += pass.ids.numel();
+  }
+  const Shape shape = passes[0].shape();
+  return passes.size() > most_passes || held > std::min(entries, shape[0]) * (shape[1] + 1);
 }
 
 }  // namespace
@@ -21,6 +37,7 @@ GradientSum::Pending& GradientSum::pending() {
 }
 
 void GradientSum::add_to_others(Variable gradient, bool as_dense) {
+  build_passes();
   if (has_only_patches()) {
     total_ = densify(std::exchange(gradient, {}));
     return fold();
@@ -48,7 +65,34 @@ void GradientSum::add_sparse(Variable gradient) {
   if (!waits) fold_sparse();
 }
 
+void GradientSum::add(DeferredGradient pass) {
+  const bool stores_nothing =
+      !total_.defined() || (total_.is_sparse() && total_.nnz() == 0 && !total_.requires_grad());
+  if (!is_deferred() && (pending_ || !stores_nothing)) return add(Variable(built(pass)));
+  std::vector<DeferredGradient>& passes = pending().passes;
+  passes.push_back(std::move(pass));
+  if (passes.size() > 1 && outgrow_their_sum(passes)) build_passes();
+}
+
+DeferredGradient* GradientSum::deferred() {
+  if (!is_deferred()) return nullptr;
+  std::vector<DeferredGradient>& passes = pending_->passes;
+  for (; passes.size() > 1; passes.erase(passes.begin() + 1))
+    passes[0] = sum_of(passes[0], passes[1]);
+  return passes.data();
+}
+
+void GradientSum::build_passes() {
+  if (!is_deferred()) return;
+  // All are built first, so that running out of memory loses none.
+  Variables terms;
+  for (const DeferredGradient& pass : pending_->passes) terms.emplace_back(built(pass));
+  pending_.reset();
+  for (Variable& term : terms) add(std::move(term));
+}
+
 void GradientSum::add(Patch patch) {
+  build_passes();
   if (total_.defined()) {
     if (!is_dense()) total_ = densify(total());
     total_ = patch.region.added_to(total_, patch.values);
@@ -62,6 +106,11 @@ void GradientSum::add(Patch patch) {
 }
 
 void GradientSum::add(GradientSum other) {
+  // Several passes of the other sum add to each other first.
+  if (other.is_deferred() && (empty() || other.pending_->passes.size() == 1)) {
+    for (DeferredGradient& pass : other.pending_->passes) add(std::move(pass));
+    return;
+  }
   if (is_dense() && other.has_only_patches()) {
     for (Patch& patch : other.pending_->patches) add(std::move(patch));
     return;
@@ -71,13 +120,14 @@ void GradientSum::add(GradientSum other) {
 }
 
 bool GradientSum::keep_sparse() {
+  build_passes();
   if (!total_.defined() || !total_.is_sparse()) return false;
   if (pending_) pending_->as_dense = false;
   return true;
 }
 
 void GradientSum::unshare() {
-  if (!can_steal_buffer(total_)) total_ = copy_of(total_);
+  if (total_.defined() && !can_steal_buffer(total_)) total_ = copy_of(total_);
 }
 
 bool GradientSum::move_patches(const ViewRegion& outer, GradientSum& viewed) {
@@ -100,6 +150,8 @@ void GradientSum::fold_sparse() {
 }
 
 void GradientSum::fold() {
+  build_passes();
+  if (!pending_) return;
   fold_sparse();
   if (pending_->as_dense) total_ = densify(total_);
   for (const Patch& patch : pending_->patches) total_ = patch.region.added_to(total_, patch.values);

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "framework/autograd/variable/view_region.hpp"
+#include "framework/backend/plans/rows.hpp"
 
 namespace ember::detail {
 
@@ -30,6 +31,8 @@ class GradientSum {
     }
   }
   void add(Patch patch);
+  /// It stays deferred only while the sum holds nothing else, and few such passes.
+  void add(DeferredGradient pass);
   /// Adds the total of another sum.
   void add(GradientSum other);
 
@@ -38,6 +41,10 @@ class GradientSum {
     if (pending_) fold();
     return total_;
   }
+
+  [[nodiscard]] bool is_deferred() const { return pending_ && !pending_->passes.empty(); }
+  /// The total, if it has not been built; else null. This never waits for the device.
+  [[nodiscard]] DeferredGradient* deferred();
 
   /// Leaves a total of sparse terms sparse, even if they stand for dense ones. Returns whether it
   /// is.
@@ -49,19 +56,24 @@ class GradientSum {
   /// If this is a sum of patches on the view that `outer` shows, moves them to the sum of what is
   /// viewed. Returns whether it could.
   bool move_patches(const ViewRegion& outer, GradientSum& viewed);
-  [[nodiscard]] bool has_only_patches() const { return !total_.defined() && pending_; }
+  [[nodiscard]] bool has_only_patches() const {
+    return !total_.defined() && pending_ && !is_deferred();
+  }
 
  private:
-  /// Patches wait only while there is no total, and sparse terms only beside a sparse one.
+  /// Patches wait only while there is no total, and sparse terms only beside a sparse one. Deferred
+  /// passes wait alone, or beside a total that stores nothing.
   struct Pending : SmallObject {
     SmallBlockVector<Patch> patches;
     std::vector<SparseTensor> sparse;
+    std::vector<DeferredGradient> passes;
     std::int64_t elements = 0;
     bool as_dense = false;
   };
 
   [[nodiscard]] bool is_dense() const { return total_.defined() && !total_.is_sparse(); }
   Pending& pending();
+  void build_passes();
   void add_to_others(Variable gradient, bool as_dense);
   void add_sparse(Variable gradient);
   void fold_sparse();

@@ -25,9 +25,9 @@ void Leaf::set_grad(Variable gradient) {
   std::swap(grad_, other);
 }
 
-void Leaf::update_grad(FunctionRef<void(Variable&)> change) {
+void Leaf::update_grad(FunctionRef<void(GradientSum&)> change) {
   const std::lock_guard lock(grad_mutex_);
-  if (!grad_.empty()) change(grad_.total());
+  if (!grad_.empty()) change(grad_);
 }
 
 void Leaf::accumulate(GradientSum gradient) {

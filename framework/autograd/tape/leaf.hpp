@@ -19,7 +19,7 @@ class Leaf final : public Node {
   [[nodiscard]] Variable grad() const;
   void set_grad(Variable gradient);
   /// Lets `change` replace the gradient, if there is one, while no other thread can reach it.
-  void update_grad(FunctionRef<void(Variable& gradient)> change);
+  void update_grad(FunctionRef<void(GradientSum& gradient)> change);
   /// Adds to the gradient, and then calls the hooks that wait for that.
   void accumulate(GradientSum gradient);
 
@@ -30,6 +30,7 @@ class Leaf final : public Node {
   std::string label;                 ///< a parameter's name, for drawings and messages
   const Variable* member = nullptr;  ///< where a module registered it, whatever is there now
   bool is_frozen = false;            ///< by `requires_grad_(false)`
+  bool has_replicas = false;         ///< on other ranks, under `DataParallel`
 
  private:
   mutable std::mutex owner_mutex_;

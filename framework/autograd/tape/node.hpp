@@ -16,6 +16,7 @@ namespace ember::detail {
 
 class Node;
 class Hooks;
+struct DeferredResults;
 
 /// A place on the tape: one result of a node.
 struct Edge {
@@ -29,6 +30,7 @@ struct RuleCall {
   std::span<const Variable> gradients;   ///< one per result of the operation
   std::span<const std::uint8_t> wanted;  ///< one per input of the rule
   std::span<Variable> results;           ///< where their gradients go
+  DeferredResults& deferred;             ///< or, for those that are not built, here
 };
 
 /// Gives the gradients of some consecutive inputs of a node, from the values that it saved.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "framework/autograd/engine/primitives.hpp"
+#include "framework/autograd/tape/deferred_results.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 
@@ -123,6 +124,17 @@ void set_rule_results(const RuleCall& call, Variable gradient) {
 void set_rule_results(const RuleCall& call, Variables gradients) {
   check_count(call, gradients.size());
   std::ranges::move(gradients, call.results.begin());
+}
+
+void set_rule_results(const RuleCall& call, std::vector<TableGradient> gradients) {
+  check_count(call, gradients.size());
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    if (auto* deferred = std::get_if<DeferredGradient>(&gradients[i])) {
+      call.deferred.entries.push_back({&call.results[i], std::move(*deferred)});
+    } else {
+      call.results[i] = std::get<Variable>(std::move(gradients[i]));
+    }
+  }
 }
 
 void check_results(std::string_view name, std::span<const Variable> results) {

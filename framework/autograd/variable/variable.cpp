@@ -154,7 +154,11 @@ HookHandle Variable::register_post_accumulate_grad_hook(
           })};
 }
 
-Variable Variable::clone() const { return copy_of(*this); }
+Variable Variable::clone() const {
+  Variable copy = copy_of(*this);
+  value_of(copy).tensor.shard_like(value_of(*this).tensor);
+  return copy;
+}
 
 Variable Variable::contiguous() const {
   return dense("contiguous", *this).is_contiguous() ? *this : clone();

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "framework/core/tensor/tensor.hpp"
 
@@ -16,6 +17,11 @@ struct IndexRule {
   std::int64_t high = 0;                    ///< excluded
   std::optional<std::int64_t> exempt = {};  ///< a value that is allowed anyway
   bool ascending = false;                   ///< none may be below the one before it
+};
+
+struct IndexCheck {
+  Tensor indices;
+  IndexRule rule;
 };
 
 struct BadIndex {
@@ -61,6 +67,39 @@ struct GatherReduce {
   /// Optional, float32 [rows, 1, 2]: the table is a `QuantizedMatrix` with one group in each row,
   /// and `out` is float32. It excludes `more_rows`.
   Tensor scale_offset = {};
+};
+
+/// One table's part in `Backend::gather_reduce_all`. The rows of `out` may have gaps between them.
+struct GatherTask {
+  GatherReduce plan;
+  Tensor table;
+  Tensor out;
+};
+
+/// What a table's gradient is made from. Entry e adds a row of `upstream` to row `ids[e]`.
+struct DeferredGradient {
+  std::int64_t rows = 0;  ///< of the table
+  Tensor ids;
+  std::int64_t skip = skip_nothing;  ///< an id whose entries do not count; it may be `rows`
+  Tensor upstream;                   ///< floats [bags, width], with any strides
+  /// Where each bag starts among the entries. Undefined: each entry has a row of its own.
+  Tensor offsets = {};
+  Tensor counts = {};         ///< optional: divides each bag's row, for a mean
+  Tensor weights = {};        ///< optional, in the dtype of `upstream`: scales each entry
+  Tensor winners = {};        ///< optional: see `GatherReduce::only_where`
+  bool by_frequency = false;  ///< an id gets the mean of its entries
+  /// The result of `reduce_by_id`: `upstream` is contiguous, and the ids ascend and are distinct,
+  /// but for padding at the end, which has the id `rows` and holds zeros.
+  bool is_reduced = false;
+
+  [[nodiscard]] Shape shape() const { return {rows, upstream.size(1)}; }
+  [[nodiscard]] static DeferredGradient reduced(std::int64_t rows, Tensor ids, Tensor values) {
+    return {.rows = rows,
+            .ids = std::move(ids),
+            .skip = rows,
+            .upstream = std::move(values),
+            .is_reduced = true};
+  }
 };
 
 }  // namespace ember::detail

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "framework/core/tensor/tensor.hpp"
+#include "framework/backend/plans/rows.hpp"
 
 namespace ember::detail {
 
@@ -58,13 +58,20 @@ struct UpdateTensors {
   Tensor parameter;
   Tensor gradient = {};  ///< in the parameter's dtype
   /// Undefined for a dense gradient. Otherwise the row of the parameter that each row of the
-  /// gradient belongs to: int64, distinct and ascending.
+  /// gradient belongs to: int64, distinct and ascending, but for the padding of `reduce_by_id`.
   Tensor rows = {};
   /// Whether the other rows take a step too, with a gradient of zero.
   bool every_row = true;
   /// As many as the rule has, shaped as the parameter, in its widened dtype. That of
   /// `rowwise_adagrad` is [slices], and each slice is a whole number of rows.
   std::array<Tensor, max_update_states> states = {};
+};
+
+/// A step whose gradient has not been built.
+struct TableUpdate {
+  UpdateRule rule;
+  UpdateTensors tensors;  ///< without `gradient` and `rows`
+  DeferredGradient gradient;
 };
 
 }  // namespace ember::detail

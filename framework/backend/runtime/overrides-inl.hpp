@@ -2,6 +2,7 @@
 // this in the body of its class, so it has no include guard and includes nothing.
 
 void copy(const Tensor& from, const Tensor& to) override;
+void copy_all(std::span<const Tensor> from, std::span<const Tensor> to) override;
 void map(Map map, DType compute, std::span<const MapInput> inputs, const Tensor& out) override;
 void add_n(DType compute, std::span<const Tensor> terms, const Tensor& out) override;
 
@@ -36,8 +37,12 @@ void attend(const Attention& plan) override;
 void attend_backward(const Attention& plan, const AttentionGradients& gradients) override;
 
 std::optional<BadIndex> find_bad_index(const Tensor& indices, const IndexRule& rule) override;
+bool all_valid(std::span<const IndexCheck> checks) override;
 Groups group(const Tensor& keys, const Shape& extents, std::int64_t skip) override;
 void gather_reduce(const GatherReduce& plan, const Tensor& table, const Tensor& out) override;
+void gather_reduce_all(std::span<const GatherTask> tasks) override;
+DeferredGradient reduce_by_id(const DeferredGradient& gradient) override;
+void padded_norm(const Tensor& elements, double order, const Tensor& out) override;
 void segment_ids(const Tensor& offsets, const Tensor& out) override;
 void add_rows(const Tensor& values, const Tensor& rows, const Tensor& table) override;
 void put_rows(const Tensor& values, const Tensor& rows, const Tensor& table) override;
@@ -51,3 +56,4 @@ void scatter(Scatter kind, const Tensor& values, int dim, const Tensor& index,
 Tensor find_true(const Tensor& mask) override;
 
 void update(const UpdateRule& rule, const UpdateTensors& tensors) override;
+void update_tables(std::span<const TableUpdate> tables) override;

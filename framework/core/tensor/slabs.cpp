@@ -24,6 +24,14 @@ Slab Slab::whole(const Shape& shape) {
   return slab;
 }
 
+Slab Slab::moved_down(std::int64_t rows, const Shape& whole) const {
+  if (rows == 0) return *this;
+  Slab moved = *this;
+  moved.start[0] += rows;
+  moved.first += rows * (whole.numel() / whole[0]);
+  return moved;
+}
+
 Tensor Slab::of(Tensor tensor) const {
   for (int dim = 0; dim < shape.size(); ++dim) {
     if (tensor.size(dim) != 1) tensor = tensor.narrow(dim, start[dim], shape[dim]);

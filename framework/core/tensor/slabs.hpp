@@ -15,6 +15,9 @@ struct Slab {
 
   [[nodiscard]] static Slab whole(const Shape& shape);
 
+  /// The slab this many rows further on, in a tensor of that shape.
+  [[nodiscard]] Slab moved_down(std::int64_t rows, const Shape& whole) const;
+
   /// That part of a tensor's leading dimensions. One of extent 1 is broadcast, and stays.
   [[nodiscard]] Tensor of(Tensor tensor) const;
 };

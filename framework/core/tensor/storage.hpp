@@ -5,6 +5,7 @@
 
 #include "framework/core/device.hpp"
 #include "framework/core/memory/ref.hpp"
+#include "framework/core/tensor/shard.hpp"
 
 namespace ember::detail {
 
@@ -67,6 +68,10 @@ class Storage : public RefCounted {
     return owners() <= __atomic_load_n(&cache_owners_, __ATOMIC_RELAXED);
   }
 
+  /// Null, unless this is one rank's rows of a larger tensor.
+  [[nodiscard]] const Ref<Shard>& shard() const { return shard_; }
+  void set_shard(Ref<Shard> shard) { shard_ = std::move(shard); }
+
  private:
   enum class Origin : std::uint8_t { embedded, allocator, borrowed };
 
@@ -84,6 +89,7 @@ class Storage : public RefCounted {
   std::uint64_t version_ = 0;
   std::uint64_t touched_at_ = now();
   Ref<ExternalOwner> external_owner_;
+  Ref<Shard> shard_;
   int cache_owners_ = 0;
   Device device_;
   Origin origin_;

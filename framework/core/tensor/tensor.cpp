@@ -64,4 +64,21 @@ bool Tensor::is_same_view(const Tensor& other) const {
          ((contiguous_ && other.contiguous_) || strides() == other.strides());
 }
 
+const Shard* Tensor::shard() const {
+  const Shard* const marked = storage_->shard().get();
+  return marked != nullptr && fills_own_storage() && dim() > 0 && size(0) == marked->own_rows()
+             ? marked
+             : nullptr;
+}
+
+Shape Tensor::unsharded_shape() const {
+  Shape whole = shape();
+  if (const Shard* const own = shard()) whole[0] = own->all_rows();
+  return whole;
+}
+
+void Tensor::shard_like(const Tensor& other) const {
+  if (other.shard() != nullptr) storage_->set_shard(other.storage_->shard());
+}
+
 }  // namespace ember::detail

@@ -77,6 +77,13 @@ class Tensor {
     return contiguous_ && !storage_->is_borrowed() && storage_->bytes() == numel_ * size_of(dtype_);
   }
 
+  /// Null, unless the tensor is one rank's rows of a larger one.
+  [[nodiscard]] const Shard* shard() const;
+  /// The shape of that larger tensor, or else its own.
+  [[nodiscard]] Shape unsharded_shape() const;
+  /// Marks a new tensor as holding the same rows as `other`, if that is a shard.
+  void shard_like(const Tensor& other) const;
+
  private:
   Ref<Storage> storage_;
   Layout layout_;

@@ -1,6 +1,7 @@
 #include "framework/io/checkpoint.hpp"
 
 #include <map>
+#include <set>
 
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/tensor/slabs.hpp"
@@ -86,7 +87,8 @@ class FileSource final : public TensorSource {
   void stream(const LoadPlan::Copy& copy) const {
     copy.target.storage().bump_version();
     for_each_slab(copy.target.shape(), slab_elements, [&](const Slab& slab) {
-      copy_into(read(copy.value, slab), slab.of(copy.target));
+      copy_into(read(copy.value, slab.moved_down(copy.first_row(), copy.value.shape())),
+                slab.of(copy.target));
     });
   }
 
@@ -153,19 +155,7 @@ void check_parts(const Parts& parts, const Metadata& metadata, bool partial) {
 }  // namespace
 
 void save_checkpoint(const Parts& parts, const std::string& path) {
-  concerning("save_checkpoint: " + path, [&] {
-    const Parts all = with_default_generator(parts);
-    const StateDict state = pack(all);
-    Checksums sums(all);
-    for (const auto& [key, value] : state) {
-      check_savable(in_quotes(key), value);
-      const Value& saved = value_of(value);
-      sums.add(key, saved.signature(), [&](const Slab& slab) { return slab.of(saved.tensor); });
-    }
-    Metadata metadata = sums.entries();
-    metadata[version_key] = std::string(version);
-    write_safetensors(state, path, metadata);
-  });
+  write_checkpoint(parts, path, {});
 }
 
 void load_checkpoint(const Parts& parts, const std::string& path,
@@ -199,3 +189,30 @@ void load_checkpoint(const Parts& parts, const std::string& path,
 }
 
 }  // namespace ember::io
+
+void ember::detail::write_checkpoint(const io::Parts& parts, const std::string& path,
+                                     const SlabReader& read_shards) {
+  concerning("save_checkpoint: " + path, [&] {
+    const io::Parts all = io::with_default_generator(parts);
+    StateDict state = io::pack(all);
+    std::set<std::string> sharded;
+    for (auto& [key, value] : state) {
+      if (read_shards && value.defined() && value_of(value).tensor.shard() != nullptr) {
+        value = stand_in(value_of(value).tensor.unsharded_shape(), value.dtype());
+        sharded.insert(key);
+      }
+      check_savable(in_quotes(key), value);
+    }
+    const SlabReader read = [&](const std::string& key, const Slab& slab) {
+      return sharded.contains(key) ? read_shards(key, slab)
+                                   : slab.of(value_of(state.at(key)).tensor);
+    };
+    io::Checksums sums(all);
+    for (const auto& [key, value] : state)
+      sums.add(key, value_of(value).signature(),
+               [&, &name = key](const Slab& slab) { return read(name, slab); });
+    io::Metadata metadata = sums.entries();
+    metadata[io::version_key] = std::string(io::version);
+    write_safetensors(state, path, metadata, read);
+  });
+}

@@ -30,7 +30,8 @@ std::string form_of(const Variable& value) {
     faults += fmt::format("\n  {} is unexpected", key);
   for (const std::string& key : keys.misshapen_keys) {
     faults += fmt::format("\n  {} must be dense with shape {}, but {}", key,
-                          to_string(targets.at(key).shape()), form_of(values.at(key)));
+                          to_string(value_of(targets.at(key)).tensor.unsharded_shape()),
+                          form_of(values.at(key)));
   }
   fail("{}: the state does not fit:{}", operation, faults);
 }
@@ -100,6 +101,17 @@ const Copy* find_conflict(const Cluster& cluster, const TensorSource& source) {
 
 }  // namespace
 
+bool fits(const Tensor& value, const Tensor& target) {
+  const Shard* const given = value.shard();
+  if (given == nullptr) return value.shape() == target.unsharded_shape();
+  return value.shape() == target.shape() && value.unsharded_shape() == target.unsharded_shape() &&
+         (target.shard() == nullptr || target.shard()->first_row() == given->first_row());
+}
+
+std::int64_t LoadPlan::Copy::first_row() const {
+  return target.shard() != nullptr && value.shard() == nullptr ? target.shard()->first_row() : 0;
+}
+
 bool have_same_bits(const Tensor& a, const Tensor& b, DType dtype) {
   bool same = true;
   for_each_slab(a.shape(), slab_elements, [&](const Slab& slab) {
@@ -131,6 +143,8 @@ void LoadPlan::run() {
   // A value may be a view of a target, and must then be read before that changes.
   const std::vector<Cluster> clusters = clusters_of(copies);
   for (Copy& copy : copies) {
+    if (copy.target.shard() != nullptr)
+      copy.value = copy.value.narrow(0, copy.first_row(), copy.target.size(0));
     if (copy.value.numel() == 0) continue;
     const auto next =
         std::ranges::upper_bound(clusters, first_address(copy.value), {}, &Cluster::end);
@@ -159,7 +173,7 @@ LoadPlan plan_copies(const StateDict& targets, const StateDict& values, const St
     }
     const Variable& value = given->second;
     const bool is_wrapped = target.dim() == 0 && value.shape() == Shape{1};  // as PyTorch allows
-    if (value.is_sparse() || (value.shape() != target.shape() && !is_wrapped)) {
+    if (value.is_sparse() || (!fits(value_of(value).tensor, elements) && !is_wrapped)) {
       keys.misshapen_keys.push_back(key);
       continue;
     }

@@ -31,6 +31,9 @@ struct LoadPlan {
     std::string key;
     Tensor value;
     Tensor target;
+
+    /// Where the target's rows start in the value: not at 0 if a shard is given the whole tensor.
+    [[nodiscard]] std::int64_t first_row() const;
   };
 
   std::vector<Copy> copies;
@@ -42,6 +45,9 @@ struct LoadPlan {
   /// Makes the copies, whose values have their elements, and finishes.
   void run();
 };
+
+/// Whether a value has the target's shape. A shard takes the whole tensor, or a copy of itself.
+[[nodiscard]] bool fits(const Tensor& value, const Tensor& target);
 
 /// Plans to copy each value into the target with its key, converting dtype and device. A target
 /// that is there under several keys needs a value under one, and an `optional` one none. What does

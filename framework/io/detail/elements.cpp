@@ -83,6 +83,8 @@ void check_savable(std::string_view what, const Variable& variable) {
   if (!variable.defined()) fail("{} is undefined", what);
   if (variable.is_sparse())
     fail("{} is sparse; save its indices and values, or to_dense of it", what);
+  if (value_of(variable).tensor.shard() != nullptr)
+    fail("{} is sharded over the ranks; save it with distributed::save_checkpoint", what);
 }
 
 HostBytes::HostBytes(const Variable& variable)

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/tensor/slabs.hpp"
+#include "framework/io/checkpoint/load_plan.hpp"
 #include "framework/io/detail/recognize.hpp"
 #include "framework/io/safetensors/header.hpp"
 
@@ -110,7 +112,7 @@ StateDict io::load_safetensors(const std::string& path, const LoadOptions& optio
 }
 
 void detail::write_safetensors(const StateDict& tensors, const std::string& path,
-                               const io::Metadata& metadata) {
+                               const io::Metadata& metadata, const SlabReader& read) {
   std::vector<const StateDict::value_type*> in_order;
   for (const auto& named : tensors) {
     check_savable(in_quotes(named.first), named.second);
@@ -141,7 +143,12 @@ void detail::write_safetensors(const StateDict& tensors, const std::string& path
 
   AtomicFile file(path);
   file.write(length + json);
-  for (const auto* named : in_order) file.write(HostBytes(named->second).view());
+  for (const auto* named : in_order) {
+    const Tensor& tensor = value_of(named->second).tensor;
+    for_each_slab(tensor.shape(), slab_elements, [&](const Slab& slab) {
+      file.write(HostBytes(Variable(read ? read(named->first, slab) : slab.of(tensor))).view());
+    });
+  }
   file.commit();
 }
 

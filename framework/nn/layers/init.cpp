@@ -29,9 +29,11 @@ const Tensor& checked_target(const char* operation, const Variable& x) {
   return target;
 }
 
-void draw_into(const char* operation, const Variable& x, const Distribution& distribution,
+void draw_into(const char* operation, const Variable& x, Distribution distribution,
                Generator* generator) {
   const Tensor& target = checked_target(operation, x);
+  if (const detail::Shard* shard = target.shard(); shard != nullptr && target.numel() > 0)
+    distribution.first = shard->first_row() * (target.numel() / target.size(0));
   const Tensor drawn = target.is_contiguous() ? target : target.empty_like(target.dtype());
   backend_for(drawn).random(distribution, detail::generator_or_default(generator).next(), drawn);
   if (!target.is_contiguous()) copy_into(drawn, target);

@@ -66,7 +66,8 @@ QuantizedEmbeddingBag::QuantizedEmbeddingBag(const detail::QuantizedWeight& tabl
                .include_last_offset = options.include_last_offset,
                .padding_idx = options.padding_idx} {
   if (!is_floating(options.dtype)) detail::refuse_non_floating(quantized_bag_name, options.dtype);
-  (void)detail::Lookup(quantized_bag_name, table.checked(quantized_bag_name), options.padding_idx);
+  (void)detail::Lookup(quantized_bag_name, table.codes.shape(), options.device, options.padding_idx,
+                       false);
 }
 
 QuantizedEmbeddingBag::QuantizedEmbeddingBag(std::int64_t num_embeddings,
@@ -79,6 +80,9 @@ QuantizedEmbeddingBag::QuantizedEmbeddingBag(std::int64_t num_embeddings,
 
 QuantizedEmbeddingBag QuantizedEmbeddingBag::from_float(const EmbeddingBag& table) {
   Variable weight = float_matrix(quantized_bag_name, table.weight);
+  if (detail::value_of(table.weight).tensor.shard() != nullptr)
+    fail("{}: the table is sharded; take it from a checkpoint, which holds it whole",
+         quantized_bag_name);
   const ember::EmbeddingBagOptions& given = table.options_;
   if (given.max_norm) {
     weight = weight.clone();

@@ -1,15 +1,19 @@
 #include "framework/ops/nn/lookup.hpp"
 
+#include "framework/autograd/engine/accumulate.hpp"
 #include "framework/autograd/engine/primitives.hpp"
+#include "framework/autograd/tape/leaf.hpp"
 #include "framework/autograd/variable/write.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/warning.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
 #include "framework/ops/elementwise/elementwise.hpp"
 #include "framework/ops/reduce.hpp"
 #include "framework/sparse/algebra.hpp"
+#include "framework/sparse/deferred.hpp"
 
 namespace ember::detail {
 namespace {
@@ -71,7 +75,7 @@ void check_offsets(const char* operation, const char* argument, const Variable& 
 }
 
 void renormalise(const char* operation, const Variable& weight, const Variable& ids,
-                 std::optional<double> max_norm, double norm_type) {
+                 std::optional<double> max_norm, double norm_type, std::int64_t skip) {
   if (!max_norm) return;
   if (!(*max_norm >= 0 && norm_type > 0)) {
     fail("{}: max_norm must be 0 or more and norm_type above 0, but they are {} and {}", operation,
@@ -79,10 +83,19 @@ void renormalise(const char* operation, const Variable& weight, const Variable& 
   }
   const Tensor& table = value_of(weight).tensor;
   check_writable(operation, table);
+  if (weight.state().leaf && leaf_of(weight.state()).has_replicas) {
+    const std::string& name = leaf_of(weight.state()).label;
+    warn_once(
+        "max_norm " + name,
+        fmt::format(
+            "{}: max_norm scales only the rows of {} that this rank looks up, so the ranks' copies "
+            "drift apart; use a ShardedEmbeddingBagCollection",
+            operation, name));
+  }
   if (ids.numel() == 0 || table.numel() == 0) return;
   Backend& backend = backend_for(table);
   const Tensor looked_up =
-      backend.group(value_of(ids).tensor.unsqueeze(0), {table.size(0)}, skip_nothing).keys;
+      backend.group(value_of(ids).tensor.unsqueeze(0), {table.size(0)}, skip).keys;
   const Tensor rows = take_rows(table, looked_up);
   const Variable norms = empty({rows.size(0), 1}, {widened(rows.dtype()), rows.device()});
   backend.reduce({Reduce::Kind::norm, norm_type}, rows, DimSet::only(1), value_of(norms).tensor);
@@ -106,35 +119,44 @@ Lookup::Lookup(const char* operation, const Variable& weight,
     fail("{}: weight must be a float table [rows, width], but is {} {}", operation, table.dtype(),
          table.shape());
   }
+  if (table.shard() != nullptr)
+    fail("{}: weight is one rank's rows of a sharded table; look it up through its collection",
+         operation);
   rows = table.size(0);
   width = table.size(1);
   device = table.device();
   padding = padding_row(operation, padding_idx, rows);
 }
 
-Lookup::Lookup(const char* operation, const QuantizedMatrix& table,
-               std::optional<std::int64_t> padding_idx)
-    : rows(table.codes.size(0)),
-      width(table.codes.size(1)),
+Lookup::Lookup(const char* operation, const Shape& shape, Device place,
+               std::optional<std::int64_t> padding_idx, bool scale_grad_by_freq)
+    : rows(shape[0]),
+      width(shape[1]),
       padding(padding_row(operation, padding_idx, rows)),
-      device(table.codes.device()) {}
+      device(place),
+      by_frequency(scale_grad_by_freq),
+      sparse(true) {}
 
-Variable Lookup::checked_ids(const char* operation, const Variable& ids) const {
+Variable Lookup::flat_ids(const char* operation, const Variable& ids) const {
   Variable flat = flat_indices(operation, "ids", ids);
   if (flat.device() != device)
     fail("{}: the ids are on {}, but the table is on {}", operation, flat.device(), device);
-  if (const auto bad = backend_for(device).find_bad_index(value_of(flat).tensor, {.high = rows})) {
-    fail("{}: index {} at position {} is outside a table of {} rows", operation, bad->value,
-         bad->position, rows);
-  }
   return flat;
 }
 
-Variable Lookup::fused_gradient(const Variable& ids, const Variable& g,
-                                GatherReduce entries) const {
-  const Groups groups = group_ids(*this, ids);
-  entries.kind = by_frequency ? GatherReduce::Kind::mean : GatherReduce::Kind::sum;
-  return Variable(summed_by_group(groups, {rows, width}, value_of(g).tensor, entries));
+void Lookup::check_ids(const char* operation, const Variable& ids) const {
+  if (const auto bad = backend_for(device).find_bad_index(value_of(ids).tensor, {.high = rows})) {
+    fail("{}: index {} at position {} is outside a table of {} rows", operation, bad->value,
+         bad->position, rows);
+  }
+}
+
+DeferredGradient Lookup::deferred_gradient(const Variable& ids, const Variable& g) const {
+  return {.rows = rows,
+          .ids = value_of(ids).tensor,
+          .skip = padding,
+          .upstream = value_of(g).tensor,
+          .by_frequency = by_frequency};
 }
 
 Variable Lookup::composite_gradient(const Variable& ids, const Variable& g) const {
@@ -147,6 +169,25 @@ Variable Lookup::composite_gradient(const Variable& ids, const Variable& g) cons
   const Variable sums = sum_by_id(wide(g));
   const Variable values = by_frequency ? sums / sum_by_id(ones_like(g, {sums.dtype()})) : sums;
   return assemble(distinct_ids, values.to(g.dtype()));
+}
+
+Variable upstream_to_keep(const Variable& g, bool deferred) {
+  return !deferred || can_steal_buffer(g) ? g : Variable(copied(value_of(g).tensor));
+}
+
+std::vector<TableGradient> detached(std::vector<TableGradient> gradients, bool deferred) {
+  std::vector<DeferredGradient*> kept;
+  for (TableGradient& gradient : gradients) {
+    auto* const pending = std::get_if<DeferredGradient>(&gradient);
+    if (pending == nullptr) continue;
+    if (deferred) {
+      kept.push_back(pending);
+    } else {
+      gradient = Variable(built(*pending));
+    }
+  }
+  copy_entries(kept);
+  return gradients;
 }
 
 }  // namespace ember::detail

@@ -1,6 +1,8 @@
 #include "framework/optim/clip.hpp"
 
+#include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <unordered_set>
 
 #include "framework/autograd/tape/leaf.hpp"
@@ -9,6 +11,7 @@
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/sparse/algebra.hpp"
+#include "framework/sparse/deferred.hpp"
 
 namespace ember::optim {
 namespace {
@@ -20,8 +23,10 @@ Variables with_gradients(const Variables& parameters) {
   Variables found;
   std::unordered_set<const State*> seen;
   for (const Variable& parameter : parameters) {
-    if (parameter.grad().defined() && seen.insert(&parameter.state()).second)
+    if (!parameter.state().leaf || !seen.insert(&parameter.state()).second) continue;
+    leaf_of(parameter.state()).update_grad([&](GradientSum& /*sum*/) {
       found.push_back(parameter);
+    });
   }
   return found;
 }
@@ -37,18 +42,49 @@ Tensor norm_of(const Tensor& elements, double order) {
   return norm;
 }
 
-Tensor total_norm(const Variables& parameters, double order) {
-  const Device device = parameters.empty() ? Device() : parameters.front().device();
+/// The same of what a sparse gradient stores, whether or not it has been built.
+Tensor norm_of_stored(const Tensor& values, double order) {
+  if (values.numel() == 0) return norm_of(values, order);
+  Tensor norm = Tensor::empty({}, DType::float64, values.device());
+  backend_for(values).padded_norm(values, order, norm);
+  return norm;
+}
+
+Tensor norm_of(GradientSum& sum, double order) {
+  if (DeferredGradient* const deferred = sum.deferred()) {
+    *deferred = reduced(*deferred);
+    return norm_of_stored(deferred->upstream, order);
+  }
+  Variable& gradient = sum.total();
+  if (!gradient.is_sparse()) return norm_of(value_of(gradient).tensor, order);
+  // An element's size is that of its repeats added up.
+  if (!gradient.is_coalesced()) gradient = Variable(coalesced(value_of(gradient).sparse()));
+  return norm_of_stored(value_of(gradient).tensor, order);
+}
+
+Tensor total_norm(const Variables& parameters, double order, Device device) {
   const Tensor norms = filled({std::ssize(parameters)}, 0, DType::float64, device);
   for (std::int64_t i = 0; i < norms.numel(); ++i) {
-    leaf_of(parameters[i].state()).update_grad([&](Variable& gradient) {
-      // An element's size is that of its repeats added up.
-      if (gradient.is_sparse() && !gradient.is_coalesced())
-        gradient = Variable(coalesced(value_of(gradient).sparse()));
-      copy_into(norm_of(value_of(gradient).tensor, order), norms.select(0, i));
+    leaf_of(parameters[i].state()).update_grad([&](GradientSum& sum) {
+      copy_into(norm_of(sum, order), norms.select(0, i));
     });
   }
   return norm_of(norms, order);
+}
+
+const Shard* shard_of(const Variable& parameter) { return value_of(parameter).tensor.shard(); }
+
+/// Shards count on every rank, and other parameters on this one alone.
+Tensor total_norm_over_ranks(Variables parameters, double order, Device device, const Shard& any) {
+  Variables shards;
+  std::ranges::copy_if(parameters, std::back_inserter(shards), shard_of);
+  std::erase_if(parameters, shard_of);
+  const std::vector<double> of_ranks =
+      any.all_gather("clip_grad_norm", read_scalar(total_norm(shards, order, device)).to<double>());
+  const Tensor norms = Tensor::empty({of_ranks.size() + 1}, DType::float64);
+  std::ranges::copy(of_ranks, norms.data<double>() + 1);
+  copy_into(total_norm(parameters, order, device), norms.select(0, 0));
+  return on_device(norm_of(norms, order), device);
 }
 
 /// `min(1, max_norm / (norm + 1e-6))`, computed where the norm is, so that the host need not wait.
@@ -71,7 +107,12 @@ Variable clip_grad_norm(const Variables& parameters, double max_norm,
     fail("{}: norm_type must be positive, but is {}", name, options.norm_type);
 
   const Variables clipped = with_gradients(parameters);
-  const Tensor norm = total_norm(clipped, options.norm_type);
+  const Device device = clipped.empty() ? Device() : clipped.front().device();
+  const auto sharded = std::ranges::find_if(parameters, shard_of);
+  const Tensor norm =
+      sharded == parameters.end()
+          ? total_norm(clipped, options.norm_type, device)
+          : total_norm_over_ranks(clipped, options.norm_type, device, *shard_of(*sharded));
   if (options.error_if_nonfinite) {
     if (const auto value = read_scalar(norm).to<double>(); !std::isfinite(value))
       fail("{}: the gradients' norm of order {} is {}, so they cannot be clipped", name,

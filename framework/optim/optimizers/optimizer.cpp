@@ -121,18 +121,48 @@ void Optimizer::zero_grad(const ZeroGradOptions& options) {
 void Optimizer::step() {
   const ProfileOperation profiled(name_);
   // Each gradient is read once, since a backward on another thread may change it.
-  SmallBlockVector<Variable> gradients;
-  gradients.reserve(slots_.size());
-  // State comes first, so that running out of memory for it leaves every parameter as it was.
-  for (Slot& slot : slots_) {
-    if (gradients.emplace_back(slot.parameter.grad()).defined()) {
-      prepare_states(slot);
-    } else {
-      warn_if_replaced(slot);
+  SmallBlockVector<Variable> gradients(slots_.size());
+  std::vector<TableUpdate> tables;
+  std::vector<Slot*> table_slots;
+  std::vector<const Storage*> storages;
+  const auto can_step_in_any_order = [&](const Slot& slot) {
+    const Tensor& own = value_of(slot.parameter).tensor;
+    if (!own.fills_own_storage()) return false;
+    if (storages.empty()) {
+      for (const Slot& any : slots_) storages.push_back(&value_of(any.parameter).tensor.storage());
+      std::ranges::sort(storages);
     }
+    return std::ranges::equal_range(storages, &own.storage()).size() == 1;
+  };
+  // State comes first, so that running out of memory for it leaves every parameter as it was.
+  for (std::size_t i = 0; i < slots_.size(); ++i) {
+    Slot& slot = slots_[i];
+    std::optional<DeferredGradient> deferred;
+    leaf_of(slot.parameter.state()).update_grad([&](GradientSum& sum) {
+      if (sum.is_deferred() && can_step_in_any_order(slot)) {
+        deferred = *sum.deferred();
+      } else {
+        gradients[i] = sum.total();
+      }
+    });
+    if (!deferred && !gradients[i].defined()) {
+      warn_if_replaced(slot);
+      continue;
+    }
+    prepare_states(slot);
+    if (!deferred) continue;
+    const UpdateRule step = rule(slot.group, slot.steps + 1);
+    tables.push_back({step, tensors_of(slot, step), *std::move(deferred)});
+    table_slots.push_back(&slot);
   }
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     if (gradients[i].defined()) update(slots_[i], gradients[i]);
+  }
+  for (std::size_t first = 0, end = 0; first < tables.size(); first = end) {
+    const Device device = table_slots[first]->parameter.device();
+    while (end < tables.size() && table_slots[end]->parameter.device() == device) ++end;
+    backend_for(device).update_tables(std::span(tables).subspan(first, end - first));
+    for (std::size_t i = first; i < end; ++i) count_step(*table_slots[i], tables[i].rule);
   }
 }
 
@@ -162,29 +192,42 @@ void Optimizer::prepare_states(Slot& slot) const {
                      parameter.device());
     } else if (state.dtype() != dtype || state.device() != parameter.device()) {
       state = on_device(converted(state, dtype), parameter.device());  // after Module::to
+    } else {
+      continue;
     }
+    state.shard_like(parameter);
   }
+}
+
+UpdateTensors Optimizer::tensors_of(const Slot& slot, const UpdateRule& step) const {
+  UpdateTensors tensors{.parameter = contiguous(value_of(slot.parameter).tensor),
+                        .every_row = !is_lazy() && !ignores_zeros(step)};
+  for (int i = 0; i < state_count(step.kind); ++i)
+    tensors.states[i] = slot.states[static_cast<std::size_t>(roles_of(step.kind)[i])];
+  return tensors;
 }
 
 void Optimizer::update(Slot& slot, const Variable& gradient) const {
   const UpdateRule step = rule(slot.group, slot.steps + 1);
   const Tensor& parameter = value_of(slot.parameter).tensor;
-  UpdateTensors tensors{.parameter = contiguous(parameter)};
-  for (int i = 0; i < state_count(step.kind); ++i)
-    tensors.states[i] = slot.states[static_cast<std::size_t>(roles_of(step.kind)[i])];
+  UpdateTensors tensors = tensors_of(slot, step);
   if (gradient.is_sparse()) {
     const SparseTensor summed = coalesced(value_of(gradient).sparse());
     tensors.parameter = as_blocks(tensors.parameter, *summed.pattern);
     tensors.gradient = summed.rows();
     tensors.rows = block_numbers(*summed.pattern);
-    tensors.every_row = !is_lazy() && !ignores_zeros(step);
   } else {
     tensors.gradient = contiguous(value_of(gradient).tensor);
+    tensors.every_row = true;
   }
   backend_for(parameter).update(step, tensors);
   if (!parameter.is_contiguous())
     copy_into(reshaped(tensors.parameter, parameter.shape()), parameter);
-  parameter.storage().bump_version();
+  count_step(slot, step);
+}
+
+void Optimizer::count_step(Slot& slot, const UpdateRule& step) {
+  value_of(slot.parameter).tensor.storage().bump_version();
   if (state_count(step.kind) > 0) ++slot.steps;
 }
 

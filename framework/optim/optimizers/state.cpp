@@ -66,14 +66,17 @@ Optimizer::Slot Optimizer::planned_slot(std::size_t index, StateDict saved, Load
     if (!entry) continue;
     const Tensor& given = dense(name_, entry.mapped());
     const Shape shape = state_shape(static_cast<Role>(role), parameter.shape());
-    if (given.shape() != shape)
-      fail("{} has shape {}, but the parameter needs {}", entry.key(), given.shape(), shape);
     // An earlier `state_dict` may share the old elements, and then keeps them as they are.
     const Tensor& own = old.states[role];
     const DType dtype = widened(parameter.dtype());
     const bool is_reusable = own.defined() && own.storage().owners() == 1 && own.dtype() == dtype &&
                              own.device() == parameter.device();
     slot.states[role] = is_reusable ? own : Tensor::empty(shape, dtype, parameter.device());
+    slot.states[role].shard_like(parameter);
+    if (!fits(given, slot.states[role])) {
+      fail("{} has shape {}, but the parameter needs {}", entry.key(), given.shape(),
+           slot.states[role].unsharded_shape());
+    }
     plan.copies.push_back(
         {fmt::format("state.{}.{}", index, entry.key()), given, slot.states[role]});
   }

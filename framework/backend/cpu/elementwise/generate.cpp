@@ -14,12 +14,12 @@ constexpr std::int64_t random_grain = 4096;  // a multiple of every block's size
 constexpr std::int64_t sequence_grain = 65536;
 
 template <class S, class Draw, class Shape>
-void fill_by_blocks(const Tensor& out, Draw draw, Shape shape) {
+void fill_by_blocks(const Tensor& out, std::int64_t first, Draw draw, Shape shape) {
   constexpr auto per_block = static_cast<std::int64_t>(RandomBlock<Widened<S>>().size());
   S* const data = out.data<S>();
   parallel_for(out.numel(), random_grain, [=](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; i += per_block) {
-      const auto block = draw(static_cast<std::uint64_t>(i / per_block));
+      const auto block = draw(static_cast<std::uint64_t>((first + i) / per_block));
       for (std::int64_t k = 0; k < std::min(per_block, end - i); ++k) data[i + k] = shape(block[k]);
     }
   });
@@ -40,11 +40,12 @@ void fill_with_floats(const Distribution& distribution, RandomState state, const
   const auto b = distribution.b.to<T>();
   if (distribution.kind == Distribution::Kind::normal) {
     fill_by_blocks<S>(
-        out, [=](std::uint64_t block) { return normal_block<T>(state, block); },
+        out, distribution.first, [=](std::uint64_t block) { return normal_block<T>(state, block); },
         [=](T normal) { return scale_normal<S>(normal, a, b); });
   } else {
     fill_by_blocks<S>(
-        out, [=](std::uint64_t block) { return uniform_block<T>(state, block); },
+        out, distribution.first,
+        [=](std::uint64_t block) { return uniform_block<T>(state, block); },
         [=](T unit) { return scale_uniform<S>(unit, a, b); });
   }
 }

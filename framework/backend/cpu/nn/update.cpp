@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "framework/backend/common/deferred.hpp"
 #include "framework/backend/cpu/cpu.hpp"
 #include "framework/backend/cpu/rows/prefetch.hpp"
+#include "framework/backend/cpu/rows/tables.hpp"
 #include "framework/core/parallel.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -36,15 +38,18 @@ template <class S>
 struct Table {
   explicit Table(const UpdateTensors& tensors)
       : parameter(tensors.parameter.data<S>()),
-        gradient(tensors.gradient.data<const S>()),
+        gradient(tensors.gradient.data_or_null<const S>()),
         row_ids(tensors.rows.data_or_null<const std::int64_t>()),
         is_dense(!tensors.rows.defined()),
         stored(tensors.rows.numel()),
         height(is_dense ? 1 : tensors.parameter.size(0)),
         width(is_dense ? tensors.parameter.numel() : tensors.parameter.size(1)) {}
 
+  [[nodiscard]] HWY_INLINE std::int64_t start_of(std::int64_t i) const {
+    return row_ids[i] * width;
+  }
   [[nodiscard]] HWY_INLINE Run<S> stored_row(std::int64_t i) const {
-    return {row_ids[i] * width, width, gradient + i * width};
+    return {start_of(i), width, gradient + i * width};
   }
 
   /// Calls `visit` with runs that cover the rows from `row` up to `end`.
@@ -127,7 +132,26 @@ class ElementStepper {
                    [this](std::int64_t begin, std::int64_t end) { step_all_rows(begin, end); });
     } else {
       parallel_for(table_.stored, rows_per_task(table_.width),
-                   [this](std::int64_t begin, std::int64_t end) { step_stored_rows(begin, end); });
+                   [this](std::int64_t begin, std::int64_t end) {
+                     step_stored_rows(begin, end, table_.stored_row(begin).gradient);
+                   });
+    }
+  }
+
+  /// `gradient` starts with that of stored row `begin`.
+  HWY_NOINLINE void step_stored_rows(std::int64_t begin, std::int64_t end,
+                                     const S* gradient) const {
+    const Factors<Pack<T>> factors(rule_);
+    for (std::int64_t i = begin; i < end; ++i) {
+      if (i + prefetch_distance < table_.stored) {
+        const std::int64_t ahead = table_.start_of(i + prefetch_distance);
+        prefetch_row(table_.parameter + ahead, table_.width);
+        for (const T* state : states_) {
+          if (state != nullptr) prefetch_row(state + ahead, table_.width);
+        }
+      }
+      kernel_(*this, factors,
+              {table_.start_of(i), table_.width, gradient + (i - begin) * table_.width});
     }
   }
 
@@ -147,20 +171,6 @@ class ElementStepper {
 
   HWY_NOINLINE void step_elements(std::int64_t begin, std::int64_t end) const {
     kernel_(*this, Factors<Pack<T>>(rule_), {begin, end - begin, table_.gradient + begin});
-  }
-
-  HWY_NOINLINE void step_stored_rows(std::int64_t begin, std::int64_t end) const {
-    const Factors<Pack<T>> factors(rule_);
-    for (std::int64_t i = begin; i < end; ++i) {
-      if (i + prefetch_distance < table_.stored) {
-        const std::int64_t ahead = table_.stored_row(i + prefetch_distance).start;
-        prefetch_row(table_.parameter + ahead, table_.width);
-        for (const T* state : states_) {
-          if (state != nullptr) prefetch_row(state + ahead, table_.width);
-        }
-      }
-      kernel_(*this, factors, table_.stored_row(i));
-    }
   }
 
   HWY_NOINLINE void step_all_rows(std::int64_t begin, std::int64_t end) const {
@@ -200,6 +210,17 @@ class SliceStepper {
       parallel_for(
           table_.stored, rows_per_task(table_.width),
           [this](std::int64_t begin, std::int64_t end) { step_stored_slices(begin, end); });
+    }
+  }
+
+  /// Where a slice is one row. `gradient` starts with that of stored row `begin`.
+  HWY_NOINLINE void step_stored_rows(std::int64_t begin, std::int64_t end,
+                                     const S* gradient) const {
+    const Factors<Pack<T>> factors(rule_);
+    for (std::int64_t i = begin; i < end; ++i) {
+      prefetch_after(i);
+      const Run<S> row{table_.start_of(i), length_, gradient + (i - begin) * length_};
+      step_slice(factors, table_.row_ids[i], [&](auto visit) { visit(row); });
     }
   }
 
@@ -253,15 +274,19 @@ class SliceStepper {
     return rows_per_slice_ == 1 ? table_.row_ids[i] : table_.row_ids[i] / rows_per_slice_;
   }
 
+  HWY_INLINE void prefetch_after(std::int64_t i) const {
+    if (const std::int64_t ahead = i + prefetch_distance; ahead < table_.stored) {
+      prefetch_row(table_.parameter + table_.start_of(ahead), table_.width);
+      prefetch_row(sums_ + slice_of(ahead), 1);
+    }
+  }
+
   /// Steps the slices whose first stored row is in the range.
   HWY_NOINLINE void step_stored_slices(std::int64_t first, std::int64_t end) const {
     const Factors<Pack<T>> factors(rule_);
     while (first > 0 && first < end && slice_of(first) == slice_of(first - 1)) ++first;
     while (first < end) {
-      if (const std::int64_t ahead = first + prefetch_distance; ahead < table_.stored) {
-        prefetch_row(table_.parameter + table_.stored_row(ahead).start, table_.width);
-        prefetch_row(sums_ + slice_of(ahead), 1);
-      }
+      prefetch_after(first);
       const std::int64_t slice = slice_of(first);
       std::int64_t next = first + 1;
       while (next < table_.stored && table_.row_ids[next] < (slice + 1) * rows_per_slice_) ++next;
@@ -280,13 +305,25 @@ class SliceStepper {
   std::int64_t rows_per_slice_;
 };
 
-void update_parameter(const UpdateRule& rule, const UpdateTensors& tensors) {
+template <class S, class Stepper>
+void run_stepper(const Stepper& stepper, bool every_row, const GatherTask* sums) {
+  if (sums == nullptr) return stepper.run(every_row);
+  reduce_into(
+      [&](std::int64_t first, std::int64_t last, const void* rows) {
+        stepper.step_stored_rows(first, last, static_cast<const S*>(rows));
+      },
+      sums->plan, sums->table);
+}
+
+/// With `sums`, the gradient of each stored row is computed just before its step.
+void update_parameter(const UpdateRule& rule, const UpdateTensors& tensors,
+                      const GatherTask* sums) {
   if (tensors.parameter.numel() == 0) return;
   dispatch_floating("update", tensors.parameter.dtype(), [&]<class S>() {
     if (rule.kind == UpdateRule::Kind::rowwise_adagrad) {
-      SliceStepper<S>(rule, tensors).run(tensors.every_row);
+      run_stepper<S>(SliceStepper<S>(rule, tensors), tensors.every_row, sums);
     } else {
-      ElementStepper<S>(rule, tensors).run(tensors.every_row);
+      run_stepper<S>(ElementStepper<S>(rule, tensors), tensors.every_row, sums);
     }
   });
 }
@@ -299,7 +336,24 @@ HWY_AFTER_NAMESPACE();
 namespace ember::detail::cpu {
 
 void CpuBackend::update(const UpdateRule& rule, const UpdateTensors& tensors) {
-  EMBER_FOR_TARGET(update_parameter)(rule, tensors);
+  EMBER_FOR_TARGET(update_parameter)(rule, tensors, nullptr);
+}
+
+void CpuBackend::update_tables(std::span<const TableUpdate> tables) {
+  const auto elements_of = [](const TableUpdate& table) {
+    return table.tensors.every_row ? table.tensors.parameter.numel()
+                                   : table.gradient.ids.numel() * table.gradient.upstream.size(1);
+  };
+  for_each_table(tables, elements_of, [this](const TableUpdate& table) {
+    const DeferredGradient& gradient = table.gradient;
+    // A step on every row costs far more than building the gradient.
+    if (gradient.is_reduced || table.tensors.every_row) return reduce_and_update(*this, table);
+    const Groups groups = group(gradient.ids.unsqueeze(0), {gradient.rows}, gradient.skip);
+    const GatherTask sums = gather_for(gradient, groups);
+    UpdateTensors tensors = table.tensors;
+    tensors.rows = groups.keys.select(0, 0);
+    EMBER_FOR_TARGET(update_parameter)(table.rule, tensors, &sums);
+  });
 }
 
 }  // namespace ember::detail::cpu

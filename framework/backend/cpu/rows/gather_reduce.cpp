@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "framework/backend/common/gather_setup.hpp"
 #include "framework/backend/cpu/cpu.hpp"
+#include "framework/backend/cpu/rows/tables.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/memory/allocator.hpp"
 #include "framework/core/parallel.hpp"
@@ -24,15 +26,19 @@ using Kind = GatherReduce::Kind;
 template <class S, class Stored = S>
 class SegmentLoop {
  public:
-  SegmentLoop(const GatherReduce& plan, const Tensor& table, const Tensor& out)
+  /// Results go to `out`, or if that is undefined, to `sink`.
+  SegmentLoop(const GatherReduce& plan, const Tensor& table, const Tensor& out,
+              const TileSink* sink)
       : reducer_(plan, table),
         kind_(plan.kind),
         offsets_(plan.offsets.data_or_null<const std::int64_t>()),
         slots_(plan.slots),
-        segments_(out.size(0)),
-        width_(out.size(1)),
+        segments_(out.defined() ? out.size(0) : plan.offsets.numel()),
+        width_(table.size(1)),
         grain_(std::max<std::int64_t>(elements_per_task / std::max<std::int64_t>(width_, 32), 16)),
-        out_(out.data<S>()),
+        out_(out.data_or_null<S>()),
+        out_stride_(out.defined() ? out.stride(0) : width_),
+        sink_(sink),
         counts_(plan.counts.data_or_null<std::int64_t>()),
         winners_(plan.winners.data_or_null<std::int64_t>()) {}
 
@@ -40,20 +46,25 @@ class SegmentLoop {
   void run() const {
     const std::int64_t work = slots_ + segments_;
     parallel_for(work, grain_, [this](std::int64_t begin, std::int64_t end) {
-      reduce_range(first_from(begin), first_from(end));
+      const std::int64_t first = first_from(begin);
+      if (sink_ != nullptr) return reduce_tiles(first, first_from(end));
+      reduce_range(first, first_from(end), out_ + first * out_stride_);
     });
 
     // A segment that is left out is longer than a task, so it was the last of its own.
     for (std::int64_t end = grain_, previous = -1; end < work; end += grain_) {
       const std::int64_t segment = first_from(end) - 1;
-      if (segment != previous && is_split(start(segment + 1) - start(segment)))
-        sum_in_parallel(segment);
-      previous = segment;
+      if (std::exchange(previous, segment) == segment || !is_split(segment)) continue;
+      const Scratch<S> row(sink_ != nullptr ? width_ : 0);
+      sum_in_parallel(segment, sink_ != nullptr ? row.data() : out_ + segment * out_stride_);
+      if (sink_ != nullptr) (*sink_)(segment, segment + 1, row.data());
     }
   }
 
  private:
   static constexpr std::int64_t elements_per_task = 65536;
+  /// Few, so that the prefetches of what takes a tile overlap with reducing the next.
+  static constexpr std::int64_t tile_rows = 8;
 
   [[nodiscard]] HWY_INLINE std::int64_t start(std::int64_t segment) const {
     return segment == segments_ ? slots_ : offsets_ != nullptr ? offsets_[segment] : segment;
@@ -73,27 +84,38 @@ class SegmentLoop {
     return low;
   }
 
-  [[nodiscard]] HWY_INLINE bool is_split(std::int64_t length) const {
-    return length > 4 * grain_ && kind_ != Kind::max;
+  [[nodiscard]] HWY_INLINE bool is_split(std::int64_t segment) const {
+    return start(segment + 1) - start(segment) > 4 * grain_ && kind_ != Kind::max;
   }
 
-  void reduce_range(std::int64_t first, std::int64_t last) const {
+  void reduce_tiles(std::int64_t first, std::int64_t last) const {
+    if (first < last && is_split(last - 1)) --last;
+    const Scratch<S> tile(tile_rows * width_);
+    for (; first < last; first += tile_rows) {
+      const std::int64_t end = std::min(first + tile_rows, last);
+      reduce_range(first, end, tile.data());
+      (*sink_)(first, end, tile.data());
+    }
+  }
+
+  HWY_NOINLINE void reduce_range(std::int64_t first, std::int64_t last, S* out) const {
     const auto reducer = reducer_;  // a local, which the stores below cannot alias
     for (std::int64_t segment = first; segment < last; ++segment) {
       const std::int64_t begin = start(segment);
       const std::int64_t end = start(segment + 1);
       const std::int64_t count = reducer.count(begin, end);
+      S* const row = out + (segment - first) * out_stride_;
       if (counts_ != nullptr) counts_[segment] = count;
       if (kind_ == Kind::max) {
-        find_max(segment, begin, count > 0 ? end : begin);
-      } else if (!is_split(end - begin)) {
-        reducer.sum(begin, end, kind_ == Kind::mean ? count : 1, out_ + segment * width_);
+        find_max(segment, begin, count > 0 ? end : begin, row);
+      } else if (!is_split(segment)) {
+        reducer.sum(begin, end, kind_ == Kind::mean ? count : 1, row);
       }
     }
   }
 
-  HWY_NOINLINE void find_max(std::int64_t segment, std::int64_t begin, std::int64_t end) const {
-    S* const out = out_ + segment * width_;
+  HWY_NOINLINE void find_max(std::int64_t segment, std::int64_t begin, std::int64_t end,
+                             S* out) const {
     if (end - begin > UINT32_MAX)
       fail("a maximum over {} rows is beyond the limit of 2^32", end - begin);
     if (begin == end) {
@@ -107,7 +129,7 @@ class SegmentLoop {
   }
 
   /// One long segment on all threads.
-  void sum_in_parallel(std::int64_t segment) const {
+  void sum_in_parallel(std::int64_t segment, S* out) const {
     const std::int64_t first = start(segment);
     const std::int64_t length = start(segment + 1) - first;
     const std::int64_t part_size = std::max(grain_, ceil_div(length, 256));
@@ -121,7 +143,7 @@ class SegmentLoop {
     for (std::int64_t column = 0; column < width_; ++column) {
       double total = 0;
       for (std::int64_t part = 0; part < parts; ++part) total += sums[part * width_ + column];
-      out_[segment * width_ + column] = S(total / static_cast<double>(divisor));
+      out[column] = S(total / static_cast<double>(divisor));
     }
   }
 
@@ -137,14 +159,18 @@ class SegmentLoop {
   std::int64_t width_;
   std::int64_t grain_;
   S* out_;
+  std::int64_t out_stride_;
+  const TileSink* sink_;
   std::int64_t* counts_;
   std::int64_t* winners_;
 };
 
-void reduce_segments(const GatherReduce& plan, const Tensor& table, const Tensor& out) {
-  if (plan.scale_offset.defined()) return SegmentLoop<float, std::uint8_t>(plan, table, out).run();
+void reduce_segments(const GatherReduce& plan, const Tensor& table, const Tensor& out,
+                     const TileSink* sink) {
+  if (plan.scale_offset.defined())
+    return SegmentLoop<float, std::uint8_t>(plan, table, out, sink).run();
   dispatch_floating("gather_reduce", table.dtype(),
-                    [&]<class S>() { SegmentLoop<S>(plan, table, out).run(); });
+                    [&]<class S>() { SegmentLoop<S>(plan, table, out, sink).run(); });
 }
 
 }  // namespace
@@ -183,8 +209,21 @@ void CpuBackend::gather_reduce(const GatherReduce& plan, const Tensor& table, co
     move_rows(source, plan.rows, out,
               [](const void* from, void* to, std::size_t bytes) { std::memcpy(to, from, bytes); });
   } else {
-    EMBER_FOR_TARGET(reduce_segments)(plan, source, out);
+    EMBER_FOR_TARGET(reduce_segments)(plan, source, out, nullptr);
   }
+}
+
+void CpuBackend::gather_reduce_all(std::span<const GatherTask> tasks) {
+  for_each_table(
+      tasks, [](const GatherTask& task) { return task.plan.slots * task.table.size(1); },
+      [](const GatherTask& task) {
+        EMBER_FOR_TARGET(reduce_segments)(task.plan, with_contiguous_rows(task.table), task.out,
+                                          nullptr);
+      });
+}
+
+void reduce_into(TileSink sink, const GatherReduce& plan, const Tensor& table) {
+  EMBER_FOR_TARGET(reduce_segments)(plan, with_contiguous_rows(table), {}, &sink);
 }
 
 void CpuBackend::put_rows(const Tensor& values, const Tensor& rows, const Tensor& table) {

@@ -50,6 +50,12 @@ std::optional<BadIndex> CpuBackend::find_bad_index(const Tensor& indices, const 
   return BadIndex{position, data[position]};
 }
 
+bool CpuBackend::all_valid(std::span<const IndexCheck> checks) {
+  return std::ranges::none_of(checks, [this](const IndexCheck& check) {
+    return find_bad_index(check.indices, check.rule).has_value();
+  });
+}
+
 void CpuBackend::count_below(const Tensor& sorted, const Tensor& values, const Tensor& out) {
   const std::int64_t count = sorted.numel();
   parallel_for(

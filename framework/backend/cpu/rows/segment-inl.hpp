@@ -39,7 +39,7 @@ class SegmentReducer {
         rows_(plan.rows.data_or_null<const std::int64_t>()),
         weights_(plan.weights.data_or_null<const S>()),
         only_where_(plan.only_where.data_or_null<const std::int64_t>()),
-        prefetches_(table.numel() * size_of(table.dtype()) > cached_table_bytes) {}
+        prefetches_(table.size(0) * row_stride_ * size_of(table.dtype()) > cached_table_bytes) {}
 
   /// The entries in [begin, end) that are not skipped.
   [[nodiscard]] HWY_INLINE std::int64_t count(std::int64_t begin, std::int64_t end) const {

@@ -18,8 +18,9 @@ void draw_floats(Queue& queue, const Distribution& distribution, RandomState sta
   const auto b = distribution.b.to<T>();
   S* const data = out.data<S>();
   const std::int64_t size = out.numel();
+  const std::int64_t first_block = distribution.first / lanes_of<T>;
   for_each(queue, ceil_div(size, lanes_of<T>), [=] __device__(std::int64_t block) {
-    const auto number = static_cast<std::uint64_t>(block);
+    const auto number = static_cast<std::uint64_t>(first_block + block);
     const RandomBlock<T> drawn =
         is_normal ? normal_block<T>(state, number) : uniform_block<T>(state, number);
     Packet<S, lanes_of<T>> values;

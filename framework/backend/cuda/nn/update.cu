@@ -23,7 +23,10 @@ Tensor slots_for(Queue& queue, const UpdateTensors& tensors) {
   const Tensor slots = filled({tensors.parameter.size(0)}, -1, DType::int64, queue.device());
   auto* const slot = slots.data<std::int64_t>();
   const auto* const rows = tensors.rows.data<std::int64_t>();
-  for_each(queue, tensors.rows.numel(), [=] __device__(std::int64_t i) { slot[rows[i]] = i; });
+  const std::int64_t height = slots.numel();
+  for_each(queue, tensors.rows.numel(), [=] __device__(std::int64_t i) {
+    if (rows[i] < height) slot[rows[i]] = i;
+  });
   return slots;
 }
 
@@ -47,6 +50,10 @@ struct Table {
         height(tensors.rows.defined() ? tensors.parameter.size(0) : dense_rows),
         width(tensors.parameter.numel() / height),
         count(row_ids != nullptr ? tensors.rows.numel() : height) {}
+
+  [[nodiscard]] __device__ bool is_padding(std::int64_t i) const {
+    return row_ids != nullptr && row_ids[i] == height;
+  }
 
   [[nodiscard]] __device__ Row row(std::int64_t i) const {
     const std::int64_t slot = slots != nullptr ? slots[i] : i;
@@ -92,6 +99,7 @@ class ElementStepper {
 
   __device__ void operator()(std::int64_t number) const {
     const auto [i, strip] = per_row_.divide(number);
+    if (table_.is_padding(i)) return;
     const auto row = table_.row(i);
     const std::int64_t first = strip * lanes;
     const std::int64_t left = table_.width - first;
@@ -158,6 +166,7 @@ struct Slices {
   [[nodiscard]] __device__ Rows rows_of(std::int64_t line) const {
     const std::int64_t height = rows_per_slice.value();
     if (table.row_ids == nullptr) return {line, line * height, (line + 1) * height};
+    if (table.is_padding(line)) return {0, line, line};
     const std::int64_t slice = rows_per_slice.divide(table.row_ids[line]).quotient;
     if (line > 0 && table.row_ids[line - 1] >= slice * height) return {slice, line, line};
     std::int64_t end = line + 1;

@@ -9,7 +9,7 @@
 #include "framework/backend/cuda/cuda.hpp"
 #include "framework/backend/cuda/rows/rows.hpp"
 #include "framework/backend/cuda/rows/search.cuh"
-#include "framework/backend/cuda/runtime/launch.cuh"
+#include "framework/backend/cuda/runtime/batch.cuh"
 #include "framework/backend/cuda/vector/dequantize.cuh"
 #include "framework/backend/cuda/vector/math.cuh"
 #include "framework/backend/cuda/vector/offset_calculator.cuh"
@@ -99,22 +99,32 @@ class Reducer {
         only_where_(plan.only_where.data_or_null<const std::int64_t>()),
         averages_(plan.kind == Kind::mean),
         out_(out.data<S>()),
+        out_stride_(out.stride(0)),
         counts_(plan.counts.data_or_null<std::int64_t>()),
         winners_(plan.winners.data_or_null<std::int64_t>()) {}
 
-  void run(Queue& queue) {
+  /// One launch for each level of the tallest tree, and one for the segments.
+  static void run(Queue& queue, std::span<Reducer> reducers) {
     int levels = 0;
-    if (offsets_ != nullptr && slots_ > longest_without_tree) {
-      while (nodes_at(levels + 1) > 0) ++levels;
+    std::int64_t nodes = 0;
+    for (const Reducer& reducer : reducers) {
+      levels = std::max(levels, reducer.levels());
+      nodes += reducer.tree_size();
     }
-    const Tensor tree = Tensor::empty(
-        {nodes_below(levels + 1), packets_.value(), std::int64_t{sizeof(Accumulator)}},
-        DType::uint8, queue.device());
-    tree_ = tree.data<Accumulator>();
-    for (level_ = 1; level_ <= levels; ++level_)
-      for_each(queue, nodes_at(level_) * packets_.value(), *this);
-    level_ = 0;
-    for_each(queue, segments_ * packets_.value(), *this);
+    const Tensor trees =
+        Tensor::empty({nodes, std::int64_t{sizeof(Accumulator)}}, DType::uint8, queue.device());
+    for (auto* next = trees.data<Accumulator>(); Reducer & reducer : reducers)
+      reducer.tree_ = std::exchange(next, next + reducer.tree_size());
+    for (int level = 1; level <= levels + 1; ++level) {
+      Batch<Reducer> batch;
+      for (Reducer& reducer : reducers) {
+        reducer.level_ = level <= levels ? level : 0;
+        if (reducer.level_ > reducer.levels()) continue;
+        const std::int64_t items = level <= levels ? reducer.nodes_at(level) : reducer.segments_;
+        batch.add(items * reducer.packets_.value(), reducer);
+      }
+      batch.run(queue);
+    }
   }
 
   __device__ void operator()(std::int64_t i) const {
@@ -129,6 +139,17 @@ class Reducer {
   }
 
  private:
+  [[nodiscard]] int levels() const {
+    int count = 0;
+    if (offsets_ != nullptr && slots_ > longest_without_tree) {
+      while (nodes_at(count + 1) > 0) ++count;
+    }
+    return count;
+  }
+  [[nodiscard]] std::int64_t tree_size() const {
+    return nodes_below(levels() + 1) * packets_.value();
+  }
+
   [[nodiscard]] __host__ __device__ std::int64_t nodes_at(int level) const {
     return slots_ >> (fan_in_bits * level);
   }
@@ -240,7 +261,7 @@ class Reducer {
         total.value[i] /= static_cast<T>(total.count);
       }
     }
-    store(total.value, out_ + at, columns);
+    store(total.value, out_ + segment * out_stride_ + packet * lanes, columns);
   }
 
   const Stored* table_;
@@ -260,24 +281,45 @@ class Reducer {
   const std::int64_t* only_where_;
   bool averages_;
   S* out_;
+  std::int64_t out_stride_;
   std::int64_t* counts_;
   std::int64_t* winners_;
   Accumulator* tree_ = nullptr;  ///< [nodes of every level, packets]
   int level_ = 0;                ///< whose nodes a launch finds; 0 for the segments
 };
 
+template <class S, class Stored = S>
+void reduce_tasks(Queue& queue, std::span<const GatherTask> tasks) {
+  std::vector<Tensor> tables;
+  std::vector<Reducer<S, Stored, Sum>> sums;
+  std::vector<Reducer<S, Stored, Max>> maxima;
+  for (const auto& [plan, table, out] : tasks) {
+    if (out.size(0) == 0) continue;
+    tables.push_back(with_contiguous_rows(table));
+    if (plan.kind == Kind::max) {
+      maxima.emplace_back(plan, tables.back(), out);
+    } else {
+      sums.emplace_back(plan, tables.back(), out);
+    }
+  }
+  if (!sums.empty()) Reducer<S, Stored, Sum>::run(queue, sums);
+  if (!maxima.empty()) Reducer<S, Stored, Max>::run(queue, maxima);
+}
+
 }  // namespace
 
 void CudaBackend::gather_reduce(const GatherReduce& plan, const Tensor& table, const Tensor& out) {
   if (out.size(0) == 0) return;
-  const Tensor source = with_contiguous_rows(table);
-  if (is_plain_gather(plan)) return copy_rows(queue_, source, plan.rows, out);
-  const auto reduce_as = [&]<class S, class Stored = S>() {
-    if (plan.kind == Kind::max) return Reducer<S, Stored, Max>(plan, source, out).run(queue_);
-    Reducer<S, Stored, Sum>(plan, source, out).run(queue_);
-  };
-  if (plan.scale_offset.defined()) return reduce_as.operator()<float, std::uint8_t>();
-  dispatch_floating("gather_reduce", table.dtype(), reduce_as);
+  if (is_plain_gather(plan)) return copy_rows(queue_, with_contiguous_rows(table), plan.rows, out);
+  const GatherTask task{plan, table, out};
+  if (plan.scale_offset.defined()) return reduce_tasks<float, std::uint8_t>(queue_, {&task, 1});
+  gather_reduce_all({&task, 1});
+}
+
+void CudaBackend::gather_reduce_all(std::span<const GatherTask> tasks) {
+  if (tasks.empty()) return;
+  dispatch_floating("gather_reduce", tasks[0].table.dtype(),
+                    [&]<class S>() { reduce_tasks<S>(queue_, tasks); });
 }
 
 }  // namespace ember::detail::cuda

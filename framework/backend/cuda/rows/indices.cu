@@ -3,7 +3,7 @@
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/backend/cuda/cuda.hpp"
 #include "framework/backend/cuda/rows/search.cuh"
-#include "framework/backend/cuda/runtime/launch.cuh"
+#include "framework/backend/cuda/runtime/batch.cuh"
 #include "framework/backend/cuda/vector/elements.cuh"
 #include "framework/backend/cuda/vector/offset_calculator.cuh"
 
@@ -27,30 +27,51 @@ __device__ void for_each_set(const std::uint8_t* flags, std::int64_t count, std:
   }
 }
 
-}  // namespace
+/// An assertion on the device would end the program's use of CUDA, so this only records the
+/// position.
+struct NoteBadIndex {
+  const std::int64_t* data;
+  std::int64_t low;
+  std::int64_t high;
+  std::int64_t exempt;
+  bool exempts;
+  bool ascending;
+  Word* first;
 
-// An assertion on the device would end the program's use of CUDA, so the kernel only records the
-// position.
-std::optional<BadIndex> CudaBackend::find_bad_index(const Tensor& indices, const IndexRule& rule) {
-  if (indices.numel() == 0) return std::nullopt;
-  const Tensor first_bad = Tensor::empty({}, DType::int64, indices.device());
-  queue_.set_bytes(first_bad.bytes(), 0xFF, sizeof(Word));
-  Word* const first = first_bad.data<Word>();
-  const auto* const data = indices.data<const std::int64_t>();
-  const std::int64_t low = rule.low;
-  const std::int64_t high = rule.high;
-  const bool exempts = rule.exempt.has_value();
-  const std::int64_t exempt = rule.exempt.value_or(0);
-  const bool ascending = rule.ascending;
-  for_each(queue_, indices.numel(), [=] __device__(std::int64_t i) {
+  __device__ void operator()(std::int64_t i) const {
     const std::int64_t index = data[i];
     const bool is_allowed = (index >= low && index < high) || (exempts && index == exempt);
     if (!is_allowed || (ascending && i > 0 && index < data[i - 1]))
       atomicMin(first, static_cast<Word>(i));
-  });
-  const auto position = static_cast<std::int64_t>(queue_.read(first));
+  }
+};
+
+/// The lowest position at which any check fails, or -1.
+std::int64_t first_failure(Queue& queue, std::span<const IndexCheck> checks) {
+  const Tensor first = Tensor::empty({}, DType::int64, queue.device());
+  queue.set_bytes(first.bytes(), 0xFF, sizeof(Word));
+  Batch<NoteBadIndex> batch;
+  for (const auto& [indices, rule] : checks) {
+    batch.add(indices.numel(),
+              {indices.data<const std::int64_t>(), rule.low, rule.high, rule.exempt.value_or(0),
+               rule.exempt.has_value(), rule.ascending, first.data<Word>()});
+  }
+  batch.run(queue);
+  return queue.read(first.data<std::int64_t>());
+}
+
+}  // namespace
+
+std::optional<BadIndex> CudaBackend::find_bad_index(const Tensor& indices, const IndexRule& rule) {
+  if (indices.numel() == 0) return std::nullopt;
+  const IndexCheck check{indices, rule};
+  const std::int64_t position = first_failure(queue_, {&check, 1});
   if (position < 0) return std::nullopt;
-  return BadIndex{position, queue_.read(data + position)};
+  return BadIndex{position, queue_.read(indices.data<const std::int64_t>() + position)};
+}
+
+bool CudaBackend::all_valid(std::span<const IndexCheck> checks) {
+  return first_failure(queue_, checks) < 0;
 }
 
 void CudaBackend::count_below(const Tensor& sorted, const Tensor& values, const Tensor& out) {
