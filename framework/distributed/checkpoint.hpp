@@ -7,8 +7,9 @@
 
 namespace ember::distributed {
 
-/// Rank 0 saves its parts, as `io::save_checkpoint` does, and every rank's default generator. All
-/// ranks return once the file is whole, or else all throw.
+/// Rank 0 saves its parts, as `io::save_checkpoint` does, and every rank's default generator.
+/// Sharded tables and their optimizer state are saved whole, a slab at a time. All ranks return
+/// once the file is whole, or else all throw.
 void save_checkpoint(const io::Parts& parts, const std::string& path, ProcessGroup& group);
 
 /// Rank 0 reads the file and sends the parts to the others, so it alone needs to see it. Any number

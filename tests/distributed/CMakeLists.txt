@@ -2,7 +2,8 @@
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-add_batched_executable(test_distributed collectives_test.cpp data_parallel_test.cpp training_test.cpp)
+add_batched_executable(test_distributed collectives_test.cpp data_parallel_test.cpp
+                       sharding_test.cpp training_test.cpp)
 target_link_libraries(test_distributed PRIVATE test_main ember::distributed)
 add_test(NAME distributed_alone COMMAND test_distributed)
 

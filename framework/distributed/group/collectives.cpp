@@ -1,8 +1,10 @@
 #include "framework/distributed/group/collectives.hpp"
 
 #include <algorithm>
+#include <exception>
 
 #include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/fail.hpp"
 #include "framework/sparse/algebra.hpp"
 
 namespace ember::detail {
@@ -117,6 +119,53 @@ SparseTensor all_reduce_sparse(Channel& channel, const Value& own,
     filled += pattern->nnz();
   }
   return coalesced(joined);
+}
+
+void all_to_all(Channel& channel, const Transfer& transfer, double scale) {
+  const int rank = channel.job.rank;
+  const auto move = [scale](const Tensor& from, const Tensor& to) {
+    if (scale == 1) return copy_into(from, to);
+    map_into(to, Map::mul, {from, scale});
+  };
+  Transfer remote;
+  std::vector<Tensor> to_itself;
+  for (const auto& [peer, tensor] : transfer.sends) {
+    if (peer == rank) {
+      to_itself.push_back(tensor);
+    } else if (tensor.is_contiguous() && scale == 1) {
+      remote.sends.push_back({peer, tensor});
+    } else {
+      move(tensor,
+           remote.sends.emplace_back(Message{peer, tensor.empty_like(tensor.dtype())}).tensor);
+    }
+  }
+  std::vector<std::pair<Tensor, Tensor>> staged;
+  for (auto own = to_itself.begin(); const auto& [peer, place] : transfer.receives) {
+    if (peer == rank) {
+      move(*own++, place);
+    } else {
+      remote.receives.push_back(
+          {peer, place.is_contiguous()
+                     ? place
+                     : staged.emplace_back(place.empty_like(place.dtype()), place).first});
+    }
+  }
+  channel.send_and_receive(remote);
+  for (const auto& [arrival, place] : staged) copy_into(arrival, place);
+}
+
+void on_all_ranks(Channel& channel, const std::string& operation, FunctionRef<void()> work) {
+  std::string failure;
+  try {
+    work();
+  } catch (const std::exception& error) {
+    failure = *error.what() == '\0' ? "it failed" : error.what();
+  }
+  const std::vector<std::string> failures = channel.rendezvous(operation, failure);
+  if (!failure.empty()) throw Error(failure);
+  for (int peer = 0; peer < channel.job.size; ++peer) {
+    if (!failures[peer].empty()) fail("on rank {}: {}", peer, failures[peer]);
+  }
 }
 
 void broadcast_from_root(Channel& channel, std::span<const Tensor> tensors) {

@@ -48,6 +48,14 @@ void all_reduce_in_place(Channel& channel, const Tensor& own, Map map);
                                              std::span<const Sparsity> sparsities,
                                              const Signature& like);
 
+/// Moves each message that a rank sends to a peer into the next one that the peer receives from it.
+/// The tensors may have any strides, and a rank may be its own peer. Floats are multiplied by
+/// `scale`.
+void all_to_all(Channel& channel, const Transfer& transfer, double scale = 1);
+
+/// Opens and ends an operation. If `work` throws on any rank, all throw.
+void on_all_ranks(Channel& channel, const std::string& operation, FunctionRef<void()> work);
+
 /// Overwrites the other ranks' tensors with those of rank 0.
 void broadcast_from_root(Channel& channel, std::span<const Tensor> tensors);
 

@@ -51,7 +51,7 @@ Variables gathered(Channel& channel, const std::string& operation, const Variabl
 ProcessGroup::ProcessGroup(const ProcessGroupOptions& options) {
   if (!(options.timeout > 0))
     fail("ProcessGroup: expected a timeout of more than 0 seconds, but got {}", options.timeout);
-  channel_ = std::make_unique<Channel>(options.timeout);
+  channel_ = std::make_shared<Channel>(options.timeout);
   const char* chosen = std::getenv("EMBER_THREADS");
   if (channel_->job.cores > 0 && (chosen == nullptr || *chosen == '\0'))
     set_num_threads(std::min(get_num_threads(), channel_->job.cores));
@@ -147,8 +147,9 @@ data::Metrics ProcessGroup::all_reduce(const data::Metrics& metrics) {
 
 data::LoaderOptions ProcessGroup::shard(data::LoaderOptions options) {
   const std::array seed{options.seed ? *options.seed : drawn_loader_seed()};
-  const std::string operation = fmt::format("shard (batch_size {}, shuffle {}, drop_last {})",
-                                            options.batch_size, options.shuffle, options.drop_last);
+  const std::string operation =
+      fmt::format("shard (batch_size {}, shuffle {}, drop_last {}, shuffle_buffer {})",
+                  options.batch_size, options.shuffle, options.drop_last, options.shuffle_buffer);
   options.seed = from_payload<std::uint64_t>(
                      channel_->rendezvous(operation, to_payload<std::uint64_t>(seed))[0])
                      .at(0);

@@ -9,8 +9,11 @@
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/tensor/slabs.hpp"
-#include "framework/distributed/transport/channel.hpp"
+#include "framework/distributed/group/collectives.hpp"
+#include "framework/distributed/sharding/slabs.hpp"
+#include "framework/distributed/training/replicas.hpp"
 #include "framework/io/checkpoint/unpacking.hpp"
+#include "framework/io/detail/file.hpp"
 #include "framework/io/safetensors.hpp"
 
 namespace ember::distributed {
@@ -32,51 +35,85 @@ bool all_agree(const std::vector<std::string>& payloads) {
   return std::ranges::count(payloads, payloads[0]) == std::ssize(payloads);
 }
 
-/// If `work` throws on any rank, all throw.
-void on_all_ranks(Channel& channel, const std::string& operation, FunctionRef<void()> work) {
-  std::string failure;
+using Tensors = std::map<std::string, Tensor>;
+
+/// Refuses ranks that do not have the same sharded tensors.
+void check_same_shards(Channel& channel, const char* operation, const Tensors& shards) {
+  std::string own;
+  for (const auto& [key, tensor] : shards) {
+    own += fmt::format("{} {} {}", key, to_string(tensor.dtype()),
+                       to_string(tensor.unsharded_shape()));
+    own += to_payload<std::int64_t>(tensor.shard()->bounds);
+  }
+  if (!all_agree(channel.rendezvous(operation, own)))
+    fail("{}: the ranks' parts hold different sharded tensors", operation);
+}
+
+/// Rank 0 writes the file, and asks for each slab of a sharded tensor as it comes to it.
+void write_with_shards(Channel& channel, const io::Parts& parts, const std::string& path,
+                       const Tensors& shards) {
+  const auto next_request = [&](const std::string& own) {
+    return channel.rendezvous("save_checkpoint's shards", own)[0];
+  };
+  if (channel.job.rank != 0) {
+    for (std::string request; !(request = next_request({})).empty();) {
+      (void)gather_slab(channel, shards.at(request.substr(sizeof(Slab))),
+                        from_payload<Slab>(request.substr(0, sizeof(Slab))).at(0));
+    }
+    return;
+  }
+  std::exception_ptr failure;
   try {
-    work();
-  } catch (const std::exception& error) {
-    failure = *error.what() == '\0' ? "it failed" : error.what();
+    write_checkpoint(parts, path, [&](const std::string& key, const Slab& slab) {
+      next_request(to_payload<Slab>({&slab, 1}) + key);
+      return gather_slab(channel, shards.at(key), slab);
+    });
+  } catch (...) {
+    failure = std::current_exception();
   }
-  const std::vector<std::string> failures = channel.rendezvous(operation, failure);
-  if (!failure.empty()) throw Error(failure);
-  for (int peer = 0; peer < channel.job.size; ++peer) {
-    if (!failures[peer].empty()) fail("on rank {}: {}", peer, failures[peer]);
-  }
+  next_request({});
+  if (failure) std::rethrow_exception(failure);
 }
 
 /// Rank 0's loaded parts on their way to the others. The large tensors of modules and optimizers
 /// follow a slab at a time, once every rank has accepted the rest.
 class Relay final : public TensorSource {
  public:
-  Relay(ProcessGroup& group, const io::Parts& parts, StateDict own) : group_(group) {
+  /// Only rank 0 has the `file`, and its `own` state.
+  Relay(ProcessGroup& group, const io::Parts& parts, StateDict own,
+        const std::optional<io::SafetensorsFile>& file)
+      : group_(group), file_(file) {
     std::set<std::string> streamed;
     for (const io::Part& part : parts) {
       if (part.loading() == io::Part::Loading::tensors) streamed.insert(part.name());
     }
     std::string keys;
     for (const auto& [key, value] : own) {
-      const bool is_large =
-          value.numel() > slab_elements && streamed.contains(key.substr(0, key.find('.')));
-      keys.append(is_large ? "L" : "S").append(key).push_back('\0');
+      const bool is_streamed = streamed.contains(key.substr(0, key.find('.')));
+      const char way = !is_streamed                    ? (is_shard(value) ? from_file : at_once)
+                       : is_shard(value)               ? by_rows
+                       : value.numel() > slab_elements ? by_slabs
+                                                       : at_once;
+      keys.append(1, way).append(key).push_back('\0');
     }
     keys = group.channel().rendezvous("load_checkpoint", keys)[0];
     for (std::size_t at = 0; at < keys.size(); at = keys.find('\0', at) + 1) {
       const std::string key = &keys[at + 1];
-      if (keys[at] == 'S') {
-        state_[key] = from_first_rank([&] { return own.at(key).detach(); });
+      const char way = keys[at];
+      if (way == at_once || way == from_file) {
+        state_[key] = from_first_rank(
+            [&] { return way == at_once ? own.at(key).detach() : file_->load(key); });
         continue;
       }
       const Variable extents = from_first_rank([&] {
-        const Shape shape = own.at(key).shape();
+        const Shape shape = value_of(own.at(key)).tensor.unsharded_shape();
         return from_values(std::vector(shape.begin(), shape.end()));
       });
       const DType dtype =
           from_first_rank([&] { return empty({0}, {own.at(key).dtype()}); }).dtype();
       state_[key] = stand_in(extents.to_vector<std::int64_t>(), dtype);
-      large_.emplace(key, value_of(group.rank() == 0 ? own.at(key) : state_[key]).tensor);
+      (way == by_rows ? shards_ : large_)
+          .emplace(key, value_of(group.rank() == 0 ? own.at(key) : state_[key]).tensor);
     }
   }
 
@@ -84,7 +121,8 @@ class Relay final : public TensorSource {
 
   /// Fills the targets of large tensors, and takes their copies out of the plan.
   void stream(LoadPlan& plan) {
-    std::map<std::string, Tensor> targets;
+    stream_shards(plan);
+    Tensors targets;
     std::erase_if(plan.copies, [&](const LoadPlan::Copy& copy) {
       return large_.contains(copy.key) && targets.emplace(copy.key, copy.target).second;
     });
@@ -102,13 +140,43 @@ class Relay final : public TensorSource {
   [[nodiscard]] bool needs_check() const override { return false; }
 
  private:
+  // How a tensor travels. A type of the user's own gets a sharded one whole, from the file.
+  static constexpr char at_once = 'o';
+  static constexpr char from_file = 'f';
+  static constexpr char by_slabs = 's';
+  static constexpr char by_rows = 'r';
+
+  /// Rank 0 has its own rows already, and reads the others' from the file.
+  void stream_shards(LoadPlan& plan) {
+    Channel& channel = group_.channel();
+    Tensors targets = group_.rank() == 0 ? shards_ : Tensors();
+    std::erase_if(plan.copies, [&](const LoadPlan::Copy& copy) {
+      return copy.target.shard() != nullptr && targets.emplace(copy.key, copy.target).second;
+    });
+    check_same_shards(channel, "load_checkpoint", targets);
+    for (const auto& entry : targets) {
+      const Tensor& target = entry.second;
+      target.storage().bump_version();
+      for_each_slab(target.unsharded_shape(), slab_elements, [&](const Slab& slab) {
+        if (slab.start[0] + slab.shape[0] <= target.shard()->bounds[1]) return;
+        Tensor values;
+        on_all_ranks(channel, "load_checkpoint's shards", [&] {
+          if (file_) values = file_->read(entry.first, slab.first, slab.shape);
+        });
+        scatter_slab(channel, values, slab, target);
+      });
+    }
+  }
+
   Variable from_first_rank(FunctionRef<Variable()> give) {
     return group_.broadcast(group_.rank() == 0 ? give().to(Device::cpu()) : zeros({}));
   }
 
   ProcessGroup& group_;
+  const std::optional<io::SafetensorsFile>& file_;
   StateDict state_;
-  std::map<std::string, Tensor> large_;
+  Tensors large_;
+  Tensors shards_;
 };
 
 RandomState generator_of(std::size_t rank, const std::vector<std::uint64_t>& saved) {
@@ -127,9 +195,16 @@ void save_checkpoint(const io::Parts& parts, const std::string& path, ProcessGro
     for (const std::string& payload : payloads) joined += payload;
     all.emplace_back(generators_part, from_payload<std::uint64_t>(joined));
   }
+  Tensors shards;
   on_all_ranks(group.channel(), "save_checkpoint", [&] {
-    if (group.rank() == 0) io::save_checkpoint(all, path);
+    for (const auto& [key, value] :
+         concerning("save_checkpoint: " + path, [&] { return io::pack(parts); })) {
+      if (value.defined() && is_shard(value)) shards.emplace(key, value_of(value).tensor);
+    }
   });
+  check_same_shards(group.channel(), "save_checkpoint", shards);
+  on_all_ranks(group.channel(), "save_checkpoint",
+               [&] { write_with_shards(group.channel(), all, path, shards); });
 }
 
 void load_checkpoint(const io::Parts& parts, const std::string& path, ProcessGroup& group,
@@ -139,14 +214,15 @@ void load_checkpoint(const io::Parts& parts, const std::string& path, ProcessGro
   io::Parts all = parts;
   all.emplace_back(generators_part, generators);
   StateDict loaded;
+  std::optional<io::SafetensorsFile> file;
   on_all_ranks(group.channel(), "load_checkpoint", [&] {
     if (group.rank() != 0) return;
-    const bool differed = io::SafetensorsFile("load_checkpoint", path).contains(generators_part);
+    const bool differed = file.emplace("load_checkpoint", path).contains(generators_part);
     io::load_checkpoint(differed ? all : parts, path, options);
     if (group.size() > 1) loaded = io::pack(all);
   });
 
-  Relay relay(group, all, std::move(loaded));
+  Relay relay(group, all, std::move(loaded), file);
   const auto first = from_payload<std::uint64_t>(states_of_generators(group, "load_checkpoint")[0]);
   std::optional<Unpacking> unpacking;
   on_all_ranks(group.channel(), "load_checkpoint", [&] {

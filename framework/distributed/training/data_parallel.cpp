@@ -89,6 +89,7 @@ std::vector<Bucket> buckets_of(const nn::Module& model, double cap_mb) {
   double room = 0;
   for (auto entry = named.rbegin(); entry != named.rend(); ++entry) {
     const auto& [name, parameter] = *entry;
+    if (is_shard(parameter)) continue;
     if (room <= 0) {
       room = (buckets.empty() ? std::min(cap_mb, 1.0) : cap_mb) * (1 << 20);
       buckets.emplace_back().name = name;
@@ -123,6 +124,7 @@ class DataParallel::Exchange {
         buffers_(snapshots_of(model.buffers())) {
     for (Bucket& bucket : buckets_) {
       for (const Variable& parameter : bucket.parameters) {
+        leaf_of(parameter.state()).has_replicas = true;
         hooks_.push_back(watch(parameter, Hooks::before_backward, [this, &enabled] {
           if (enabled && !in_backward_) begin();
         }));
@@ -136,6 +138,7 @@ class DataParallel::Exchange {
   Exchange& operator=(const Exchange&) = delete;
   ~Exchange() {
     for (HookHandle& hook : hooks_) hook.remove();
+    for (const Variable& parameter : parameters_) leaf_of(parameter.state()).has_replicas = false;
   }
 
   /// Sends the remaining buckets, and puts the means in place. If it throws, no gradient changes.

@@ -11,9 +11,11 @@ namespace {
 /// Each entry ends with a null character.
 void describe(std::string& entries, const char* kind, const NamedVariables& named) {
   for (const auto& [name, x] : named) {
-    entries += fmt::format("the {} \"{}\" ({}{} {} on {})", kind, name,
-                           x.is_sparse() ? "sparse " : "", to_string(x.dtype()),
-                           to_string(x.shape()), x.device().is_cpu() ? "the CPU" : "a GPU");
+    entries +=
+        fmt::format("the {} \"{}\" ({}{} {} on {})", kind, name, x.is_sparse() ? "sparse " : "",
+                    to_string(x.dtype()),
+                    to_string(x.is_sparse() ? x.shape() : value_of(x).tensor.unsharded_shape()),
+                    x.device().is_cpu() ? "the CPU" : "a GPU");
     entries += '\0';
   }
 }
@@ -45,7 +47,7 @@ void make_replicas(Channel& channel, const nn::Module& model) {
   for (const auto& [name, x] : named) {
     if (x.is_sparse())
       fail("DataParallel: \"{}\" is sparse; only the gradients of a model may be", name);
-    tensors.push_back(value_of(x).tensor);
+    if (!is_shard(x)) tensors.push_back(value_of(x).tensor);
   }
   broadcast_from_root(channel, tensors);
 }
