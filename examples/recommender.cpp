@@ -5,6 +5,8 @@
 // likely where a history's taste matches an advert's, and each feature of a page adds a little. The
 // model sees only ids and clicks. It has recovered that structure when it ranks new impressions
 // nearly as well as their true probabilities do.
+//
+// With --train or --load it works on a log of your own instead: see click_log/.
 
 #include <ember.hpp>
 
@@ -15,6 +17,7 @@
 #include <string>
 #include <vector>
 
+#include "click_log/task.hpp"
 #include "support/command_line.hpp"
 #include "support/fingerprint.hpp"
 
@@ -22,16 +25,11 @@ using namespace ember;
 
 namespace {
 
-struct Settings {
+struct Settings : example::click_log::Training {
   std::int64_t items = 5000;
   std::int64_t tags = 500;
-  std::int64_t width = 16;
-  std::int64_t batch_size = 2048;
   std::int64_t steps = 1500;
-  double lr = 0.1;
   double require = 0;
-  std::int64_t seed = 0;
-  Device device;
 };
 
 constexpr std::int64_t page_features = 200;
@@ -150,22 +148,11 @@ void train(Recommender& model, const World& world, const Settings& settings) {
   }
 }
 
-/// The area under the ROC curve: the chance that a click scores above a miss. A tie counts half.
-double auc(const Variable& scores, const Variable& clicks) {
-  if (any(isnan(scores)).item<bool>()) throw Error("training has diverged; lower --lr");
-  const auto clicked = clicks.to_vector<float>();
-  std::vector<float> hits;
-  std::vector<float> misses;
-  for (std::size_t i = 0; const float score : scores.to_vector<float>())
-    (clicked[i++] == 1 ? hits : misses).push_back(score);
-  std::ranges::sort(misses);
-  double wins = 0;
-  for (const float hit : hits) {
-    const auto ties = std::ranges::equal_range(misses, hit);
-    wins +=
-        static_cast<double>(ties.begin() - misses.begin()) + static_cast<double>(ties.size()) / 2;
-  }
-  return wins / static_cast<double>(hits.size() * misses.size());
+double auc(const Variable& logits, const Variable& clicks) {
+  if (any(isnan(logits)).item<bool>()) throw Error("training has diverged; lower --lr");
+  data::Auc area;
+  area.add(logits, clicks);
+  return area.value();
 }
 
 void run(const Settings& settings) {
@@ -179,7 +166,7 @@ void run(const Settings& settings) {
 
   const NoGrad no_grad;
   const double reached = auc(model(held_out), held_out.clicks);
-  const double best = auc(held_out.chances, held_out.clicks);
+  const double best = auc(log(held_out.chances / (1 - held_out.chances)), held_out.clicks);
   const double recovered = (reached - 0.5) / (best - 0.5);
   std::printf("\ntest AUC:          %.4f\n", reached);
   std::printf("best possible AUC: %.4f\n", best);
@@ -194,7 +181,8 @@ int main(int argc, char** argv) {
   Settings settings;
   example::CommandLine cli(
       "Learns to predict clicks from a generated log, and compares its AUC on new "
-      "impressions\nwith that of their true probabilities.");
+      "impressions\nwith that of their true probabilities. With --train it learns from your own "
+      "log.");
   cli.positive("--items", settings.items, "The items that a visitor may have seen");
   cli.positive("--tags", settings.tags, "The tags that an advert may have");
   cli.positive("--width", settings.width, "The length of each row of the tables");
@@ -204,6 +192,8 @@ int main(int argc, char** argv) {
   cli.option("--require", settings.require, "Fail unless this share, from 0 to 1, is recovered");
   cli.option("--seed", settings.seed, "Seeds the log and the initial weights");
   cli.device(settings.device);
+  example::click_log::Task own_log;
+  own_log.add_options(cli);
   cli.parse(argc, argv);
-  return example::run([&] { run(settings); });
+  return example::run([&] { own_log.is_asked_for(cli) ? own_log.run(settings) : run(settings); });
 }
