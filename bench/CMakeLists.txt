@@ -14,6 +14,9 @@ foreach(program bench_ember bench_unoptimised)
   target_link_libraries(${program} PRIVATE ember::ember)
 endforeach()
 
+add_executable(sharded_tables sharded_tables.cpp harness/data.cpp)
+target_link_libraries(sharded_tables PRIVATE ember::distributed)
+
 add_executable(footprint_ember ember/footprint.cpp)
 target_link_libraries(footprint_ember PRIVATE ember::ember)
 

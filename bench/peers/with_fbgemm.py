@@ -21,7 +21,10 @@ class Tables:
     optimizer: EmbOptimType
 
 
-WORKLOADS = {"bag-sum-sgd": Tables(1, 1_000_000, 32, EmbOptimType.EXACT_SGD)}
+WORKLOADS = {
+    "bag-sum-sgd": Tables(1, 1_000_000, 32, EmbOptimType.EXACT_SGD),
+    "tables-26-rowwise": Tables(26, 100_000, 4, EmbOptimType.EXACT_ROWWISE_ADAGRAD),
+}
 
 
 def prepare(name: str) -> Step:
