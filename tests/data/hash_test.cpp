@@ -12,7 +12,7 @@ TEST_CASE("hashed ids are XXH3's, and a number has the id of its text") {
   CHECK(data::hash_id("café", 1048576) == 865919);
   CHECK(data::hash_id(std::string(300, 'x'), INT64_MAX) == 2725157576055993685);
 
-  const auto id = [](auto value) { return data::hash_id(value, INT64_MAX); };
+  const auto id = [](const auto& value) { return data::hash_id(value, INT64_MAX); };
   CHECK(id(7) == id("7"));
   CHECK(id(7.0) == id("7"));
   CHECK(id(7) != id("07"));

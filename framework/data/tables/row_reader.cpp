@@ -80,7 +80,8 @@ std::string_view RowReader::read_cell(std::string_view& text, TextRow& row) {
   skip_blanks(text);
   std::string_view cell;
   if (dialect_.quoting && text.starts_with('"') && read_quoted(text, row, cell)) return cell;
-  cell = {text.data(), end_of_cell(text.data(), text.data() + text.size(), dialect_.delimiter)};
+  const char* const end = end_of_cell(text.data(), text.data() + text.size(), dialect_.delimiter);
+  cell = text.substr(0, end - text.data());
   text.remove_prefix(cell.size());
   return trimmed(cell);
 }

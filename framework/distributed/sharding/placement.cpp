@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <numeric>
+#include <utility>
 
 namespace ember::detail {
 
@@ -13,7 +13,8 @@ std::vector<std::vector<std::int64_t>> place_tables(std::span<const Shape> table
   };
   std::vector<std::size_t> order(tables.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), size_of_table);
+  std::ranges::sort(order, {},
+                    [&](std::size_t table) { return std::pair(-size_of_table(table), table); });
   double share = 0;
   for (const std::size_t table : order) share += size_of_table(table) / ranks;
 

@@ -184,6 +184,7 @@ Variable pool_bags(const char* name, std::span<BagLookup> lookups, Pooled layout
                {.dtype = first.weight.dtype(), .device = first.table.device});
 
   std::vector<GatherTask> tasks;
+  tasks.reserve(lookups.size());
   Variables counts(lookups.size());
   for (std::size_t i = 0; i < lookups.size(); ++i) {
     tasks.push_back({plan_for(lookups[i], counts[i]), value_of(lookups[i].weight).tensor,

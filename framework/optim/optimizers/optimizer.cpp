@@ -59,7 +59,7 @@ void Optimizer::add_group(const Variables& parameters) {
       added.push_back({parameter, group, std::vector<Tensor>(role_names.size()), 0});
   }
   slots_.insert(slots_.end(), added.begin(), added.end());
-  for (const State* state : seen) group_of_.emplace(state, group);
+  for (const Slot& slot : added) group_of_.emplace(&slot.parameter.state(), group);
   initial_lrs_.emplace_back();
 }
 
