@@ -1,6 +1,7 @@
 #include "schema.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <set>
@@ -16,6 +17,14 @@ std::vector<std::string> items_of(const std::string& list) {
   std::istringstream stream(list);
   for (std::string item; std::getline(stream >> std::ws, item, ',');) items.push_back(item);
   return items;
+}
+
+/// A column answers to its name in any case, and with anything between its words.
+std::string spelling_of(std::string name) {
+  std::erase_if(name, [](char letter) { return letter == ' ' || letter == '-' || letter == '_'; });
+  for (char& letter : name)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return name;
 }
 
 }  // namespace
@@ -40,10 +49,11 @@ void Schema::add_numeric(const std::string& list) { numeric = items_of(list); }
 
 void Schema::check() const {
   if (categorical.empty()) throw Error("name the columns of ids with --categorical or --bags");
-  std::set<std::string> seen{label};
+  std::set<std::string> seen{spelling_of(label)};
   for (const auto* names : {&categorical, &numeric}) {
     for (const std::string& name : *names) {
-      if (!seen.insert(name).second) throw Error("the column \"" + name + "\" is named twice");
+      if (!seen.insert(spelling_of(name)).second)
+        throw Error("the column \"" + name + "\" is named twice");
     }
   }
 }

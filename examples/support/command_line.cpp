@@ -5,6 +5,7 @@
 #include <CLI/Formatter.hpp>
 #include <charconv>
 #include <cmath>
+#include <cstdio>
 #include <cstdlib>
 #include <exception>
 #include <iostream>
@@ -129,6 +130,8 @@ void CommandLine::refuse(std::initializer_list<const char*> names,
 int run(ember::FunctionRef<void()> body) {
   try {
     body();
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+      throw ember::Error("the output could not be written");
     return 0;
   } catch (const std::exception& error) {
     std::cerr << "error: " << error.what() << '\n';

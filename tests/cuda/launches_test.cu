@@ -33,8 +33,8 @@ TEST_CASE("neither clipping nor the step waits to learn how many ids are distinc
   for (const MakeOptimizer& make : table_optimizers()) {
     const Variable table = ones({1000, 4}, {.device = Device::cuda()}).requires_grad_();
     const auto optimizer = make({table});
-    for (int pass = 0; pass < 2; ++pass)
-      embedding(randint(0, 9, {30}, {.device = Device::cuda()}), table, {.sparse = true})
+    for (const std::int64_t ids : {30, 1200, 30, 30})
+      embedding(randint(0, 9, {ids}, {.device = Device::cuda()}), table, {.sparse = true})
           .sum()
           .backward();
     emulator::counts() = {};

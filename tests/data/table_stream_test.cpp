@@ -140,3 +140,18 @@ TEST_CASE("a table's stream resumes from a checkpoint" * doctest::test_suite("th
   io::load_checkpoint({{"loader", resumed}}, folder / "run");
   CHECK(numbers((*resumed.begin()).numbers) == numbers(cat(batches).narrow(0, 1700, 1300)));
 }
+
+TEST_CASE("a stream that takes blank cells warns of a blank row") {
+  const Folder folder;
+  const std::string path = folder / "log.csv";
+  std::ofstream(path) << "user,age\nann,3\n,\nbob,4\n";
+  for (const data::TableStreamOptions& options :
+       {data::TableStreamOptions{.categorical = {{"user", 8}}},
+        data::TableStreamOptions{.numeric = {{"age", 0.0}}}}) {
+    const Warnings warnings;
+    data::DataLoader loader(data::TableStream(path, options), {.batch_size = 8});
+    for (const data::TableBatch& batch : loader)
+      CHECK(batch.lines == std::vector<std::int64_t>{2, 4});
+    CHECK(warnings.only("skip_blank_rows"));
+  }
+}

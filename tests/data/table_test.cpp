@@ -224,8 +224,16 @@ TEST_CASE("quotes that join whole rows get a warning, where quoting is not the r
 
 TEST_CASE("a row of data is not taken for the header") {
   for (const char* file : {"\"name\"\t\"v\"\n\"1\"\t\"ann\"\t2.5\n\"2\"\t\"bob\"\t3.5\n",
-                           "name,v\nMazda,ann,2.5\nFiat,bob,3.5\n", "name\n1\tann\n2\tbob\n"}) {
+                           "name,v\nMazda,ann,2.5\nFiat,bob,3.5\n", "name\n1\tann\n2\tbob\n",
+                           "\"name\"\t\"v\"\n\"a\"\t\"ann\"\t\"x\"\n\"b\"\t\"bob\"\t\"y\"\n",
+                           "\"x\"\n\"ann\"\t2.5\n\"bob\"\t3.5\n"}) {
     CHECK_REFUSED(table_of(file), "row names need a cell above them");
+  }
+  for (const char* titled : {"Source,World Bank\ncountry,2019,2020\nDE,1,2\nFR,3,4\n",
+                             "Sales, by region\nregion,kind,2020\nN,a,2\nS,b,4\n"}) {
+    const Warnings warnings;
+    CHECK(table_of(titled).numbers("2020") == std::vector<double>{2, 4});
+    CHECK(warnings.count() == 2);  // of the title, and of a header that resembles data
   }
   for (const char* file :
        {"review,kind\nnice,video\nbad,text\nfine,audio\n",

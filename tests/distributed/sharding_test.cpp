@@ -224,6 +224,52 @@ TEST_CASE("a mistake with sharded tables on one rank is an error on all, after w
   CHECK(is_same_everywhere(model.head.weight.grad(), group));
 }
 
+TEST_CASE(
+    "ranks that use different collections, or differentiate different lookups, are out of step") {
+  distributed::ProcessGroup group({.timeout = 60});
+  if (group.size() == 1) return;
+  const bool errs = group.rank() == 1;
+  const ShardedEmbeddingBagCollection teacher({{"a", 96, 4}}, group);
+  const ShardedEmbeddingBagCollection student({{"a", 96, 4}}, group);
+  const Variables ids{ints({1, 90}).unsqueeze(0)};
+  CHECK_REFUSED((errs ? teacher : student)(ids), "out of step");
+  const Variable first = student(ids);
+  const Variable second = student(ids);
+  CHECK_REFUSED((errs ? first : second).sum().backward(), "out of step");
+  CHECK(numbers(student(ids)) == numbers(first));
+}
+
+TEST_CASE("what is made from a shard is saved whole, or refused") {
+  distributed::ProcessGroup group;
+  const Folder own;
+  const ShardedEmbeddingBagCollection tables({{"a", 96, 4}}, group);
+  const Variable weight = tables["a"].weight.detach();
+  Variable average = zeros_like(weight).to(DType::float64);
+  average += weight;
+  distributed::save_checkpoint({{"average", average}}, own / "run", group);
+  average.zero_();
+  distributed::load_checkpoint({{"average", average}}, own / "run", group);
+  CHECK(numbers(average) == numbers(weight));
+  io::save_safetensors({{"first", group.broadcast(weight)}}, own / "first");
+  if (group.size() == 1) return;
+  CHECK_REFUSED(
+      distributed::save_checkpoint({{"tables", tables}, {"half", weight / 2}}, own / "run", group),
+      "half differs between the ranks");
+}
+
+TEST_CASE("initialisers give a shard its part of the whole table, or refuse it") {
+  distributed::ProcessGroup group;
+  const ShardedEmbeddingBagCollection tables({{"a", 97, 3}}, group);
+  const Variable weight = tables["a"].weight;
+  const Variable whole = empty({97, 3});
+  for (const Variable& x : {weight, whole}) {
+    manual_seed(2);
+    nn::init::xavier_uniform_(x);
+  }
+  CHECK(numbers(cat(group.all_gather(weight.detach()))) == numbers(whole));
+  if (group.size() > 1) CHECK_REFUSED(nn::init::trunc_normal_(weight), "sharded");
+}
+
 TEST_CASE("max_norm on a table that every rank holds gets a warning") {
   distributed::ProcessGroup group;
   nn::Embedding table(4, 2, {.max_norm = 1});

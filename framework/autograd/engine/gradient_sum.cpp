@@ -15,10 +15,11 @@ std::int64_t stored_elements(const Variable& sparse) {
   return sparse.nnz() + value_of(sparse).tensor.numel();
 }
 
-/// Whether the passes may hold more than their coalesced sum would. Its size is not known, so their
-/// number has a limit too.
+/// The size of their sum is not known, so the number of passes that wait has a limit.
+constexpr std::size_t most_passes = 4;
+
+/// Whether the passes hold more than their coalesced sum could.
 bool outgrow_their_sum(std::span<const DeferredGradient> passes) {
-  constexpr std::size_t most_passes = 4;
   std::int64_t held = 0;
   std::int64_t entries = 0;
   for (const DeferredGradient& pass : passes) {
@@ -26,7 +27,7 @@ bool outgrow_their_sum(std::span<const DeferredGradient> passes) {
     entries += pass.ids.numel();
   }
   const Shape shape = passes[0].shape();
-  return passes.size() > most_passes || held > std::min(entries, shape[0]) * (shape[1] + 1);
+  return held > std::min(entries, shape[0]) * (shape[1] + 1);
 }
 
 }  // namespace
@@ -71,7 +72,8 @@ void GradientSum::add(DeferredGradient pass) {
   if (!is_deferred() && (pending_ || !stores_nothing)) return add(Variable(built(pass)));
   std::vector<DeferredGradient>& passes = pending().passes;
   passes.push_back(std::move(pass));
-  if (passes.size() > 1 && outgrow_their_sum(passes)) build_passes();
+  if (passes.size() > most_passes) return build_passes();
+  if (passes.size() > 1 && outgrow_their_sum(passes)) (void)deferred();
 }
 
 DeferredGradient* GradientSum::deferred() {

@@ -47,6 +47,7 @@ Variable cast(const Variable& x, DType dtype, Device device) {
   // Converting is not linear, so repeated entries are added up first.
   Value value = x.is_sparse() ? coalesced(value_of(x).sparse()) : value_of(x);
   value.tensor = on_device(converted(value.tensor, dtype), device);
+  value.tensor.shard_like(value_of(x).tensor);
   if (value.is_sparse() && x.device() != device) {
     value.pattern =
         make_ref<Pattern>(value.shape(), on_device(value.pattern->indices, device), true);

@@ -54,6 +54,19 @@ std::size_t first_full_row(const RowSample& sample) {
   return 0;
 }
 
+/// Whether a row is data under a header that is one cell short, and not a header under a title. R
+/// quotes its names and numbers its rows. A name may be a year, but is hardly a fraction.
+bool has_row_names(const TextRow& above, const TextRow& row) {
+  if (is_number(row[0])) return true;
+  const auto is_fraction = [](std::string_view cell) {
+    return is_number(cell) && cell.find_first_of(".,") != std::string_view::npos;
+  };
+  const bool is_quoted =
+      static_cast<std::size_t>(std::ranges::count(above.text, '"')) >= 2 * above.width();
+  const bool has_fraction = std::ranges::any_of(row.cells, is_fraction);
+  return above.extent > 1 ? is_quoted || has_fraction : is_quoted && has_fraction;
+}
+
 /// Whether a row goes on with a table that starts above it, at the row `full`.
 bool continues_table(const RowSample& sample, std::size_t index, std::size_t full) {
   const RowSample::Outline& row = sample.rows()[index];
@@ -89,8 +102,7 @@ std::size_t header_by_shape(const RowSample& sample) {
   const TextRow above = sample.cells(full - 1);
   const bool may_be_data = !sample.rows()[full].is_below_gap && !heads_values(sample, full);
   if (above.width() + 1 == row.width()) {  // R's write.table has no cell above its row names
-    const bool is_data = may_be_data && (above.extent > 1 ? has_number(row) : is_number(row[0]));
-    return is_data && !has_number(above) ? full - 1 : full;
+    return may_be_data && !has_number(above) && has_row_names(above, row) ? full - 1 : full;
   }
   if (above.width() != row.width() || above.extent < 2) return full;
   // No title stands in the last column, but pandas' names do, after those of an unnamed index.

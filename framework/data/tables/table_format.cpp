@@ -61,7 +61,7 @@ bool TableFormat::leaves_out_blank(const TextRow& row) const {
   // In a single column, pandas writes a missing value as "" to tell it from a blank line.
   if (layout.heading.cells.size() == 1 && row.width() == 1 && !trimmed(row.text).empty())
     return false;
-  if (options.missing) {
+  if (takes_blanks) {
     warn_of_line("blank row", source, row.line,
                  "this blank row is left out, but it may be one in which all values are missing. "
                  "The option `skip_blank_rows` settles it.");

@@ -29,6 +29,7 @@ struct TableFormat {
 
   std::string source;
   data::TableOptions options;
+  bool takes_blanks = options.missing.has_value();  ///< so a blank row might be one of data
   TableLayout layout;
   ColumnNames columns;
   DecimalMarks marks;

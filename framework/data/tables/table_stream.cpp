@@ -81,6 +81,11 @@ struct TableStreamPlan {
       numeric.emplace_back(format, format.find(name), missing ? missing : options.table.missing,
                            dtype);
     for (const std::string& name : options.text) text.push_back(format.find(name));
+    const auto takes_blanks = [](const data::NumericColumn& column) {
+      return column.missing.has_value();
+    };
+    if (!categorical.empty() || std::ranges::any_of(options.numeric, takes_blanks))
+      table.format.takes_blanks = true;
   }
 
   [[nodiscard]] data::TableBatch batch(const std::vector<data::TableStream::Row>& rows) const {

@@ -42,7 +42,7 @@ Variables gathered(Channel& channel, const std::string& operation, const Variabl
   Variables all;
   for (const Value& value : all_gather_values(channel, own, infos, x.device()))
     all.push_back(value.tensor.defined() ? Variable(value) : Variable());
-  if (sends) all[channel.job.rank] = x.detach().clone();
+  if (sends) all[channel.job.rank] = Variable(own.with(copied(own.tensor)));
   return all;
 }
 

@@ -129,6 +129,7 @@ class ShardedLookup {
         table.id_bounds.push_back(table.id_bounds.back() + (table.is_served() ? theirs[i].ids : 0));
       }
     }
+    route_.operation += fmt::format(" (call #{})", channel_->next_serial());
     channel_->prepare_for(asked[0].table.device);
   }
 

@@ -107,8 +107,8 @@ ShardedEmbeddingBagCollection::ShardedEmbeddingBagCollection(
     : EmbeddingBagCollection(tables, [&](std::size_t i) { return construction.weights[i]; }),
       channel_(construction.channel),
       shards_(construction.shards),
-      operation_(fmt::format("the lookup of {} sharded tables from \"{}\" on", tables.size(),
-                             tables[0].name)) {}
+      operation_(fmt::format("a lookup in the sharded tables #{}, from \"{}\" on",
+                             open_channel(channel_)->next_serial(), tables[0].name)) {}
 
 std::vector<std::int64_t> ShardedEmbeddingBagCollection::row_bounds(const std::string& name) const {
   const Tensor& weight = value_of((*this)[name].weight).tensor;

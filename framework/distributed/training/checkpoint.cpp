@@ -13,6 +13,7 @@
 #include "framework/distributed/sharding/slabs.hpp"
 #include "framework/distributed/training/replicas.hpp"
 #include "framework/io/checkpoint/unpacking.hpp"
+#include "framework/io/detail/elements.hpp"
 #include "framework/io/detail/file.hpp"
 #include "framework/io/safetensors.hpp"
 
@@ -47,6 +48,39 @@ void check_same_shards(Channel& channel, const char* operation, const Tensors& s
   }
   if (!all_agree(channel.rendezvous(operation, own)))
     fail("{}: the ranks' parts hold different sharded tensors", operation);
+}
+
+/// Arithmetic on a shard gives a tensor that is not known as one, of which the file would hold only
+/// rank 0's rows. So what has a shard's shape on every rank must also be the same on all.
+void check_none_derived(Channel& channel, const StateDict& state, const Tensors& shards) {
+  std::set<std::string> shapes;
+  for (const auto& entry : shards) shapes.insert(to_string(entry.second.shape()));
+  std::map<std::string, std::string> sums;
+  std::string keys;
+  for (const auto& [key, value] : state) {
+    if (!value.defined() || value.is_sparse() || is_shard(value) ||
+        !shapes.contains(to_string(value.shape())))
+      continue;
+    std::uint32_t sum = 0;
+    for_each_slab(value.shape(), slab_elements,
+                  [&, &tensor = value_of(value).tensor](const Slab& slab) {
+                    sum = crc32_of(HostBytes(Variable(slab.of(tensor))).view(), sum);
+                  });
+    sums[key] = std::to_string(sum);
+    keys.append(key).push_back('\0');
+  }
+  keys = channel.rendezvous("save_checkpoint", keys)[0];
+  for (std::size_t at = 0; at < keys.size(); at = keys.find('\0', at) + 1) {
+    const std::string key = &keys[at];
+    const std::vector<std::string> all = channel.rendezvous("save_checkpoint", sums[key]);
+    if (!all_agree(all) && std::ranges::count(all, "") == 0) {
+      fail(
+          "save_checkpoint: {} differs between the ranks, and seems to be computed from a sharded "
+          "table; "
+          "make it with zeros_like or clone of the table, and update it in place",
+          key);
+    }
+  }
 }
 
 /// Rank 0 writes the file, and asks for each slab of a sharded tensor as it comes to it.
@@ -195,14 +229,16 @@ void save_checkpoint(const io::Parts& parts, const std::string& path, ProcessGro
     for (const std::string& payload : payloads) joined += payload;
     all.emplace_back(generators_part, from_payload<std::uint64_t>(joined));
   }
-  Tensors shards;
+  StateDict state;
   on_all_ranks(group.channel(), "save_checkpoint", [&] {
-    for (const auto& [key, value] :
-         concerning("save_checkpoint: " + path, [&] { return io::pack(parts); })) {
-      if (value.defined() && is_shard(value)) shards.emplace(key, value_of(value).tensor);
-    }
+    state = concerning("save_checkpoint: " + path, [&] { return io::pack(parts); });
   });
+  Tensors shards;
+  for (const auto& [key, value] : state) {
+    if (value.defined() && is_shard(value)) shards.emplace(key, value_of(value).tensor);
+  }
   check_same_shards(group.channel(), "save_checkpoint", shards);
+  check_none_derived(group.channel(), state, shards);
   on_all_ranks(group.channel(), "save_checkpoint",
                [&] { write_with_shards(group.channel(), all, path, shards); });
 }

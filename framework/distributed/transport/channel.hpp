@@ -36,6 +36,10 @@ class Channel {
   /// While a rank has other work, waiting sleeps rather than spins.
   void set_in_background(bool background) { in_background_ = background; }
 
+  /// Numbers things that all ranks make together. Call it just after a rendezvous, so that they
+  /// agree.
+  [[nodiscard]] std::int64_t next_serial() { return ++serials_; }
+
   [[nodiscard]] double timeout() const { return timeout_; }
   /// By all of this process's channels.
   [[nodiscard]] static std::int64_t bytes_sent();
@@ -51,6 +55,7 @@ class Channel {
   [[noreturn]] void abort_with(const std::string& reason);
 
   double timeout_;
+  std::int64_t serials_ = 0;
   std::string operation_;
   std::string broken_;  ///< why it can no longer be used
   std::atomic<bool> in_background_ = false;

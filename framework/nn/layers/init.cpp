@@ -29,6 +29,14 @@ const Tensor& checked_target(const char* operation, const Variable& x) {
   return target;
 }
 
+/// For the initialisers that cannot give each rank its part of one result.
+const Tensor& whole_target(const char* operation, const Variable& x) {
+  const Tensor& target = checked_target(operation, x);
+  if (target.shard() != nullptr)
+    fail("{}: it cannot fill a sharded table; normal_ and uniform_ can", operation);
+  return target;
+}
+
 void draw_into(const char* operation, const Variable& x, Distribution distribution,
                Generator* generator) {
   const Tensor& target = checked_target(operation, x);
@@ -57,8 +65,8 @@ Fans fans_of(const char* operation, const Variable& x) {
   if (checked_target(operation, x).dim() < 2)
     fail("{}: expected a weight [out, in, ...], but got {}", operation, x.shape());
   const std::int64_t kernel = x.shape().slice(2, x.dim()).numel();
-  const auto fan = [&](int dim) {
-    return std::max(static_cast<double>(x.size(dim) * kernel), 1.0);
+  const auto fan = [&, shape = value_of(x).tensor.unsharded_shape()](int dim) {
+    return std::max(static_cast<double>(shape[dim] * kernel), 1.0);
   };
   return {fan(1), fan(0)};
 }
@@ -132,7 +140,7 @@ void normal_(const Variable& x, double mean, double stddev, Generator* generator
 
 void trunc_normal_(const Variable& x, double mean, double stddev, double low, double high,
                    Generator* generator) {
-  (void)checked_target("trunc_normal_", x);
+  (void)whole_target("trunc_normal_", x);
   if (!(stddev > 0 && std::isfinite(stddev) && std::isfinite(mean) && low < high)) {
     fail(
         "trunc_normal_: expected a finite mean, a positive stddev and low below high, but got {}, "
@@ -150,7 +158,7 @@ void constant_(const Variable& x, double value) {
 }
 
 void eye_(const Variable& x) {
-  if (checked_target("eye_", x).dim() != 2) fail("eye_: expected a matrix, but got {}", x.shape());
+  if (whole_target("eye_", x).dim() != 2) fail("eye_: expected a matrix, but got {}", x.shape());
   x.detach().copy_(eye(x.size(0), x.size(1), {x.dtype(), x.device()}));
 }
 
@@ -182,6 +190,7 @@ void kaiming_normal_(const Variable& x, const KaimingOptions& options) {
 
 void orthogonal_(const Variable& x, double gain, Generator* generator) {
   (void)fans_of("orthogonal_", x);
+  (void)whole_target("orthogonal_", x);
   if (x.numel() == 0) return;
   const std::int64_t rows = x.size(0);
   const std::int64_t columns = x.numel() / rows;

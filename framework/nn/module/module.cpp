@@ -35,7 +35,6 @@ struct Replacement {
 
   void commit() const {
     detail::State& state = leaf.state();
-    detail::value_of(value).tensor.shard_like(state.value.tensor);
     state.value = detail::value_of(value);
     state.base = {};
     state.follows_base = false;

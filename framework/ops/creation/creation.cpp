@@ -49,6 +49,11 @@ Variable filled_leaf(const char* operation, const Shape& shape, Scalar value,
   return result;
 }
 
+Variable sharded_like(const Variable& x, Variable made) {
+  value_of(made).tensor.shard_like(value_of(x).tensor);
+  return made;
+}
+
 }  // namespace
 
 TensorOptions detail::like(const Variable& x, TensorOptions options) {
@@ -93,7 +98,7 @@ Variable eye(std::int64_t rows, std::int64_t columns, const TensorOptions& optio
 }
 
 Variable empty_like(const Variable& x, const TensorOptions& options) {
-  return empty(x.shape(), like(x, options));
+  return sharded_like(x, empty(x.shape(), like(x, options)));
 }
 
 Variable zeros_like(const Variable& x, const TensorOptions& options) {
@@ -110,7 +115,7 @@ Variable ones_like(const Variable& x, const TensorOptions& options) {
 }
 
 Variable full_like(const Variable& x, Scalar value, const TensorOptions& options) {
-  return full(x.shape(), value, like(x, options));
+  return sharded_like(x, full(x.shape(), value, like(x, options)));
 }
 
 Variable arange(Scalar end, const TensorOptions& options) { return arange(0, end, 1, options); }
