@@ -107,8 +107,9 @@ class SegmentReducer {
     if constexpr (is_quantized) prefetch_row(scale_offset_ + 2 * row, 2);
   }
 
-  /// Loads a block of the slot's row, unless it is skipped.
-  template <int packs>
+  /// Loads a block of the slot's row, unless it is skipped. `is_plain` promises neither weights nor
+  /// `only_where`.
+  template <bool is_plain = false, int packs>
   HWY_INLINE bool fetch(std::int64_t slot, std::int64_t column, P (&values)[packs]) const {
     if (column == 0 && slot + 2 * prefetch_distance < slots_) prefetch_for(slot);
     const std::int64_t entry = entry_at(slot);
@@ -124,6 +125,7 @@ class SegmentReducer {
         values[k] = load(block + k * P::lanes, lanes);
       }
     }
+    if constexpr (is_plain) return true;
     if (HWY_UNLIKELY(weights_ != nullptr)) {
       for (P& value : values) value = value * T{weights_[entry]};
     }
@@ -144,9 +146,18 @@ class SegmentReducer {
   template <int packs>
   HWY_INLINE void add_up(std::int64_t begin, std::int64_t end, std::int64_t column,
                          P (&sums)[packs]) const {
+    // Without branches between the loads and the additions, the sums stay in registers.
+    if (weights_ == nullptr && only_where_ == nullptr)
+      return add_rows<true>(begin, end, column, sums);
+    add_rows<false>(begin, end, column, sums);
+  }
+
+  template <bool is_plain, int packs>
+  HWY_INLINE void add_rows(std::int64_t begin, std::int64_t end, std::int64_t column,
+                           P (&sums)[packs]) const {
     for (std::int64_t slot = begin; slot < end; ++slot) {
       P values[packs];
-      if (!fetch(slot, column, values)) continue;
+      if (!fetch<is_plain>(slot, column, values)) continue;
       for (int k = 0; k < packs; ++k) sums[k] = sums[k] + values[k];
     }
   }
