@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "framework/distributed/sharding/placement.hpp"
 #include "tests/data/files.hpp"
 #include "tests/distributed/support.hpp"
@@ -99,6 +101,17 @@ TEST_CASE("tables are placed whole where they fit, and no rank holds much more t
   CHECK(detail::place_tables(std::vector<Shape>(3, {80, 1}), 2)[2] ==
         std::vector<std::int64_t>{0, 40, 80});
   CHECK(detail::place_tables(std::vector<Shape>{{0, 4}}, 2) == Bounds{{0, 0, 0}});
+  for (const auto& [ranks, expected] : {std::pair(8, 32), std::pair(64, 88)}) {
+    std::int64_t owners = 0;
+    std::vector<std::int64_t> held(ranks);
+    for (const auto& bounds : detail::place_tables(std::vector<Shape>(26, {100'000, 64}), ranks)) {
+      CHECK(bounds.back() == 100'000);
+      owners += std::ssize(detail::owners_of(bounds));
+      for (int rank = 0; rank < ranks; ++rank) held[rank] += bounds[rank + 1] - bounds[rank];
+    }
+    CHECK(owners == expected);
+    CHECK(std::ranges::max(held) <= 2'600'000 / ranks + 4);
+  }
 }
 
 TEST_CASE("sharded tables end as one process's do, in every mode") {

@@ -33,16 +33,22 @@ std::vector<std::vector<std::int64_t>> place_tables(std::span<const Shape> table
               tables[table][0]);
   }
 
+  // Laid end to end over the rooms, each has few owners. Every owner costs a pooled row for each
+  // bag.
   for (double& room : rooms) room = std::max(room, 0.0);
   std::partial_sum(rooms.begin(), rooms.end(), rooms.begin());
-  for (const std::size_t table : too_large) {
+  double rest = 0;
+  for (const std::size_t table : too_large) rest += size_of_table(table);
+  for (double start = 0; const std::size_t table : too_large) {
     const std::int64_t rows = tables[table][0];
     for (int rank = 0; rank < ranks; ++rank) {
-      const double end = static_cast<double>(rows) * rooms[rank] / rooms.back();
-      bounds[table][rank + 1] = rooms[rank] == rooms.back()
+      const double end =
+          (rest * rooms[rank] / rooms.back() - start) / static_cast<double>(tables[table][1]);
+      bounds[table][rank + 1] = end + 2 >= static_cast<double>(rows)
                                     ? rows
-                                    : std::min<std::int64_t>(4 * std::llround(end / 4), rows);
+                                    : std::max<std::int64_t>(4 * std::llround(end / 4), 0);
     }
+    start += size_of_table(table);
   }
   return bounds;
 }

@@ -10,7 +10,7 @@ namespace ember::detail {
 
 /// The `Shard::bounds` of tables of these shapes. The largest come first, each whole onto the rank
 /// that holds least. One that would take that rank a tenth past its share is split by rows instead,
-/// into the room that the others leave.
+/// into the room that the others leave, over as few ranks as that allows.
 [[nodiscard]] std::vector<std::vector<std::int64_t>> place_tables(std::span<const Shape> tables,
                                                                   int ranks);
 
