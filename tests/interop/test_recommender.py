@@ -68,7 +68,7 @@ def auc_in_pytorch(ratings: Any, seed: int) -> float:
 class Recommender(TestInFolder):
     def auc_in_ember(self, *options: object) -> float:
         program = Path(os.environ["EMBER_BUILD"]) / "examples/recommender"
-        command = [program, *map(str, options), "--test", "test.csv"]
+        command = [str(program), *map(str, options), "--test", "test.csv"]
         printed = subprocess.check_output(command, cwd=self.folder, stderr=subprocess.DEVNULL)
         return float(printed.split()[-1])
 
