@@ -11,6 +11,7 @@
 #include "framework/autograd/accessor.hpp"
 #include "framework/autograd/span.hpp"
 #include "framework/autograd/variable/state.hpp"
+#include "framework/core/capture.hpp"
 #include "framework/core/scalar.hpp"
 
 namespace ember {
@@ -164,7 +165,7 @@ class Variable {
   HookHandle register_post_accumulate_grad_hook(std::function<void(const Variable&)> hook) const;
 
   /// The same elements, off the tape.
-  [[nodiscard]] Variable detach() const { return Variable(state().value); }
+  [[nodiscard]] Variable detach() const;
   /// A contiguous copy, through which gradients flow.
   [[nodiscard]] Variable clone() const;
   /// Each of these returns the Variable itself if it already is what is asked for.
@@ -270,7 +271,9 @@ std::ostream& operator<<(std::ostream& stream, const Variable& variable);
 namespace detail {
 
 [[nodiscard]] inline const Value& value_of(const Variable& variable) {
-  return variable.state().value;
+  State& state = variable.state();
+  if (capture_listener != nullptr) report_variable(state);
+  return state.value;
 }
 
 /// Undefined for an undefined Variable.
@@ -285,6 +288,9 @@ namespace detail {
   if (!variable.defined() || variable.is_sparse()) refuse_as_dense(operation, variable);
   return value_of(variable).tensor;
 }
+
+/// The value of a one-element Variable, for the library's own checks: see `read_scalar`.
+[[nodiscard]] bool holds(const Variable& condition);
 
 /// Refuses two tensors on different devices.
 void check_same_device(const char* operation, const Tensor& a, const Tensor& b);

@@ -55,6 +55,9 @@ class Backend {
   /// one launch.
   virtual void copy_all(std::span<const Tensor> from, std::span<const Tensor> to) = 0;
 
+  /// The only element. By default it is a `copy` to the host.
+  virtual Scalar read(const Tensor& tensor);
+
   /// Converts the inputs to `compute`, applies `map` and converts to the dtype of `out`, which may
   /// be the very same view as an input.
   virtual void map(Map map, DType compute, std::span<const MapInput> inputs, const Tensor& out) = 0;
@@ -151,6 +154,16 @@ class Backend {
   /// Sums a gradient's entries by id, into results that it allocates. It never waits: a GPU pads
   /// them instead of learning how many ids are distinct.
   virtual DeferredGradient reduce_by_id(const DeferredGradient& gradient) = 0;
+
+  /// Adds what a gradient stands for to the contiguous `table`. By default it is a `group`, a
+  /// `gather_reduce` and an `add_rows`.
+  virtual void add_by_id(const DeferredGradient& gradient, const Tensor& table);
+
+  /// Limits the norms of the rows of `table` that the contiguous int64 `ids` name. Neither is
+  /// empty. If that changes any, it returns them all as they were. By default it is made of other
+  /// kernels.
+  virtual std::optional<TableRows> renormalise(const MaxNorm& plan, const Tensor& ids,
+                                               const Tensor& table);
 
   /// The norm of a contiguous float tensor that is not empty, as the 0-d float64 `out`. Zeros at
   /// the end, which is where `reduce_by_id` pads, do not change its bits.

@@ -12,7 +12,8 @@ enum class Activity : std::uint8_t { forward, backward, region };
 
 namespace detail {
 
-extern bool profiling;
+/// Odd while a Profiler runs, and 2 more for each `OperationNames`.
+extern int profiling;
 
 [[gnu::cold]] void open_profile_scope(std::string_view name, Activity activity);
 [[gnu::cold]] void close_profile_scope() noexcept;
@@ -23,7 +24,7 @@ class [[nodiscard]] ProfileScope {
   /// `name` is any kind of string. It is read, and copied, only while a Profiler runs.
   template <class Name>
   [[nodiscard]] explicit ProfileScope(const Name& name)
-      : open_(__atomic_load_n(&profiling, __ATOMIC_RELAXED)) {
+      : open_(__atomic_load_n(&profiling, __ATOMIC_RELAXED) != 0) {
     if (open_) open_profile_scope(name, activity);
   }
   ProfileScope(const ProfileScope&) = delete;

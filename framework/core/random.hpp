@@ -4,7 +4,12 @@
 #include <cstdint>
 #include <vector>
 
+#include "framework/core/memory/lifetime.hpp"
+
 namespace ember {
+namespace detail {
+class CaptureListener;
+}
 
 /// Names a sequence of random numbers. Element i of a draw is a function of this and of i alone, so
 /// it is the same for any number of threads.
@@ -18,7 +23,11 @@ struct RandomState {
 /// A source of random tensors. Several threads may draw from one.
 class Generator {
  public:
-  explicit Generator(std::uint64_t seed = 0) : state_{seed, 0} {}
+  explicit Generator(std::uint64_t seed = 0);
+  /// A copy goes on from where the original stands.
+  Generator(const Generator& other);
+  Generator& operator=(const Generator& other);
+  ~Generator() = default;
 
   /// Starts the sequence of that seed from its beginning.
   void manual_seed(std::uint64_t seed) { set_state({seed, 0}); }
@@ -30,7 +39,11 @@ class Generator {
   [[nodiscard]] RandomState next();
 
  private:
+  /// The listener of a capture that this generator is state of, and that will now watch it.
+  [[nodiscard]] detail::CaptureListener* watcher();
+
   RandomState state_;
+  detail::Lifetime lifetime_;
 };
 
 /// The generator of every draw that names no other. It starts with seed 0.
@@ -48,6 +61,9 @@ class ReplayDraws {
   ReplayDraws(const ReplayDraws&) = delete;
   ReplayDraws& operator=(const ReplayDraws&) = delete;
   ~ReplayDraws();
+
+  /// Whether this thread is inside any.
+  [[nodiscard]] static bool is_active();
 
  private:
   friend Generator;

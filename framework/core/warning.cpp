@@ -30,6 +30,11 @@ WarningHandler set_warning_handler(WarningHandler handler) {
   return std::exchange(warnings().handler, std::move(handler));
 }
 
+void detail::warn(const std::string& message) {
+  const std::lock_guard lock(warnings().mutex);
+  if (warnings().handler) warnings().handler(message);
+}
+
 void detail::warn_once(const std::string& cause, const std::string& message) {
   const std::lock_guard lock(warnings().mutex);
   if (!warnings().handler || !warnings().reported.insert(cause).second) return;

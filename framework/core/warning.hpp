@@ -19,6 +19,8 @@ namespace detail {
 
 /// Calls the handler, unless it has heard of `cause`. There must be few different causes.
 void warn_once(const std::string& cause, const std::string& message);
+/// Calls it in any case.
+void warn(const std::string& message);
 
 }  // namespace detail
 }  // namespace ember

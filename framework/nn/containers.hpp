@@ -50,6 +50,7 @@ class Sequential : public Module {
       return push_back(std::to_string(size()), std::move(layer));
     } else {
       layers_.emplace_back(std::move(layer));
+      note_change();
     }
   }
 
@@ -65,6 +66,7 @@ class Sequential : public Module {
   [[nodiscard]] std::int64_t size() const { return std::ssize(layers_); }
 
   [[nodiscard]] Variable operator()(Variable x) const {
+    (void)is_training();  // so that a capture watches this module, even if it has no parameters
     for (const auto& layer : layers_) x = layer(std::move(x));
     return x;
   }

@@ -43,10 +43,10 @@ struct BufferOptions {
 /// assign one to the other: `head.weight = words.weight`.
 class Module {
  public:
-  Module() = default;
-  Module(Module&&) = default;
+  Module();
+  Module(Module&& other) noexcept;
   Module& operator=(Module&&) = delete;
-  virtual ~Module() = default;
+  virtual ~Module();
 
   /// Of this module and all below it. A Variable that is registered twice is listed once. They warn
   /// of a parameter that was replaced by one that needs no gradient, unless it is frozen.
@@ -73,7 +73,7 @@ class Module {
   /// Sets the mode of this module and all below it. A new module is training.
   void train(bool training = true);
   void eval() { train(false); }
-  [[nodiscard]] bool is_training() const { return training_; }
+  [[nodiscard]] bool is_training() const;
 
   /// Converts the parameters, their gradients and the buffers in place, so ties, hooks and
   /// optimizers stay valid. A dtype must be a float, and applies only to floats.
@@ -108,6 +108,7 @@ class Module {
   }
 
  private:
+  friend class Sequential;
   friend std::string to_string(const Module& module);
   friend detail::LoadAccess;
 
@@ -132,6 +133,8 @@ class Module {
                                            IncompatibleKeys* skipped = nullptr) const;
 
   Member& add(std::string name);
+  /// Makes compiled functions capture it anew.
+  void note_change();
   /// Gives the parameters in a member their dotted names, for `to_dot`.
   void label(const Member& member) const;
   Module& adopt(std::string name, std::unique_ptr<Module> module);
@@ -146,7 +149,7 @@ class Module {
   std::vector<std::unique_ptr<Member>> members_;
   std::map<std::string, Member*> by_name_;
   std::string path_;  ///< from the outermost module, such as "blocks.0."
-  bool training_ = true;
+  std::shared_ptr<detail::ModuleState> state_;
 };
 
 /// A table of the modules, with the shapes and counts of their parameters.

@@ -75,6 +75,8 @@ class Optimizer : private detail::MovableTarget {
   void check_group(std::size_t group) const;
   /// Sets the momentum or first beta of a group.
   void set_momentum(double momentum, std::size_t group);
+  /// Makes a capture hold only while this optimizer has its groups and states, and `condition`.
+  void require_for_capture(std::function<bool(const Optimizer&)> condition = {}) const;
 
  private:
   friend class LRScheduler;
@@ -104,6 +106,8 @@ class Optimizer : private detail::MovableTarget {
 
   /// The arithmetic of the `step`th step of a parameter in a group, counted from 1.
   [[nodiscard]] virtual detail::UpdateRule rule(std::size_t group, std::int64_t step) const = 0;
+  /// The same for a slot's next step. A capture does not see the options that it reads.
+  [[nodiscard]] detail::UpdateRule next_rule(const Slot& slot) const;
   /// What a parameter's state is filled with before its first step.
   [[nodiscard]] virtual double initial_state(std::size_t /*group*/) const { return 0; }
   /// Whether it skips what a sparse gradient does not store, even where a zero would move it.
@@ -119,10 +123,13 @@ class Optimizer : private detail::MovableTarget {
   [[nodiscard]] detail::LoadPlan plan_load(const StateDict& state,
                                            const detail::TensorSource& source);
 
-  void prepare_states(Slot& slot) const;
+  void prepare_states(Slot& slot);
   [[nodiscard]] detail::UpdateTensors tensors_of(const Slot& slot,
                                                  const detail::UpdateRule& step) const;
-  void update(Slot& slot, const Variable& gradient) const;
+  void update(Slot& slot, const Variable& gradient);
+  /// Has a capture repeat the coming step of this slot, with the rule of each later time.
+  void log_step(const Slot& slot, const detail::UpdateRule& step);
+  void revise();
   static void count_step(Slot& slot, const detail::UpdateRule& step);
   void warn_if_replaced(const Slot& slot) const;
   [[nodiscard]] Slot planned_slot(std::size_t index, StateDict saved, detail::LoadPlan& plan) const;
@@ -134,6 +141,7 @@ class Optimizer : private detail::MovableTarget {
   /// For each group, the rate that its first schedule found.
   std::vector<std::optional<double>> initial_lrs_;
   RateLog log_;
+  std::uint64_t revision_ = 0;  ///< of the slots and their states; no other optimizer has it
 };
 
 }  // namespace ember::optim

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "framework/core/memory/lifetime.hpp"
 #include "framework/optim/optimizer.hpp"
 
 namespace ember::optim {
@@ -91,6 +92,7 @@ class LRScheduler {
   // As they were at its last step, or when it last found the rates.
   std::int64_t rates_epoch_ = 0;
   std::uint64_t times_given_ = 0;
+  detail::Lifetime lifetime_;
 };
 
 /// The options of `StepLR` and `MultiStepLR`.

@@ -305,7 +305,7 @@ class Pass {
     }
     for (auto& [result, gradient] : deferred_.entries) {
       const auto i = static_cast<std::size_t>(result - results_.data());
-      if (wanted_[i] != 0) slot_of_input(index, i).add(std::move(gradient));
+      if (wanted_[i] != 0) slot_of_input(index, i).add(std::move(gradient), as_dense_[i] != 0);
     }
     deferred_.entries.clear();
     results_.clear();

@@ -5,6 +5,7 @@
 
 #include "framework/autograd/engine/accumulate.hpp"
 #include "framework/autograd/engine/primitives.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/sparse/algebra.hpp"
 #include "framework/sparse/deferred.hpp"
 
@@ -13,6 +14,12 @@ namespace {
 
 std::int64_t stored_elements(const Variable& sparse) {
   return sparse.nnz() + value_of(sparse).tensor.numel();
+}
+
+Variable densified(const DeferredGradient& pass) {
+  Tensor table = filled(pass.shape(), 0, pass.upstream.dtype(), pass.upstream.device());
+  backend_for(table).add_by_id(pass, table);
+  return Variable(std::move(table));
 }
 
 /// The size of their sum is not known, so the number of passes that wait has a limit.
@@ -32,12 +39,28 @@ bool outgrow_their_sum(std::span<const DeferredGradient> passes) {
 
 }  // namespace
 
+GradientSum::GradientSum(Variable total, std::vector<DeferredGradient> passes)
+    : total_(std::move(total)) {
+  if (!passes.empty()) pending().passes = std::move(passes);
+}
+
+std::pair<const Variable&, std::span<const DeferredGradient>> GradientSum::parts() {
+  if (is_deferred()) return {total_, pending_->passes};
+  return {total(), {}};
+}
+
 GradientSum::Pending& GradientSum::pending() {
   if (!pending_) pending_ = std::make_unique<Pending>();
   return *pending_;
 }
 
 void GradientSum::add_to_others(Variable gradient, bool as_dense) {
+  if (is_deferred() && !pending_->as_dense && !gradient.is_sparse() && !is_grad_enabled()) {
+    GradientSum sum(std::move(gradient));
+    sum.add_to_dense(*deferred());
+    *this = std::move(sum);
+    return;
+  }
   build_passes();
   if (has_only_patches()) {
     total_ = densify(std::exchange(gradient, {}));
@@ -66,13 +89,21 @@ void GradientSum::add_sparse(Variable gradient) {
   if (!waits) fold_sparse();
 }
 
-void GradientSum::add(DeferredGradient pass) {
+void GradientSum::add_to_dense(const DeferredGradient& pass) {
+  unshare();
+  backend_for(pass.ids).add_by_id(pass, value_of(total_).tensor);
+}
+
+void GradientSum::add(DeferredGradient pass, bool as_dense) {
+  if (is_dense()) return add_to_dense(pass);
+  if (has_only_patches()) return add(densified(pass));
   const bool stores_nothing =
       !total_.defined() || (total_.is_sparse() && total_.nnz() == 0 && !total_.requires_grad());
-  if (!is_deferred() && (pending_ || !stores_nothing)) return add(Variable(built(pass)));
+  if (!is_deferred() && (pending_ || !stores_nothing)) return add(Variable(built(pass)), as_dense);
   std::vector<DeferredGradient>& passes = pending().passes;
   passes.push_back(std::move(pass));
-  if (passes.size() > most_passes) return build_passes();
+  pending_->as_dense |= as_dense;
+  if (passes.size() > most_passes && capture_listener == nullptr) return build_passes();
   if (passes.size() > 1 && outgrow_their_sum(passes)) (void)deferred();
 }
 
@@ -84,8 +115,13 @@ DeferredGradient* GradientSum::deferred() {
   return passes.data();
 }
 
+void GradientSum::densify_passes() {
+  if (is_deferred()) *this = GradientSum(densified(*deferred()));
+}
+
 void GradientSum::build_passes() {
   if (!is_deferred()) return;
+  if (pending_->as_dense) return densify_passes();
   // All are built first, so that running out of memory loses none.
   Variables terms;
   for (const DeferredGradient& pass : pending_->passes) terms.emplace_back(built(pass));
@@ -94,7 +130,7 @@ void GradientSum::build_passes() {
 }
 
 void GradientSum::add(Patch patch) {
-  build_passes();
+  densify_passes();
   if (total_.defined()) {
     if (!is_dense()) total_ = densify(total());
     total_ = patch.region.added_to(total_, patch.values);
@@ -109,7 +145,9 @@ void GradientSum::add(Patch patch) {
 
 void GradientSum::add(GradientSum other) {
   // Several passes of the other sum add to each other first.
-  if (other.is_deferred() && (empty() || other.pending_->passes.size() == 1)) {
+  if (other.is_deferred() && is_dense()) return add_to_dense(*other.deferred());
+  if (other.is_deferred() && !other.pending_->as_dense &&
+      (empty() || other.pending_->passes.size() == 1)) {
     for (DeferredGradient& pass : other.pending_->passes) add(std::move(pass));
     return;
   }

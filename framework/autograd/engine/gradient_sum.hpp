@@ -1,6 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <span>
+#include <utility>
+#include <vector>
 
 #include "framework/autograd/variable/view_region.hpp"
 #include "framework/backend/plans/rows.hpp"
@@ -13,6 +16,8 @@ class GradientSum {
  public:
   GradientSum() = default;
   explicit GradientSum(Variable gradient) : total_(std::move(gradient)) {}
+  /// From a total that stores nothing, and the `passes` beside it.
+  GradientSum(Variable total, std::vector<DeferredGradient> passes);
 
   /// A gradient that is zero outside a view's region. Off the tape, its values may be sparse.
   struct Patch {
@@ -31,8 +36,9 @@ class GradientSum {
     }
   }
   void add(Patch patch);
-  /// It stays deferred only while the sum holds nothing else, and few such passes.
-  void add(DeferredGradient pass);
+  /// It stays deferred only while the sum holds nothing else, and few such passes. A capture
+  /// defers any number, and those of dense tables, since the shapes of built ones vary.
+  void add(DeferredGradient pass, bool as_dense = false);
   /// Adds the total of another sum.
   void add(GradientSum other);
 
@@ -45,6 +51,9 @@ class GradientSum {
   [[nodiscard]] bool is_deferred() const { return pending_ && !pending_->passes.empty(); }
   /// The total, if it has not been built; else null. This never waits for the device.
   [[nodiscard]] DeferredGradient* deferred();
+
+  /// The total without any deferred passes, and those.
+  [[nodiscard]] std::pair<const Variable&, std::span<const DeferredGradient>> parts();
 
   /// Leaves a total of sparse terms sparse, even if they stand for dense ones. Returns whether it
   /// is.
@@ -74,6 +83,8 @@ class GradientSum {
   [[nodiscard]] bool is_dense() const { return total_.defined() && !total_.is_sparse(); }
   Pending& pending();
   void build_passes();
+  void densify_passes();
+  void add_to_dense(const DeferredGradient& pass);
   void add_to_others(Variable gradient, bool as_dense);
   void add_sparse(Variable gradient);
   void fold_sparse();

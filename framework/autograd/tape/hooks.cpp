@@ -7,6 +7,7 @@ namespace ember {
 namespace detail {
 
 std::uint64_t Hooks::add(int output, Function function) {
+  refuse_capture("registers a gradient hook");
   // The copies that `functions` makes must all call one hook, which may have state.
   Function shared = [hook = std::make_shared<Function>(std::move(function))](const Variable& x) {
     return (*hook)(x);
@@ -21,11 +22,20 @@ void Hooks::remove(std::uint64_t id) {
   entries_.erase(id);
 }
 
+bool Hooks::empty() const {
+  const std::lock_guard lock(mutex_);
+  return entries_.empty();
+}
+
 std::vector<Hooks::Function> Hooks::functions(int output) const {
   const std::lock_guard lock(mutex_);
   std::vector<Function> found;
   for (const auto& [id, entry] : entries_) {
     if (entry.output == output && entry.function) found.push_back(entry.function);
+  }
+  if (!found.empty()) {
+    refuse_capture(output == before_backward ? "exchanges gradients between ranks"
+                                             : "calls a gradient hook");
   }
   return found;
 }

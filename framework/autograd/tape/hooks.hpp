@@ -24,6 +24,7 @@ class Hooks : public RefCounted {
 
   [[nodiscard]] std::uint64_t add(int output, Function function);
   void remove(std::uint64_t id);
+  [[nodiscard]] bool empty() const;
   /// A copy, so that a hook may add and remove hooks.
   [[nodiscard]] std::vector<Function> functions(int output) const;
 

@@ -14,18 +14,26 @@ Leaf::Leaf(State& owner) : Node("leaf"), owner_(&owner) {
   seal({}, false);
 }
 
+void Leaf::report_grad(bool replaces) const {
+  if (capture_listener == nullptr) return;
+  if (const Variable variable = owner(); variable.defined())
+    capture_listener->on_grad(variable.state(), replaces);
+}
+
 Variable Leaf::grad() const {
+  report_grad(false);
   const std::lock_guard lock(grad_mutex_);
   return grad_.total();
 }
 
-void Leaf::set_grad(Variable gradient) {
-  GradientSum other(std::move(gradient));
+void Leaf::set_grad(GradientSum gradient) {
+  report_grad(true);
   const std::lock_guard lock(grad_mutex_);
-  std::swap(grad_, other);
+  std::swap(grad_, gradient);
 }
 
 void Leaf::update_grad(FunctionRef<void(GradientSum&)> change) {
+  report_grad(false);
   const std::lock_guard lock(grad_mutex_);
   if (!grad_.empty()) change(grad_);
 }
@@ -34,6 +42,7 @@ void Leaf::accumulate(GradientSum gradient) {
   const ProfileScope<Activity::backward> profiled("accumulate_grad");
   const Variable variable = owner();
   if (!variable.defined() || !variable.requires_grad()) return;
+  report_grad(false);
   {
     const bool detects_anomaly = anomaly_enabled;
     const DetectAnomaly unchecked(false);

@@ -17,7 +17,7 @@ class Leaf final : public Node {
   [[nodiscard]] bool is_leaf() const override { return true; }
 
   [[nodiscard]] Variable grad() const;
-  void set_grad(Variable gradient);
+  void set_grad(GradientSum gradient);
   /// Lets `change` replace the gradient, if there is one, while no other thread can reach it.
   void update_grad(FunctionRef<void(GradientSum& gradient)> change);
   /// Adds to the gradient, and then calls the hooks that wait for that.
@@ -33,6 +33,8 @@ class Leaf final : public Node {
   bool has_replicas = false;         ///< on other ranks, under `DataParallel`
 
  private:
+  void report_grad(bool replaces) const;
+
   mutable std::mutex owner_mutex_;
   State* owner_;
   mutable std::mutex grad_mutex_;

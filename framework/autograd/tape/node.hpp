@@ -70,6 +70,9 @@ class Node : public RefCounted, public SmallObject {
   /// saved values, and asking again throws.
   [[nodiscard]] Ref<Rule> rules_for_backward(bool retain);
 
+  /// Whether it has let go of them.
+  [[nodiscard]] bool is_spent() const { return saves_values_ && !rules_; }
+
   /// The rule of a view, or else null.
   [[nodiscard]] const Rule* view_rule() const {
     return !saves_values_ && rules_ && rules_->is_view ? rules_.get() : nullptr;

@@ -16,6 +16,7 @@ std::string labelled(const std::string& label, const detail::Tensor& tensor) {
 
 std::string to_string(const Variable& variable) {
   if (!variable.defined()) return "Variable(undefined)";
+  detail::refuse_capture("prints a Variable");
   const detail::Value& value = detail::value_of(variable);
   std::string text = value.is_sparse() ? labelled("Variable(indices=", value.pattern->indices) +
                                              ",\n" + labelled("         values=", value.tensor)

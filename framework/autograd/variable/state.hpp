@@ -33,6 +33,7 @@ struct State : RefCounted, SmallObject {
   Ref<State> base;  ///< for a view, the Variable that is no view; else null
   std::uint64_t epoch = 0;
   std::uint64_t base_epoch = 0;
+  int watchers = 0;           ///< the owners that are compiled programs
   bool follows_base = false;  ///< not for a view that was made under NoGrad
 
  private:

@@ -51,6 +51,12 @@ void detail::check_same_device(const char* operation, const Tensor& a, const Ten
          b.device());
 }
 
+bool detail::holds(const Variable& condition) {
+  return read_scalar(value_of(condition).tensor).to<bool>();
+}
+
+Variable Variable::detach() const { return Variable(value_of(*this)); }
+
 Strides Variable::strides() const { return dense("strides", *this).strides(); }
 
 std::int64_t Variable::nnz() const { return pattern_of("nnz", *this).nnz(); }
@@ -60,10 +66,12 @@ bool Variable::is_coalesced() const { return pattern_of("is_coalesced", *this).c
 Scalar Variable::only_element() const {
   const Tensor& tensor = dense("item", *this);
   if (tensor.numel() != 1) fail("item: expected one element, but the shape is {}", tensor.shape());
+  refuse_capture("reads a value with item");
   return read_scalar(tensor);
 }
 
 Tensor Variable::host_elements(DType dtype) const {
+  refuse_capture("reads values with to_vector");
   return detail::contiguous(on_device(dense("to_vector", *this), Device::cpu()), dtype);
 }
 
@@ -83,6 +91,7 @@ const Tensor& Variable::raw_elements(const char* operation, DType dtype, bool co
     fail("{}: shape {} with strides {} is not contiguous; call contiguous() first", operation,
          tensor.shape(), tensor.strides());
   }
+  refuse_capture("uses raw memory, through a span or an accessor");
   return tensor;
 }
 
@@ -91,7 +100,8 @@ bool Variable::is_leaf() const {
 }
 
 const Variable& Variable::requires_grad_(bool wanted) const& {
-  if (is_floating(dtype()) && is_leaf()) leaf_of(state()).is_frozen = !wanted;
+  if (is_floating(value_of(*this).tensor.dtype()) && is_leaf())
+    leaf_of(state()).is_frozen = !wanted;
   if (wanted == requires_grad()) return *this;
   if (!is_leaf())
     fail("requires_grad_: only a leaf can be frozen; use detach() for the result of an operation");
@@ -114,7 +124,10 @@ void Variable::backward(const Variable& gradient, const BackwardOptions& options
   run_backward({this, 1}, {&gradient, 1}, options);
 }
 
-Variable Variable::grad() const { return state().leaf ? leaf_of(state()).grad() : Variable(); }
+Variable Variable::grad() const {
+  if (capture_listener != nullptr) capture_listener->on_grad(state(), false);
+  return state().leaf ? leaf_of(state()).grad() : Variable();
+}
 
 void Variable::set_grad(const Variable& gradient) const {
   if (gradient.defined()) {
@@ -125,7 +138,7 @@ void Variable::set_grad(const Variable& gradient) const {
     }
     if (is_same(gradient)) fail("set_grad: a Variable cannot be its own gradient");
   }
-  leaf_of(state()).set_grad(gradient);
+  leaf_of(state()).set_grad(GradientSum(gradient));
 }
 
 void Variable::retain_grad() const {

@@ -57,9 +57,9 @@ void check_source(const char* operation, const Variable& target, const Variable&
 }
 
 void overwrite(const Variable& target, const Value& source) {
-  Value& value = target.state().value;
+  const Value& value = value_of(target);
   if (value.is_sparse()) {
-    value = source.with(copied(source.tensor));
+    target.state().value = source.with(copied(source.tensor));
     return;
   }
   value.tensor.storage().bump_version();

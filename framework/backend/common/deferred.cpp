@@ -29,6 +29,16 @@ GatherTask gather_for(const DeferredGradient& gradient, const Groups& groups) {
   return task;
 }
 
+void Backend::add_by_id(const DeferredGradient& gradient, const Tensor& table) {
+  const Groups groups = group(gradient.ids.unsqueeze(0), {gradient.rows}, gradient.skip);
+  const GatherTask task = gather_for(gradient, groups);
+  const Tensor sums =
+      Tensor::empty({groups.offsets.numel(), table.size(1)}, table.dtype(), table.device());
+  if (sums.numel() == 0) return;
+  gather_reduce(task.plan, task.table, sums);
+  add_rows(sums, groups.keys.select(0, 0), table);
+}
+
 void reduce_and_update(Backend& backend, const TableUpdate& table) {
   const DeferredGradient sums =
       table.gradient.is_reduced ? table.gradient : backend.reduce_by_id(table.gradient);

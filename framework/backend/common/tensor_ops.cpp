@@ -73,7 +73,9 @@ Tensor take_rows(const Tensor& table, const Tensor& rows) {
   return result;
 }
 
-Scalar read_scalar(const Tensor& tensor) {
+Scalar read_scalar(const Tensor& tensor) { return backend_for(tensor).read(tensor); }
+
+Scalar Backend::read(const Tensor& tensor) {
   const Tensor host = on_device(tensor, Device::cpu());
   return dispatch(host.dtype(), [&]<class T>() { return Scalar(Widened<T>{*host.data<T>()}); });
 }

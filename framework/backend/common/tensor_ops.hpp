@@ -36,7 +36,11 @@ void map_into(const Tensor& out, Map map, std::initializer_list<MapInput> inputs
 /// Rows of `table` [rows, width], chosen by contiguous int64 indices of any shape: [numel, width].
 [[nodiscard]] Tensor take_rows(const Tensor& table, const Tensor& rows);
 
-/// The value of a one-element tensor. Waits for its device.
+/// Writes rows to a table with any strides.
+void overwrite_rows(const TableRows& rows, const Tensor& table);
+
+/// The value of a one-element tensor. Waits for its device. A compiled function replays only while
+/// it stays the same, so it suits checks, and not numbers that go into results.
 [[nodiscard]] Scalar read_scalar(const Tensor& tensor);
 
 }  // namespace ember::detail

@@ -76,6 +76,19 @@ struct GatherTask {
   Tensor out;
 };
 
+/// Rows whose norm of this `order` is above `limit` are scaled by `limit / (norm + 1e-7)`.
+struct MaxNorm {
+  double limit;
+  double order;
+  std::int64_t skip = skip_nothing;  ///< an id whose row is left alone
+};
+
+/// Some distinct rows of a table.
+struct TableRows {
+  Tensor ids;
+  Tensor values;  ///< in the table's dtype
+};
+
 /// What a table's gradient is made from. Entry e adds a row of `upstream` to row `ids[e]`.
 struct DeferredGradient {
   std::int64_t rows = 0;  ///< of the table

@@ -5,10 +5,12 @@
 #include <chrono>
 #include <mutex>
 #include <new>
+#include <span>
 #include <utility>
 
 #include "framework/core/fail.hpp"
 #include "framework/core/memory/allocator.hpp"
+#include "framework/core/profiler/operation_names.hpp"
 #include "framework/core/system/gpu_driver.hpp"
 
 namespace ember {
@@ -47,7 +49,21 @@ bool is_part_of(const OpenScope& inner, const OpenScope& outer) {
 
 }  // namespace
 
-bool detail::profiling = false;
+int detail::profiling = 0;
+
+detail::OperationNames::OperationNames() : outer_(open_scopes.size()) {
+  __atomic_fetch_add(&profiling, 2, __ATOMIC_RELAXED);
+}
+
+detail::OperationNames::~OperationNames() { __atomic_fetch_sub(&profiling, 2, __ATOMIC_RELAXED); }
+
+std::string detail::OperationNames::current() const {
+  for (const OpenScope& scope : std::span(open_scopes).subspan(outer_)) {
+    if (scope.activity == Activity::forward) return scope.name;
+    if (scope.activity == Activity::backward) return scope.name + " backward";
+  }
+  return {};
+}
 
 void detail::open_profile_scope(std::string_view name, Activity activity) {
   open_scopes.push_back(
@@ -55,6 +71,7 @@ void detail::open_profile_scope(std::string_view name, Activity activity) {
 }
 
 void detail::close_profile_scope() noexcept {
+  if (__atomic_load_n(&profiling, __ATOMIC_RELAXED) % 2 == 0) return open_scopes.pop_back();
   wait_for_used_gpus();  // or a later scope would be charged with this one's kernels
   const std::int64_t end = now();
   OpenScope scope = std::move(open_scopes.back());
@@ -69,7 +86,7 @@ void detail::close_profile_scope() noexcept {
                                 scope.start - running->start_, end - scope.start,
                                 bytes_allocated_by_thread() - scope.bytes_before});
   } catch (const std::bad_alloc&) {
-    __atomic_store_n(&profiling, false, __ATOMIC_RELAXED);  // the recording ends early
+    __atomic_fetch_and(&profiling, ~1, __ATOMIC_RELAXED);  // the recording ends early
   }
 }
 
@@ -79,14 +96,14 @@ Profiler::Profiler() {
   running = this;
   start_ = now();
   ++current_run;
-  __atomic_store_n(&detail::profiling, true, __ATOMIC_RELAXED);
+  __atomic_fetch_or(&detail::profiling, 1, __ATOMIC_RELAXED);
 }
 
 void Profiler::stop() {
   const std::lock_guard lock(mutex);
   if (running != this) return;
   running = nullptr;
-  __atomic_store_n(&detail::profiling, false, __ATOMIC_RELAXED);
+  __atomic_fetch_and(&detail::profiling, ~1, __ATOMIC_RELAXED);
 }
 
 std::vector<detail::ProfileEvent> Profiler::events() const {

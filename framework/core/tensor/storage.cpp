@@ -2,6 +2,7 @@
 
 #include <new>
 
+#include "framework/core/capture.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/memory/allocator.hpp"
 #include "framework/core/memory/small_blocks.hpp"
@@ -13,6 +14,12 @@ namespace {
 constexpr std::size_t header_bytes = block_alignment;
 static_assert(sizeof(Storage) <= header_bytes);
 
+Ref<Storage> announced(Storage* created) {
+  Ref<Storage> storage = Ref<Storage>::adopt(created);
+  if (capture_listener != nullptr) capture_listener->on_created(*storage);
+  return storage;
+}
+
 }  // namespace
 
 Ref<Storage> Storage::allocate(std::int64_t bytes, Device device) {
@@ -21,8 +28,7 @@ Ref<Storage> Storage::allocate(std::int64_t bytes, Device device) {
   if (device.is_cpu() && size <= largest_small_block - header_bytes) {
     auto* block = static_cast<std::byte*>(allocate_small(header_bytes + size));
     allocator.count(bytes);
-    return Ref<Storage>::adopt(new (block)
-                                   Storage(block + header_bytes, bytes, device, Origin::embedded));
+    return announced(new (block) Storage(block + header_bytes, bytes, device, Origin::embedded));
   }
   Ref<Storage> storage = borrow(nullptr, bytes, device, {});
   storage->data_ = static_cast<std::byte*>(allocator.allocate(size));
@@ -34,7 +40,7 @@ Ref<Storage> Storage::borrow(void* data, std::int64_t bytes, Device device,
                              Ref<ExternalOwner> external_owner) {
   auto* storage = new (allocate_small(header_bytes)) Storage(data, bytes, device, Origin::borrowed);
   storage->external_owner_ = std::move(external_owner);
-  return Ref<Storage>::adopt(storage);
+  return announced(storage);
 }
 
 void Storage::refuse_sealed() {
@@ -44,6 +50,7 @@ void Storage::refuse_sealed() {
 }
 
 void Storage::destroy(Storage* storage) {
+  if (capture_listener != nullptr) capture_listener->on_destroyed(*storage);
   const auto size = static_cast<std::size_t>(storage->bytes_);
   std::size_t block_bytes = header_bytes;
   if (storage->origin_ == Origin::embedded) {

@@ -28,6 +28,8 @@ class Storage : public RefCounted {
   [[nodiscard]] std::int64_t bytes() const { return bytes_; }
   [[nodiscard]] Device device() const { return device_; }
   [[nodiscard]] bool is_borrowed() const { return origin_ == Origin::borrowed; }
+  /// Moves a borrowed storage, and so all its tensors, to other memory.
+  void point_at(std::byte* data) { data_ = data; }
 
   [[nodiscard]] std::uint64_t version() const {
     return __atomic_load_n(&version_, __ATOMIC_RELAXED);

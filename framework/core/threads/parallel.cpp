@@ -10,6 +10,7 @@
 #include <string_view>
 #include <utility>
 
+#include "framework/core/capture.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/memory/small_blocks.hpp"
 #include "framework/core/shape.hpp"
@@ -124,6 +125,7 @@ void set_num_threads(int count) {
 void parallel_for(std::int64_t count, std::int64_t grain, Body body) {
   if (count < 0) fail("parallel_for: expected a count of 0 or more, but got {}", count);
   if (grain < 1) fail("parallel_for: expected a grain of 1 or more, but got {}", grain);
+  detail::refuse_capture("calls parallel_for");
   const std::shared_ptr<ThreadPool> pool = count > grain && !inside_loop ? current_pool() : nullptr;
   if (!pool || pool->size() == 1) {
     for (std::int64_t begin = 0, end = 0; begin < count; begin = end) {

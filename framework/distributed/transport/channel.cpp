@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/capture.hpp"
 #include "framework/core/fail.hpp"
 
 namespace ember::detail {
@@ -72,6 +73,7 @@ Transfer Channel::headers(const std::string& message) const {
 
 std::vector<std::string> Channel::rendezvous(const std::string& operation,
                                              const std::string& payload) {
+  detail::refuse_capture("exchanges data between ranks");
   operation_ = operation;
   std::vector<std::string> messages(job.size);
   const std::string& own = messages[job.rank] = operation + '\0' + payload;

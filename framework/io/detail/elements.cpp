@@ -67,6 +67,7 @@ std::int64_t stored_bytes(const StoredType& type, const Shape& shape) {
 
 Tensor read_elements(const StoredType& type, const Shape& shape, std::endian order,
                      FunctionRef<void(std::byte*, std::int64_t)> read) {
+  refuse_capture("reads a file");
   const std::int64_t count = stored_bytes(type, shape);
   Tensor tensor = Tensor::empty(shape, type.dtype);
   std::byte* const bytes = tensor.bytes();
@@ -88,7 +89,9 @@ void check_savable(std::string_view what, const Variable& variable) {
 }
 
 HostBytes::HostBytes(const Variable& variable)
-    : tensor_(contiguous(on_device(value_of(variable).tensor, Device::cpu()))) {}
+    : tensor_(contiguous(on_device(value_of(variable).tensor, Device::cpu()))) {
+  refuse_capture("writes a file");
+}
 
 std::string_view HostBytes::view() const {
   if (tensor_.numel() == 0) return {};

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/grad_mode.hpp"
 #include "framework/autograd/tape/leaf.hpp"
+#include "framework/autograd/variable/module_state.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/warning.hpp"
 #include "framework/io/checkpoint/load_plan.hpp"
@@ -18,6 +20,11 @@ namespace {
 
 bool is_frozen(const detail::Ref<detail::Node>& leaf) {
   return leaf && static_cast<const detail::Leaf&>(*leaf).is_frozen;
+}
+
+bool& mode_of(detail::ModuleState& module) {
+  if (detail::capture_listener != nullptr) detail::capture_listener->on_mode(module);
+  return module.training;
 }
 
 Variables without_names(const NamedVariables& named) {
@@ -46,6 +53,16 @@ struct Replacement {
 
 }  // namespace
 
+Module::Module() : state_(detail::ModuleState::open()) {}
+
+Module::Module(Module&& other) noexcept
+    : members_(std::move(other.members_)),
+      by_name_(std::move(other.by_name_)),
+      path_(std::move(other.path_)),
+      state_(std::exchange(other.state_, detail::ModuleState::open())) {}
+
+Module::~Module() { state_->close(); }
+
 Module::Member::~Member() {
   auto* const leaf = static_cast<detail::Leaf*>(registered.get());
   if (leaf != nullptr && leaf->member == &value) leaf->member = nullptr;
@@ -60,6 +77,8 @@ Module::Member& Module::add(std::string name) {
   member.name = std::move(name);
   return member;
 }
+
+void Module::note_change() { ++state_->revision; }
 
 void Module::label(const Member& member) const {
   if (member.is_parameter && member.value.defined())
@@ -80,19 +99,23 @@ Variable& Module::parameter(std::string name, const Variable& value) {
     member.registered = leaf.state().leaf;
   }
   label(member);
+  state_->add(member.value);
   return member.value;
 }
 
 Variable& Module::buffer(std::string name, Variable value, const BufferOptions& options) {
   Member& member = add(std::move(name));
   member.options = options;
-  return member.value = std::move(value);
+  member.value = std::move(value);
+  state_->add(member.value);
+  return member.value;
 }
 
 Module& Module::adopt(std::string name, std::unique_ptr<Module> module) {
   Member& member = add(std::move(name));
   member.module = std::move(module);
   label(member);
+  state_->adopt(*member.module->state_);
   return *member.module;
 }
 
@@ -193,8 +216,10 @@ IncompatibleKeys Module::load_state_dict(const StateDict& state, const LoadState
   return skipped;
 }
 
+bool Module::is_training() const { return mode_of(*state_); }
+
 void Module::train(bool training) {
-  apply([training](Module& module) { module.training_ = training; });
+  apply([training](Module& module) { mode_of(*module.state_) = training; });
 }
 
 void Module::convert(std::optional<Device> device, std::optional<DType> dtype) {

@@ -79,6 +79,7 @@ Variable from_blob(void* data, DType dtype, const Shape& shape, const BlobOption
   if (reinterpret_cast<std::uintptr_t>(data) % static_cast<std::uintptr_t>(size_of(dtype)) != 0)
     fail("from_blob: {} data must be aligned to {} bytes", dtype, size_of(dtype));
 
+  refuse_capture("uses raw memory, through from_blob");
   Ref<ExternalOwner> external_owner;
   if (options.owner.use_count() > 0) external_owner = make_ref<Owner>(options);
   Variable result(Tensor(Storage::borrow(data, bytes, options.device, std::move(external_owner)),

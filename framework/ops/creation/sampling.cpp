@@ -29,6 +29,9 @@ Variable uniform_doubles(const Shape& shape, Device device, const SampleOptions&
 }
 
 void check_weights(const Variable& rows, std::int64_t needed) {
+  if (holds(logical_and(all(logical_and(rows >= 0, isfinite(rows))),
+                        all(sum(rows > 0, 1) >= needed))))
+    return;
   const auto least = min(rows).item<double>();
   const auto greatest = max(rows).item<double>();
   if (!(least >= 0) || std::isinf(greatest)) {
@@ -65,7 +68,7 @@ Variable without_replacement(const Variable& rows, std::int64_t count,
 Variable bernoulli(const Variable& probabilities, const SampleOptions& options) {
   const ProfileOperation profiled("bernoulli");
   const Variable p = floats_of("bernoulli", probabilities);
-  if (p.numel() > 0) {
+  if (!holds(all(logical_and(p >= 0, p <= 1)))) {
     for (const double extreme : {min(p).item<double>(), max(p).item<double>()}) {
       if (!(extreme >= 0 && extreme <= 1))
         fail("bernoulli: expected probabilities from 0 to 1, but one is {}", extreme);

@@ -62,13 +62,8 @@ void add_at(const IndexedElements& indexed, const Tensor& values, const Tensor& 
     backend.scatter(Scatter::add, values, indexed.axis, value_of(indexed.index).tensor, table);
     return;
   }
-  const Groups groups = backend.group(rows.unsqueeze(0), {table.size(0)}, skip_nothing);
-  const Tensor matrix = as_rows(table);
-  const Tensor sums =
-      Tensor::empty({groups.offsets.numel(), matrix.size(1)}, table.dtype(), table.device());
-  backend.gather_reduce({.offsets = groups.offsets, .slots = rows.numel(), .order = groups.order},
-                        as_rows(values), sums);
-  backend.add_rows(sums, groups.keys.select(0, 0), matrix);
+  backend.add_by_id({.rows = table.size(0), .ids = rows, .upstream = as_rows(values)},
+                    as_rows(table));
 }
 
 Variable gradient_of_values(V g, int axis, V index) {

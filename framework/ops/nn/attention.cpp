@@ -317,7 +317,7 @@ Variable scaled_dot_product_attention(const Variable& query, const Variable& key
 }
 
 Variable detail::weighted_values(const Variable& weights, const Variable& value) {
-  if (!value.device().is_cpu() || all(isfinite(value)).item<bool>()) return matmul(weights, value);
+  if (!value.device().is_cpu() || holds(all(isfinite(value)))) return matmul(weights, value);
   const Variable faults = logical_not(isfinite(value)).to(value.dtype());
   const Variable is_reached = matmul((weights != 0).to(value.dtype()), faults) > 0;
   return matmul(weights, finite_part(value)) +

@@ -23,14 +23,6 @@ Groups group_ids(const Lookup& lookup, const Variable& ids) {
       .group(value_of(ids).tensor.unsqueeze(0), {lookup.rows}, lookup.padding);
 }
 
-/// How far beyond the limit rounding can leave a row that was scaled to it.
-double rounding_of_norm(DType dtype) {
-  return dtype == DType::bfloat16  ? 0x1p-8
-         : dtype == DType::float16 ? 0x1p-11
-         : dtype == DType::float32 ? 0x1p-21
-                                   : 0x1p-50;
-}
-
 std::int64_t padding_row(const char* operation, std::optional<std::int64_t> padding_idx,
                          std::int64_t rows) {
   if (!padding_idx) return skip_nothing;
@@ -93,22 +85,9 @@ void renormalise(const char* operation, const Variable& weight, const Variable& 
             operation, name));
   }
   if (ids.numel() == 0 || table.numel() == 0) return;
-  Backend& backend = backend_for(table);
-  const Tensor looked_up =
-      backend.group(value_of(ids).tensor.unsqueeze(0), {table.size(0)}, skip).keys;
-  const Tensor rows = take_rows(table, looked_up);
-  const Variable norms = empty({rows.size(0), 1}, {widened(rows.dtype()), rows.device()});
-  backend.reduce({Reduce::Kind::norm, norm_type}, rows, DimSet::only(1), value_of(norms).tensor);
-  const Variable too_long = norms > *max_norm * (1 + rounding_of_norm(table.dtype()));
-  if (!any(too_long).item<bool>()) return;  // so the version stays, and with it what the tape saved
-
-  const Variable factors = where(too_long, *max_norm / (norms + 1e-7), 1);
-  const MapInput inputs[] = {rows, value_of(factors).tensor};
-  backend.map(Map::mul, factors.dtype(), inputs, rows);
-  const Tensor target = contiguous(table);
-  backend.put_rows(rows, looked_up, target);
-  if (!table.is_contiguous()) copy_into(target, table);
-  table.storage().bump_version();
+  // If no row is too long the version stays, and with it what the tape saved.
+  if (backend_for(table).renormalise({*max_norm, norm_type, skip}, value_of(ids).tensor, table))
+    table.storage().bump_version();
 }
 
 Lookup::Lookup(const char* operation, const Variable& weight,
@@ -182,7 +161,7 @@ std::vector<TableGradient> detached(std::vector<TableGradient> gradients, bool d
     if (pending == nullptr) continue;
     if (deferred) {
       kept.push_back(pending);
-    } else {
+    } else if (capture_listener == nullptr) {
       gradient = Variable(built(*pending));
     }
   }

@@ -59,7 +59,8 @@ struct Lookup {
 [[nodiscard]] Variable upstream_to_keep(const Variable& g, bool deferred);
 
 /// Makes the deferred gradients among these fit to hand to the engine: it gives them copies of
-/// their entries, or if they are not to stay `deferred`, builds them.
+/// their entries, or if they are not to stay `deferred`, builds them. A capture leaves that to the
+/// engine.
 [[nodiscard]] std::vector<TableGradient> detached(std::vector<TableGradient> gradients,
                                                   bool deferred);
 

@@ -315,7 +315,7 @@ Variable binary_cross_entropy(const Variable& input, const Variable& target,
   check_same_shape(operation, input, target);
   check_element_weight(operation, "weight", options.weight, input);
   const auto are_probabilities = [](const Variable& x) {
-    return all(logical_and(x >= 0, x <= 1)).item<bool>();
+    return holds(all(logical_and(x >= 0, x <= 1)));
   };
   if (!are_probabilities(target)) fail("{}: the target must hold numbers from 0 to 1", operation);
   if (!are_probabilities(input)) {

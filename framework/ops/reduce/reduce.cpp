@@ -150,7 +150,7 @@ Variable product_of_others(const Variable& x, const Axes& axes) {
 
 Variable prod_gradient(const Variable& g, const Variable& x, const Axes& axes) {
   const Variable is_zero = eq(x, 0);
-  if (is_grad_enabled() && any(is_zero).item<bool>()) {
+  if (is_grad_enabled() && holds(any(is_zero))) {
     return axes.aligned(g) * product_of_others(wide(x), axes);
   }
   const Variable factors = where(is_zero, 1, wide(x));

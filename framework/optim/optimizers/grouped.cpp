@@ -13,6 +13,8 @@ using detail::check_option;
 
 namespace {
 
+constexpr const char* sets_options = "sets an optimizer's options, other than by a schedule's step";
+
 /// Calls `visit(name, field...)` for every option that these structs have.
 template <class Visit, class... Structs>
 void for_each_option(const Visit& visit, Structs&... structs) {
@@ -116,11 +118,20 @@ void GroupedOptimizer<All, Some>::add_param_group(const Variables& params,
 template <class All, class Some>
 const All& GroupedOptimizer<All, Some>::options(std::size_t group) const {
   check_group(group);
+  if (detail::capture_listener != nullptr) {
+    require_for_capture([group, then = options_[group]](const Optimizer& self) {
+      bool same = true;
+      for_each_option([&](const char*, const auto& a, const auto& b) { same = same && a == b; },
+                      static_cast<const GroupedOptimizer&>(self).options_[group], then);
+      return same;
+    });
+  }
   return options_[group];
 }
 
 template <class All, class Some>
 void GroupedOptimizer<All, Some>::set_options(const GroupOptions& changes, std::size_t group) {
+  detail::refuse_capture(sets_options);
   const Options own = checked(name(), changed(options(group), changes));
   const std::optional<double> momentum = momentum_of(own);
   const bool sets_momentum = momentum != momentum_of(options_[group]);
@@ -132,6 +143,7 @@ void GroupedOptimizer<All, Some>::set_options(const GroupOptions& changes, std::
 template <class All, class Some>
 void GroupedOptimizer<All, Some>::adjust(std::size_t group, double lr,
                                          std::optional<double> momentum) {
+  detail::refuse_capture(sets_options);
   Options own = options(group);
   own.lr = lr;
   if constexpr (requires { own.betas; }) {

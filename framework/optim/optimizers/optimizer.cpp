@@ -1,6 +1,8 @@
 #include "framework/optim/optimizer.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <new>
 #include <unordered_set>
 
 #include "framework/autograd/tape/leaf.hpp"
@@ -38,7 +40,23 @@ bool ignores_zeros(const UpdateRule& rule) {
 
 }  // namespace
 
+void Optimizer::revise() {
+  static std::atomic<std::uint64_t> revisions = 0;
+  revision_ = ++revisions;
+}
+
+void Optimizer::require_for_capture(std::function<bool(const Optimizer&)> condition) const {
+  if (capture_listener == nullptr) return;
+  capture_listener->require([self = const_cast<Optimizer*>(this)->handle(), revision = revision_,
+                             condition = std::move(condition)] {
+    const auto* const now = static_cast<const Optimizer*>(*self);
+    if (now == nullptr || now->revision_ != revision) return Validity::expired;
+    return !condition || condition(*now) ? Validity::valid : Validity::unsuitable;
+  });
+}
+
 void Optimizer::add_group(const Variables& parameters) {
+  refuse_capture("makes an optimizer, or adds a group to one");
   const std::size_t group = group_count();
   std::unordered_set<const State*> seen;
   std::vector<Slot> added;
@@ -61,6 +79,7 @@ void Optimizer::add_group(const Variables& parameters) {
   slots_.insert(slots_.end(), added.begin(), added.end());
   for (const Slot& slot : added) group_of_.emplace(&slot.parameter.state(), group);
   initial_lrs_.emplace_back();
+  revise();
 }
 
 void Optimizer::check_has_parameters() const {
@@ -76,6 +95,7 @@ void Optimizer::check_group(std::size_t group) const {
 
 Variables Optimizer::parameters(std::size_t group) const {
   check_group(group);
+  require_for_capture();
   Variables found;
   for (const Slot& slot : std::ranges::equal_range(slots_, group, {}, &Slot::group))
     found.push_back(slot.parameter);
@@ -115,11 +135,13 @@ void Optimizer::RateLog::add(std::function<void(Optimizer&)> apply) {
 }
 
 void Optimizer::zero_grad(const ZeroGradOptions& options) {
+  require_for_capture();
   for (const Slot& slot : slots_) detail::zero_grad(slot.parameter, options);
 }
 
 void Optimizer::step() {
   const ProfileOperation profiled(name_);
+  require_for_capture();
   // Each gradient is read once, since a backward on another thread may change it.
   SmallBlockVector<Variable> gradients(slots_.size());
   std::vector<TableUpdate> tables;
@@ -151,7 +173,7 @@ void Optimizer::step() {
     }
     prepare_states(slot);
     if (!deferred) continue;
-    const UpdateRule step = rule(slot.group, slot.steps + 1);
+    const UpdateRule step = next_rule(slot);
     tables.push_back({step, tensors_of(slot, step), *std::move(deferred)});
     table_slots.push_back(&slot);
   }
@@ -161,6 +183,7 @@ void Optimizer::step() {
   for (std::size_t first = 0, end = 0; first < tables.size(); first = end) {
     const Device device = table_slots[first]->parameter.device();
     while (end < tables.size() && table_slots[end]->parameter.device() == device) ++end;
+    for (std::size_t i = first; i < end; ++i) log_step(*table_slots[i], tables[i].rule);
     backend_for(device).update_tables(std::span(tables).subspan(first, end - first));
     for (std::size_t i = first; i < end; ++i) count_step(*table_slots[i], tables[i].rule);
   }
@@ -180,10 +203,13 @@ void Optimizer::warn_if_replaced(const Slot& slot) const {
                   name_, leaf.label));
 }
 
-void Optimizer::prepare_states(Slot& slot) const {
+void Optimizer::prepare_states(Slot& slot) {
   const Tensor& parameter = value_of(slot.parameter).tensor;
   const DType dtype = widened(parameter.dtype());
-  const UpdateRule::Kind kind = rule(slot.group, 1).kind;
+  const UpdateRule::Kind kind = [&] {
+    const CaptureScope paused;
+    return rule(slot.group, 1).kind;
+  }();
   for (int i = 0; i < state_count(kind); ++i) {
     const Role role = roles_of(kind)[i];
     Tensor& state = slot.states[static_cast<std::size_t>(role)];
@@ -196,6 +222,8 @@ void Optimizer::prepare_states(Slot& slot) const {
       continue;
     }
     state.shard_like(parameter);
+    revise();
+    if (capture_listener != nullptr) capture_listener->discard();
   }
 }
 
@@ -207,8 +235,8 @@ UpdateTensors Optimizer::tensors_of(const Slot& slot, const UpdateRule& step) co
   return tensors;
 }
 
-void Optimizer::update(Slot& slot, const Variable& gradient) const {
-  const UpdateRule step = rule(slot.group, slot.steps + 1);
+void Optimizer::update(Slot& slot, const Variable& gradient) {
+  const UpdateRule step = next_rule(slot);
   const Tensor& parameter = value_of(slot.parameter).tensor;
   UpdateTensors tensors = tensors_of(slot, step);
   if (gradient.is_sparse()) {
@@ -220,14 +248,44 @@ void Optimizer::update(Slot& slot, const Variable& gradient) const {
     tensors.gradient = contiguous(value_of(gradient).tensor);
     tensors.every_row = true;
   }
+  log_step(slot, step);
   backend_for(parameter).update(step, tensors);
   if (!parameter.is_contiguous())
     copy_into(reshaped(tensors.parameter, parameter.shape()), parameter);
   count_step(slot, step);
 }
 
+UpdateRule Optimizer::next_rule(const Slot& slot) const {
+  const CaptureScope paused;
+  return rule(slot.group, slot.steps + 1);
+}
+
+void Optimizer::log_step(const Slot& slot, const UpdateRule& step) {
+  if (capture_listener == nullptr) return;
+  // The kernel was given states and rows that suit these.
+  const auto is_alike = [kind = step.kind, sparing = ignores_zeros(step)](const UpdateRule& other) {
+    return other.kind == kind && ignores_zeros(other) == sparing;
+  };
+  require_for_capture([is_alike, group = slot.group](const Optimizer& self) {
+    return is_alike(self.rule(group, 1));
+  });
+  const OptimizerRef self(*this);
+  const auto index = static_cast<std::size_t>(&slot - slots_.data());
+  const int counted = state_count(step.kind) > 0 ? 1 : 0;
+  const auto run = [=](void* value) {
+    Slot& own = self->slots_[index];
+    if (!is_alike(*new (value) UpdateRule(self->next_rule(own))))
+      fail("{}: a schedule cannot turn momentum on or off within a compiled function", self->name_);
+    own.steps += counted;
+  };
+  const auto undo = [=](const void* /*value*/) { self->slots_[index].steps -= counted; };
+  capture_listener->log_rule({"next_rule", handle().get(), run, undo});
+}
+
 void Optimizer::count_step(Slot& slot, const UpdateRule& step) {
   value_of(slot.parameter).tensor.storage().bump_version();
+  for (int i = 0; i < state_count(step.kind); ++i)
+    slot.states[static_cast<std::size_t>(roles_of(step.kind)[i])].storage().bump_version();
   if (state_count(step.kind) > 0) ++slot.steps;
 }
 

@@ -133,7 +133,9 @@ LoadPlan Optimizer::plan_load(const StateDict& state, const TensorSource& source
                    load_options =
                        concerning("param_groups", [&] { return plan_options(options); })] {
       load_options(*this, false);
+      refuse_capture("loads the state of an optimizer");
       slots_ = slots;
+      revise();
       for (std::size_t group = 0; group < group_count(); ++group) {
         initial_lrs_[group] =
             initial_lrs[group] == unset ? std::nullopt : std::optional(initial_lrs[group]);

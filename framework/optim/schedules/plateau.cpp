@@ -38,6 +38,7 @@ bool ReduceLROnPlateau::is_progress(double metric) const {
 }
 
 void ReduceLROnPlateau::step(double metric) {
+  detail::refuse_capture("steps a ReduceLROnPlateau");
   const std::vector<double> floors = options_.min_lr.for_groups(name, "min_lr", *optimizer_);
   const bool progress = is_progress(metric);
   const bool cooling = cooldown_left_ > 0;

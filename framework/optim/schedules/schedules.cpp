@@ -183,6 +183,14 @@ LRScheduler::LRScheduler(const char* name, Optimizer& optimizer, Rule rule)
 }
 
 void LRScheduler::step() {
+  if (detail::CaptureListener* const listener = detail::capture_listener) {
+    listener->require([life = lifetime_.watch()] {
+      return life.expired() ? detail::Validity::expired : detail::Validity::valid;
+    });
+    listener->log({"schedule", optimizer_->handle().get(), [this](void* /*value*/) { step(); }},
+                  reinterpret_cast<std::uintptr_t>(this));
+  }
+  const detail::CaptureScope paused;
   Optimizer::RateLog& log = optimizer_->log_;
   if (epoch_ != rates_epoch_ && log.times_given == times_given_) {
     warn_once(name_,

@@ -41,7 +41,9 @@ struct Table {
         gradient(tensors.gradient.data_or_null<const S>()),
         row_ids(tensors.rows.data_or_null<const std::int64_t>()),
         is_dense(!tensors.rows.defined()),
-        stored(tensors.rows.numel()),
+        stored(std::lower_bound(row_ids, row_ids + tensors.rows.numel(),
+                                row_ids == nullptr ? 0 : tensors.parameter.size(0)) -
+               row_ids),
         height(is_dense ? 1 : tensors.parameter.size(0)),
         width(is_dense ? tensors.parameter.numel() : tensors.parameter.size(1)) {}
 

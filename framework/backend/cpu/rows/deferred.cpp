@@ -1,4 +1,5 @@
-// Kernels on deferred gradients. The host knows how many ids are distinct, so nothing is padded.
+// Kernels on deferred gradients. The host knows how many ids are distinct, so it pads nothing
+// itself. A compiled step does, to keep its shapes.
 
 #include "framework/backend/common/deferred.hpp"
 
@@ -17,9 +18,14 @@ DeferredGradient CpuBackend::reduce_by_id(const DeferredGradient& gradient) {
 }
 
 void CpuBackend::padded_norm(const Tensor& elements, double order, const Tensor& out) {
-  const DimSet all = DimSet::all(elements.dim());
-  reduce({Reduce::Kind::norm, order}, elements, all,
-         reshaped(out, all.reduce(elements.shape(), true)));
+  const std::int64_t count = dispatch_floating("norm", elements.dtype(), [&]<class T>() {
+    const T* const values = elements.data<T>();
+    std::int64_t end = elements.numel();
+    while (end > 1 && Widened<T>{values[end - 1]} == 0) --end;
+    return end;
+  });
+  reduce({Reduce::Kind::norm, order}, reshaped(elements, {elements.numel()}).narrow(0, 0, count),
+         DimSet::only(0), reshaped(out, {1}));
 }
 
 void CpuBackend::copy_all(std::span<const Tensor> from, std::span<const Tensor> to) {
