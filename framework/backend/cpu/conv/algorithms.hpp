@@ -2,13 +2,15 @@
 
 // The algorithms that a convolution can take. The tensors are contiguous and not empty, `bias` may
 // be null, and each algorithm runs in parallel. Elements of type `S` are read where they lie, and
-// sums are taken in `Widened<S>`. The weight's gradient is added to `weight`.
+// sums are taken in `Widened<S>`. The weight's gradient is added to `weight`. An epilogue sees
+// each element of the result once.
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
 
+#include "framework/backend/cpu/gemm/epilogue.hpp"
 #include "framework/backend/plans/convolution.hpp"
 
 /// Applies a macro to each type of element that the algorithms are compiled for.
@@ -31,10 +33,14 @@ template <class T>
 
 template <class S>
 void forward_im2col(const Convolution& plan, const S* input, const S* weight,
-                    const Widened<S>* bias, S* output);
+                    const Widened<S>* bias, S* output, const BoundEpilogue& epilogue);
+/// The same for some windows of one group, counted through the batch, on the calling thread.
+template <class S>
+void forward_im2col(const Convolution& plan, std::int64_t group, IndexRange windows, const S* input,
+                    const S* weight, const Widened<S>* bias, S* output);
 template <class S>
 void backward_data_im2col(const Convolution& plan, const S* output, const S* weight,
-                          const Widened<S>* bias, S* input);
+                          const Widened<S>* bias, S* input, const BoundEpilogue& epilogue);
 template <class S>
 void backward_weight_im2col(const Convolution& plan, const S* input, const S* output,
                             Widened<S>* weight);
@@ -48,18 +54,25 @@ inline constexpr InputDilation undilated{1, 1, 1};
 [[nodiscard]] bool suits_direct(const Convolution& plan, const InputDilation& input_dilation);
 template <class S>
 void forward_direct(const Convolution& plan, const InputDilation& input_dilation, const S* input,
-                    const S* weight, const Widened<S>* bias, S* output);
+                    const S* weight, const Widened<S>* bias, S* output,
+                    const BoundEpilogue& epilogue);
 template <class S>
 void backward_weight_direct(const Convolution& plan, const S* input, const S* output,
                             Widened<S>* weight);
 
-// Winograd's algorithm, for 3x3 kernels. It subtracts, which would turn infinities into NaN, so it
-// returns false where a result is not finite. It has then added nothing to a weight.
+// Winograd's algorithm, for 3x3 kernels. It subtracts, which would turn infinities into NaN, so
+// results that are not finite are left to im2col.
 
 [[nodiscard]] bool suits_winograd(const Convolution& plan);
+/// The number of a weight's points.
+[[nodiscard]] std::int64_t winograd_weight_size(const Convolution& plan);
 template <class S>
-[[nodiscard]] bool forward_winograd(const Convolution& plan, const S* input, const S* weight,
-                                    const Widened<S>* bias, S* output);
+void transform_weight_winograd(const Convolution& plan, const S* weight, Widened<S>* points);
+template <class S>
+void forward_winograd(const Convolution& plan, const S* input, const S* weight,
+                      const Widened<S>* points, const Widened<S>* bias, S* output,
+                      const BoundEpilogue& epilogue);
+/// Returns false where the gradient is not finite. It has then added nothing.
 template <class S>
 [[nodiscard]] bool backward_weight_winograd(const Convolution& plan, const S* input,
                                             const S* output, Widened<S>* weight);

@@ -1,14 +1,17 @@
-// The dtypes and layouts of a convolution, and the choice of its algorithm.
+// The dtypes and layouts of a convolution.
+
+#include "framework/backend/cpu/conv/convolution.hpp"
 
 #include <algorithm>
 #include <array>
+#include <optional>
+#include <utility>
 
 #include "framework/backend/common/convolution_results.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
-#include "framework/backend/cpu/conv/algorithms.hpp"
+#include "framework/backend/cpu/conv/route.hpp"
 #include "framework/backend/cpu/cpu.hpp"
-#include "framework/backend/cpu/gemm/bfloat16_unit.hpp"
-#include "framework/core/memory/allocator.hpp"
+#include "framework/backend/cpu/fuser.hpp"
 
 namespace ember::detail::cpu {
 namespace {
@@ -37,132 +40,35 @@ Convolution simplified(Convolution plan) {
   return plan;
 }
 
-/// The dot product of bfloat16 doubles the speed of im2col alone, which then beats the other
-/// algorithms wherever its products fill their tiles.
-template <class S>
-bool prefers_im2col(const Convolution& plan) {
-  return std::same_as<S, BFloat16> && bfloat16_unit() != BFloat16Unit::none && plan.filters >= 16 &&
-         plan.channels * plan.taps() >= 16;
+const Tensor& known_of(Unknown unknown, const ConvolutionTensors& tensors) {
+  return unknown == Unknown::output ? tensors.input : tensors.output;
 }
 
-/// Whether some but not all of a channel's taps are zero in every filter, or a filter's in every
-/// channel, as in a causal convolution. Winograd's algorithm would add what lies under those taps
-/// and subtract it again, which rounds.
-template <class S>
-bool has_masked_tap(const Convolution& plan, const S* weight) {
-  const std::int64_t taps = plan.taps();
-  const auto is_partly_masked = [&](const S* kernel, std::int64_t count, std::int64_t stride) {
-    std::int64_t masked = 0;
-    for (std::int64_t tap = 0; tap < taps; ++tap) {
-      std::int64_t zeros = 0;
-      while (zeros < count && Widened<S>(kernel[zeros * stride + tap]) == 0) ++zeros;
-      masked += zeros == count ? 1 : 0;
-    }
-    return masked > 0 && masked < taps;
-  };
-  const std::int64_t filter = plan.channels * taps;
-  for (std::int64_t group = 0; group < plan.groups; ++group, weight += plan.filters * filter) {
-    for (std::int64_t c = 0; c < plan.channels; ++c) {
-      if (is_partly_masked(weight + c * taps, plan.filters, filter)) return true;
-    }
-    for (std::int64_t f = 0; f < plan.filters; ++f) {
-      if (is_partly_masked(weight + f * filter, plan.channels, taps)) return true;
-    }
-  }
-  return false;
+const Tensor& result_of(Unknown unknown, const ConvolutionTensors& tensors) {
+  return unknown == Unknown::output ? tensors.output : tensors.input;
 }
 
-template <class S>
-void forward(const Convolution& plan, const S* input, const S* weight, const Widened<S>* bias,
-             S* output) {
-  if (prefers_im2col<S>(plan)) return forward_im2col(plan, input, weight, bias, output);
-  if (suits_winograd(plan) && !has_masked_tap(plan, weight) &&
-      forward_winograd(plan, input, weight, bias, output))
-    return;
-  if (suits_direct(plan, undilated)) {
-    return forward_direct(plan, undilated, input, weight, bias, output);
-  }
-  forward_im2col(plan, input, weight, bias, output);
-}
-
-/// The convolution whose output is the gradient of this one's input. Its own input is this one's
-/// output, spaced by the strides. Its padding may be negative.
-Convolution transposed_convolution(Convolution plan) {
-  std::swap(plan.channels, plan.filters);
-  for (WindowAxis& axis : plan.axes) {
-    std::swap(axis.input, axis.output);
-    axis.stride = 1;
-    axis.padding = axis.span() - 1 - axis.padding;
-    axis.padding_after = axis.span() - 1 - axis.padding_after;
-  }
-  return plan;
-}
-
-/// The weight of `transposed_convolution(plan)`: channels and filters swapped, and the kernels
-/// flipped.
-template <class T>
-void flip_weight(const Convolution& plan, const T* weight, T* to) {
-  const std::int64_t taps = plan.taps();
-  for (std::int64_t group = 0; group < plan.groups; ++group) {
-    for (std::int64_t c = 0; c < plan.channels; ++c) {
-      for (std::int64_t f = 0; f < plan.filters; ++f) {
-        const T* kernel = weight + ((group * plan.filters + f) * plan.channels + c) * taps;
-        to = std::reverse_copy(kernel, kernel + taps, to);
-      }
-    }
-  }
-}
-
-template <class S>
-void backward_data(const Convolution& plan, const S* output, const S* weight,
-                   const Widened<S>* bias, S* input) {
-  if (prefers_im2col<S>(plan)) return backward_data_im2col(plan, output, weight, bias, input);
-  const Convolution transposed = transposed_convolution(plan);
-  const InputDilation input_dilation{plan.axes[0].stride, plan.axes[1].stride, plan.axes[2].stride};
-  const bool winograd =
-      input_dilation == undilated && suits_winograd(transposed) && !has_masked_tap(plan, weight);
-  const bool direct = suits_direct(transposed, input_dilation);
-  const std::int64_t size = plan.weight_shape().numel();
-  // That convolution has terms that the gradient lacks: zeros times the weight.
-  if ((winograd || direct) && all_finite(weight, size)) {
-    const Scratch<S> flipped(size);
-    flip_weight(plan, weight, flipped.data());
-    if (winograd && forward_winograd(transposed, output, flipped.data(), bias, input)) return;
-    if (direct)
-      return forward_direct(transposed, input_dilation, output, flipped.data(), bias, input);
-  }
-  backward_data_im2col(plan, output, weight, bias, input);
-}
-
-template <class S>
-void backward_weight(const Convolution& plan, const S* input, const S* output, Widened<S>* weight) {
-  if (prefers_im2col<S>(plan)) return backward_weight_im2col(plan, input, output, weight);
-  if (suits_winograd(plan) && backward_weight_winograd(plan, input, output, weight)) return;
-  if (suits_direct(plan, undilated)) return backward_weight_direct(plan, input, output, weight);
-  backward_weight_im2col(plan, input, output, weight);
+Tensor widened_bias(const Tensor& bias) {
+  return bias.defined() ? contiguous(bias, widened(bias.dtype())) : bias;
 }
 
 /// Takes contiguous tensors of S, but for the bias and an unknown weight, which are widened. It
 /// adds to the latter.
 template <class S, class T = Widened<S>>
 void convolve_contiguous(const Convolution& plan, Unknown unknown,
-                         const ConvolutionTensors& tensors) {
-  S* input = tensors.input.data<S>();
-  S* output = tensors.output.data<S>();
-  const T* bias = tensors.bias.data_or_null<T>();
-  switch (unknown) {
-    case Unknown::output: return forward(plan, input, tensors.weight.data<S>(), bias, output);
-    case Unknown::input: return backward_data(plan, output, tensors.weight.data<S>(), bias, input);
-    case Unknown::weight: return backward_weight(plan, input, output, tensors.weight.data<T>());
-  }
+                         const ConvolutionTensors& tensors, const BoundEpilogue& epilogue) {
+  const auto& [input, weight, output, bias] = tensors;
+  if (unknown == Unknown::weight)
+    return backward_weight(plan, input.data<S>(), output.data<S>(), weight.data<T>());
+  Route<S>(plan, unknown, weight.data<S>())
+      .run(known_of(unknown, tensors).data<S>(), weight.data<S>(), bias.data_or_null<T>(),
+           result_of(unknown, tensors).data<S>(), epilogue);
 }
 
-}  // namespace
-
-void CpuBackend::convolve(const Convolution& plan, Unknown unknown,
-                          const ConvolutionTensors& tensors) {
+/// Takes tensors in any layout, which are not empty.
+void convolve_in_slices(const Convolution& plan, Unknown unknown, const ConvolutionTensors& tensors,
+                        const BoundEpilogue& epilogue = {}) {
   const auto& [input, weight, output, bias] = tensors;
-  if (solve_if_empty(unknown, tensors)) return;
   const bool ready = input.is_contiguous() && output.is_contiguous();
   const std::int64_t images =
       ready ? plan.batch
@@ -171,19 +77,83 @@ void CpuBackend::convolve(const Convolution& plan, Unknown unknown,
   Convolution part = simplified(plan);
   const DType wide = widened(input.dtype());
   const bool widens_weight = unknown == Unknown::weight && weight.dtype() != wide;
-  ConvolutionTensors slice{{},
-                           widens_weight ? weight.empty_like(wide) : contiguous(weight),
-                           {},
-                           bias.defined() ? contiguous(bias, wide) : bias};
+  ConvolutionTensors slice{
+      {}, widens_weight ? weight.empty_like(wide) : contiguous(weight), {}, widened_bias(bias)};
   if (unknown == Unknown::weight) fill(slice.weight, 0);
   for (std::int64_t first = 0; first < plan.batch; first += images) {
     part.batch = std::min(images, plan.batch - first);
     slice.input = contiguous(input.narrow(0, first, part.batch));
     slice.output = contiguous(output.narrow(0, first, part.batch));
     dispatch_floating("convolve", input.dtype(),
-                      [&]<class S>() { convolve_contiguous<S>(part, unknown, slice); });
+                      [&]<class S>() { convolve_contiguous<S>(part, unknown, slice, epilogue); });
   }
   if (widens_weight) copy_into(slice.weight, weight);
+}
+
+template <class S>
+class PreparedConvolution final : public PreparedKernel {
+ public:
+  explicit PreparedConvolution(FusedConvolution fused) : fused_(std::move(fused)) {}
+
+  [[nodiscard]] bool keeps_route() const {
+    const auto& [input, weight, output, bias] = fused_.tensors;
+    return fused_.constant_weight && input.is_contiguous() && output.is_contiguous() &&
+           (!weight.is_contiguous() ||
+            Route<S>::transforms_weight(simplified(fused_.plan), fused_.unknown));
+  }
+
+  void pack() override {
+    if (!keeps_route()) return;
+    if (!fused_.tensors.weight.is_contiguous()) copy_ = copied(fused_.tensors.weight);
+    route_.emplace(simplified(fused_.plan), fused_.unknown, weight());
+  }
+
+  [[nodiscard]] std::int64_t packed_bytes() const override {
+    return (route_ ? route_->bytes() : 0) + (copy_.defined() ? copy_.storage().bytes() : 0);
+  }
+
+  void run() override {
+    const Tensor& result = result_of(fused_.unknown, fused_.tensors);
+    const BoundEpilogue epilogue{fused_.epilogue.get(), result.bytes()};
+    if (!route_) return convolve_in_slices(fused_.plan, fused_.unknown, fused_.tensors, epilogue);
+    const Tensor& known = known_of(fused_.unknown, fused_.tensors);
+    const Tensor bias = widened_bias(fused_.tensors.bias);
+    route_->run(known.data<S>(), weight(), bias.data_or_null<Widened<S>>(), result.data<S>(),
+                epilogue);
+  }
+
+ private:
+  [[nodiscard]] const S* weight() const {
+    return copy_.defined() ? copy_.data<S>() : fused_.tensors.weight.data<S>();
+  }
+
+  FusedConvolution fused_;
+  Tensor copy_;  ///< of a weight that is not contiguous
+  std::optional<Route<S>> route_;
+};
+
+}  // namespace
+
+void CpuBackend::convolve(const Convolution& plan, Unknown unknown,
+                          const ConvolutionTensors& tensors) {
+  if (!solve_if_empty(unknown, tensors)) convolve_in_slices(plan, unknown, tensors);
+}
+
+std::unique_ptr<PreparedKernel> prepare_convolution(const FusedConvolution& plan) {
+  const auto& [input, weight, output, bias] = plan.tensors;
+  if (plan.unknown == Unknown::weight ||
+      std::min({input.numel(), weight.numel(), output.numel()}) == 0)
+    return {};
+  std::unique_ptr<PreparedKernel> result;
+  dispatch_floating("convolve", input.dtype(), [&]<class S>() {
+    auto kernel = std::make_unique<PreparedConvolution<S>>(plan);
+    if (plan.epilogue || kernel->keeps_route()) result = std::move(kernel);
+  });
+  return result;
+}
+
+std::unique_ptr<PreparedKernel> CpuFuser::convolution(const FusedConvolution& plan) const {
+  return prepare_convolution(plan);
 }
 
 }  // namespace ember::detail::cpu

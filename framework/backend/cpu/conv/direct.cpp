@@ -186,6 +186,15 @@ class Patch {
   std::int64_t index_ = -1;
 };
 
+template <class S>
+void finish_box(const Box<S>& box, const S* output, const BoundEpilogue& epilogue) {
+  const std::int64_t merged = box.columns == box.output_row_stride ? box.rows : 1;
+  for (std::int64_t row = 0; row < box.rows; row += merged) {
+    epilogue(output + row * box.output_row_stride, merged * box.columns, box.filters,
+             box.output_filter_stride);
+  }
+}
+
 }  // namespace
 
 bool suits_direct(const Convolution& plan, const InputDilation& input_dilation) {
@@ -206,7 +215,8 @@ bool suits_direct(const Convolution& plan, const InputDilation& input_dilation) 
 
 template <class S>
 void forward_direct(const Convolution& plan, const InputDilation& input_dilation, const S* input,
-                    const S* weight, const Widened<S>* bias, S* output) {
+                    const S* weight, const Widened<S>* bias, S* output,
+                    const BoundEpilogue& epilogue) {
   using T = Widened<S>;
   const PatchLayout layout(plan);
   // The kernels broadcast each element of this small weight many times.
@@ -226,7 +236,12 @@ void forward_direct(const Convolution& plan, const InputDilation& input_dilation
       patch.kernels.write_output(patch.box, wide.data() + filter * plan.channels * plan.taps(),
                                  bias == nullptr ? nullptr : bias + filter,
                                  output + corner.first_output(plan));
+      if (epilogue && layout.per_image > 1)
+        finish_box(patch.box, output + corner.first_output(plan), epilogue);
     }
+    // Boxes that are whole planes follow one another, and may be too small for a call each.
+    const std::int64_t slab = plan.filters * plan.outputs();
+    if (layout.per_image == 1) epilogue(output + begin * slab, (end - begin) * slab);
   });
 }
 
@@ -255,7 +270,7 @@ void backward_weight_direct(const Convolution& plan, const S* input, const S* ou
 
 #define EMBER_INSTANTIATE(S)                                                                 \
   template void forward_direct(const Convolution&, const InputDilation&, const S*, const S*, \
-                               const Widened<S>*, S*);                                       \
+                               const Widened<S>*, S*, const BoundEpilogue&);                 \
   template void backward_weight_direct(const Convolution&, const S*, const S*, Widened<S>*);
 EMBER_FOR_EACH_FLOAT(EMBER_INSTANTIATE)
 #undef EMBER_INSTANTIATE

@@ -84,8 +84,9 @@ class Columns {
   /// `like_last` says that the tile holds these columns, for rows with the same taps. Its padding
   /// is then in place already.
   void unfold(const S* input, IndexRange rows, S* tile, bool like_last = false) const {
-    const bool padded = std::ranges::any_of(
-        plan_.axes, [](const WindowAxis& axis) { return axis.padding + axis.padding_after > 0; });
+    const bool padded = std::ranges::any_of(plan_.axes, [](const WindowAxis& axis) {
+      return axis.padding > 0 || axis.padding_after > 0;
+    });
     if (padded && !like_last) std::fill_n(tile, rows.size() * pitch, S{});
     for_each_input_run(planes_of(plan_, input, group_), rows, tile, kernels_.copy);
   }
@@ -108,7 +109,7 @@ class Columns {
   }
 
   void read_output(const S* output, IndexRange filters, S* tile) const {
-    for_each_output_run(filters,
+    for_each_output_run(plan_, group_ * plan_.filters + filters.begin, range_,
                         [&](std::int64_t element, std::int64_t column, std::int64_t length) {
                           kernels_.copy({output + element, plan_.outputs()}, {tile + column, pitch},
                                         filters.size(), length);
@@ -116,11 +117,12 @@ class Columns {
   }
 
   void write_output(const T* tile, IndexRange filters, S* output) const {
-    for_each_output_run(
-        filters, [&](std::int64_t element, std::int64_t column, std::int64_t length) {
-          kernels_.narrow({tile + column, pitch}, {output + element, plan_.outputs()},
-                          filters.size(), length);
-        });
+    for_each_output_run(plan_, group_ * plan_.filters + filters.begin, range_,
+                        [&](std::int64_t element, std::int64_t column, std::int64_t length) {
+                          kernels_.narrow({tile + column, pitch},
+                                          {output + element, plan_.outputs()}, filters.size(),
+                                          length);
+                        });
   }
 
  private:
@@ -163,18 +165,6 @@ class Columns {
               Matrix<Cell>{tile + (first - rows.begin) * pitch + column, taps * pitch}, channels,
               length);
       }
-    }
-  }
-
-  /// Calls `visit(element, column, length)` for the first filter's run in each image.
-  template <class Visit>
-  void for_each_output_run(IndexRange filters, const Visit& visit) const {
-    const std::int64_t outputs = plan_.outputs();
-    for (std::int64_t at = range_.begin, length = 0; at < range_.end; at += length) {
-      length = std::min(outputs - at % outputs, range_.end - at);
-      const std::int64_t first =
-          (at / outputs * plan_.groups + group_) * plan_.filters * outputs + at % outputs;
-      visit(first + filters.begin * outputs, at - range_.begin, length);
     }
   }
 
@@ -221,60 +211,78 @@ void add_to_input(const Convolution& plan, std::int64_t group, IndexRange channe
   }
 }
 
+/// Writes one tile of the output: some filters of one group, in up to `pitch_of<S>` windows.
+template <class S, class T = Widened<S>>
+void forward_tile(const Convolution& plan, std::int64_t group, IndexRange filters,
+                  IndexRange windows, const S* input, const S* weight, const T* bias, S* output) {
+  constexpr std::int64_t pitch = pitch_of<S>;
+  const bool whole_channels = plan.taps() <= tile_rows<S> / 4;
+  const Partition rows({0, plan.channels * plan.taps()}, tile_rows<S>,
+                       whole_channels ? plan.taps() : 1);
+  const Columns<S> columns(plan, group, windows);
+  const Matrix<const T> offsets =
+      Matrix<const T>{bias, 1, 0}.from(group * plan.filters + filters.begin, 0);
+  const bool pointwise = std::ranges::all_of(plan.axes, is_pointwise);
+  const Matrix<const S> source =
+      pointwise ? columns.in_place(input, plan.channels) : Matrix<const S>();
+  Matrix<T> target;
+  if constexpr (std::same_as<S, T>)
+    target = columns.in_place(output, plan.filters).from(filters.begin, 0);
+  const Scratch<S> unfolded(source.data == nullptr ? rows.size * pitch : 0);
+  const Scratch<T> outputs(target.data == nullptr ? filters.size() * pitch : 0);
+  const Matrix<T> tile = target.data != nullptr ? target : Matrix<T>{outputs.data(), pitch};
+  for (std::int64_t r = 0; r < rows.count; ++r) {
+    if (source.data == nullptr)
+      columns.unfold(input, rows[r], unfolded.data(), r > 0 && whole_channels);
+    gemm<S, T>({.m = filters.size(),
+                .n = columns.count(),
+                .k = rows[r].size(),
+                .a = matrix_of(plan, weight, group).from(filters.begin, rows[r].begin),
+                .b = source.data != nullptr ? source.from(rows[r].begin, 0)
+                                            : Matrix<const S>{unfolded.data(), pitch},
+                .c = tile,
+                .addend = r == 0 ? offsets : tile.as_input()});
+  }
+  if (target.data == nullptr) columns.write_output(tile.data, filters, output);
+}
+
 }  // namespace
 
 template <class S>
 void forward_im2col(const Convolution& plan, const S* input, const S* weight,
-                    const Widened<S>* bias, S* output) {
-  using T = Widened<S>;
+                    const Widened<S>* bias, S* output, const BoundEpilogue& epilogue) {
   constexpr std::int64_t pitch = pitch_of<S>;
   const std::int64_t windows = plan.batch * plan.outputs();
   // The spare columns of a tile save a second one for 14 x 14 windows.
   const Partition tiles =
       windows <= pitch ? Partition({0, windows}, pitch) : Partition({0, windows}, tile_columns, 64);
-  const bool whole_channels = plan.taps() <= tile_rows<S> / 4;
-  const Partition rows({0, plan.channels * plan.taps()}, tile_rows<S>,
-                       whole_channels ? plan.taps() : 1);
   const std::int64_t tasks = tiles.count * plan.groups;
   const Partition filters(
       {0, plan.filters},
       std::clamp<std::int64_t>(plan.filters / ceil_div(4, tasks) + 5, 24, tile_filters), 6);
-  const bool pointwise = std::ranges::all_of(plan.axes, is_pointwise);
   parallel_pieces(plan, tasks * filters.count, [&](std::int64_t begin, std::int64_t end) {
-    const Scratch<S> unfolded(rows.size * pitch);
-    const Scratch<T> outputs(filters.size * pitch);
     for (std::int64_t task = begin; task < end; ++task) {
       const std::int64_t group = task / filters.count / tiles.count;
       const IndexRange some = filters[task % filters.count];
-      const Columns<S> columns(plan, group, tiles[task / filters.count % tiles.count]);
-      const Matrix<const T> offsets =
-          Matrix<const T>{bias, 1, 0}.from(group * plan.filters + some.begin, 0);
-      const Matrix<const S> source =
-          pointwise ? columns.in_place(input, plan.channels) : Matrix<const S>();
-      Matrix<T> target;
-      if constexpr (std::same_as<S, T>)
-        target = columns.in_place(output, plan.filters).from(some.begin, 0);
-      const Matrix<T> tile = target.data != nullptr ? target : Matrix<T>{outputs.data(), pitch};
-      for (std::int64_t r = 0; r < rows.count; ++r) {
-        if (source.data == nullptr)
-          columns.unfold(input, rows[r], unfolded.data(), r > 0 && whole_channels);
-        gemm<S, T>({.m = some.size(),
-                    .n = columns.count(),
-                    .k = rows[r].size(),
-                    .a = matrix_of(plan, weight, group).from(some.begin, rows[r].begin),
-                    .b = source.data != nullptr ? source.from(rows[r].begin, 0)
-                                                : Matrix<const S>{unfolded.data(), pitch},
-                    .c = tile,
-                    .addend = r == 0 ? offsets : tile.as_input()});
-      }
-      if (target.data == nullptr) columns.write_output(tile.data, some, output);
+      const IndexRange tile = tiles[task / filters.count % tiles.count];
+      forward_tile(plan, group, some, tile, input, weight, bias, output);
+      finish_windows(plan, group, some, tile, output, epilogue);
     }
   });
 }
 
 template <class S>
+void forward_im2col(const Convolution& plan, std::int64_t group, IndexRange windows, const S* input,
+                    const S* weight, const Widened<S>* bias, S* output) {
+  for (std::int64_t i = 0; i < ceil_div(windows.size(), tile_columns); ++i) {
+    forward_tile(plan, group, {0, plan.filters}, columns_of_tile(i, windows), input, weight, bias,
+                 output);
+  }
+}
+
+template <class S>
 void backward_data_im2col(const Convolution& plan, const S* output, const S* weight,
-                          const Widened<S>* bias, S* input) {
+                          const Widened<S>* bias, S* input, const BoundEpilogue& epilogue) {
   using T = Widened<S>;
   // Windows overlap, so a task owns whole channels of whole images.
   const Partition images({0, plan.batch}, ceil_div(2 * tile_columns, plan.outputs()));
@@ -303,6 +311,7 @@ void backward_data_im2col(const Convolution& plan, const S* output, const S* wei
                    output, weight, Planes<T>{sums.data, sums.row_stride, batch.begin, some.begin});
       if constexpr (!std::same_as<S, T>)
         copy_kernels<S>().narrow(sums.as_input(), result, batch.size(), size);
+      epilogue(result.data, size, batch.size(), result.row_stride);
     }
   });
 }
@@ -340,10 +349,13 @@ void backward_weight_im2col(const Convolution& plan, const S* input, const S* ou
   });
 }
 
-#define EMBER_INSTANTIATE(S)                                                                    \
-  template void forward_im2col(const Convolution&, const S*, const S*, const Widened<S>*, S*);  \
-  template void backward_data_im2col(const Convolution&, const S*, const S*, const Widened<S>*, \
-                                     S*);                                                       \
+#define EMBER_INSTANTIATE(S)                                                                     \
+  template void forward_im2col(const Convolution&, const S*, const S*, const Widened<S>*, S*,    \
+                               const BoundEpilogue&);                                            \
+  template void forward_im2col(const Convolution&, std::int64_t, IndexRange, const S*, const S*, \
+                               const Widened<S>*, S*);                                           \
+  template void backward_data_im2col(const Convolution&, const S*, const S*, const Widened<S>*,  \
+                                     S*, const BoundEpilogue&);                                  \
   template void backward_weight_im2col(const Convolution&, const S*, const S*, Widened<S>*);
 EMBER_FOR_EACH_FLOAT(EMBER_INSTANTIATE)
 #undef EMBER_INSTANTIATE

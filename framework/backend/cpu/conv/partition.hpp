@@ -27,6 +27,30 @@ void parallel_pieces(const Convolution& plan, std::int64_t count, const Body& bo
   parallel_for(count, ceil_div(count, tasks_for(plan, 128)), body);
 }
 
+/// Calls `visit(element, column, length)` for the run of outputs that one filter, counted through
+/// all groups, has in each image. `windows` are counted through the batch, and columns from theirs.
+template <class Visit>
+void for_each_output_run(const Convolution& plan, std::int64_t filter, IndexRange windows,
+                         const Visit& visit) {
+  const std::int64_t outputs = plan.outputs();
+  for (std::int64_t at = windows.begin, length = 0; at < windows.end; at += length) {
+    length = std::min(outputs - at % outputs, windows.end - at);
+    const std::int64_t plane = at / outputs * plan.groups * plan.filters + filter;
+    visit(plane * outputs + at % outputs, at - windows.begin, length);
+  }
+}
+
+/// Applies an epilogue to some windows of some of a group's filters.
+template <class S>
+void finish_windows(const Convolution& plan, std::int64_t group, IndexRange filters,
+                    IndexRange windows, const S* output, const BoundEpilogue& epilogue) {
+  if (!epilogue) return;
+  for_each_output_run(plan, group * plan.filters + filters.begin, windows,
+                      [&](std::int64_t element, std::int64_t /*column*/, std::int64_t length) {
+                        epilogue(output + element, length, filters.size(), plan.outputs());
+                      });
+}
+
 /// A sum of many terms, each an array of `size` elements in `blocks` disjoint blocks.
 struct SplitReduction {
   std::int64_t terms;

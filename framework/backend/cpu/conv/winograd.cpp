@@ -6,8 +6,8 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cstdint>
+#include <span>
 
 #include "framework/backend/cpu/conv/algorithms.hpp"
 #include "framework/backend/cpu/conv/partition.hpp"
@@ -121,6 +121,24 @@ class Block {
   }
 
   [[nodiscard]] std::int64_t tiles() const { return tiles_; }
+  /// The runs of windows that the tiles cover, counted through the batch.
+  [[nodiscard]] std::span<const IndexRange> windows() {
+    const auto& [depth, height, width] = plan_.axes;
+    std::size_t count = 0;
+    for (const TileRun& run : std::span(runs_.data(), count_)) {
+      for (std::int64_t y = run.y; y < std::min(run.y + 2, height.output); ++y) {
+        const std::int64_t row = (run.plane * height.output + y) * width.output;
+        windows_[count++] = {row + run.x, row + std::min(run.x + 2 * run.count, width.output)};
+      }
+    }
+    std::ranges::sort(std::span(windows_.data(), count), {}, &IndexRange::begin);
+    std::size_t last = 0;
+    for (std::size_t i = 1; i < count; ++i) {
+      if (windows_[i].begin != windows_[last].end) windows_[++last].begin = windows_[i].begin;
+      windows_[last].end = windows_[i].end;
+    }
+    return {windows_.data(), last + 1};
+  }
   /// [layers, tiles]
   [[nodiscard]] Matrix<T> inputs(std::int64_t point) const {
     return {&inputs_[point * input_stride_], pitch};
@@ -195,6 +213,7 @@ class Block {
   std::size_t count_ = 0;
   std::array<TileRun, block_tiles> runs_ = {};    ///< with planes counted through the batch
   std::array<TileRun, block_tiles> placed_ = {};  ///< in the input or the output
+  std::array<IndexRange, 2 * block_tiles> windows_ = {};
 };
 
 }  // namespace
@@ -210,34 +229,45 @@ bool suits_winograd(const Convolution& plan) {
          count_tiles(plan) >= 2 * block_tiles;
 }
 
+std::int64_t winograd_weight_size(const Convolution& plan) { return WeightPoints(plan).size; }
+
 template <class S>
-bool forward_winograd(const Convolution& plan, const S* input, const S* weight,
-                      const Widened<S>* bias, S* output) {
+void transform_weight_winograd(const Convolution& plan, const S* weight, Widened<S>* points) {
+  const WeightPoints layout(plan);
+  layout.for_each_kernel(plan.groups, [&](std::int64_t kernel, std::int64_t point) {
+    transform_kernel(weight + kernel, points + point, layout.point_stride);
+  });
+}
+
+template <class S>
+void forward_winograd(const Convolution& plan, const S* input, const S* weight,
+                      const Widened<S>* points, const Widened<S>* bias, S* output,
+                      const BoundEpilogue& epilogue) {
   using T = Widened<S>;
   const WeightPoints layout(plan);
-  const Scratch<T> points(layout.size);
-  layout.for_each_kernel(plan.groups, [&](std::int64_t kernel, std::int64_t point) {
-    transform_kernel(weight + kernel, &points[point], layout.point_stride);
-  });
   const std::int64_t blocks = ceil_div(count_tiles(plan), block_tiles);
-  std::atomic<bool> finite = true;
   parallel_pieces(plan, plan.groups * blocks, [&](std::int64_t begin, std::int64_t end) {
     Block<S> block(plan);
-    for (std::int64_t i = begin; i < end && finite; ++i) {
-      block.select(i / blocks, i % blocks);
+    for (std::int64_t i = begin; i < end; ++i) {
+      const std::int64_t group = i / blocks;
+      block.select(group, i % blocks);
       block.read_input(input);
       for (std::int64_t point = 0; point < winograd_points; ++point) {
         gemm<T>({.m = plan.filters,
                  .n = block.tiles(),
                  .k = layout.layers,
-                 .a = {&points[layout.offset(i / blocks, point)], layout.layers},
+                 .a = {&points[layout.offset(group, point)], layout.layers},
                  .b = block.inputs(point).as_input(),
                  .c = block.outputs(point)});
       }
-      if (!block.write_output(bias, output)) finite = false;
+      const bool finite = block.write_output(bias, output);
+      if (finite && !epilogue) continue;
+      for (const IndexRange windows : block.windows()) {
+        if (!finite) forward_im2col(plan, group, windows, input, weight, bias, output);
+        finish_windows(plan, group, {0, plan.filters}, windows, output, epilogue);
+      }
     }
   });
-  return finite;
 }
 
 template <class S>
@@ -278,8 +308,10 @@ bool backward_weight_winograd(const Convolution& plan, const S* input, const S* 
   return true;
 }
 
-#define EMBER_INSTANTIATE(S)                                                                     \
-  template bool forward_winograd(const Convolution&, const S*, const S*, const Widened<S>*, S*); \
+#define EMBER_INSTANTIATE(S)                                                                \
+  template void transform_weight_winograd(const Convolution&, const S*, Widened<S>*);       \
+  template void forward_winograd(const Convolution&, const S*, const S*, const Widened<S>*, \
+                                 const Widened<S>*, S*, const BoundEpilogue&);              \
   template bool backward_weight_winograd(const Convolution&, const S*, const S*, Widened<S>*);
 EMBER_FOR_EACH_FLOAT(EMBER_INSTANTIATE)
 #undef EMBER_INSTANTIATE

@@ -28,12 +28,16 @@ void copy_matrix(Matrix<const From> from, Matrix<To> to, std::int64_t rows, std:
   }
 }
 
-/// The product or its transpose, whichever has longer vectors along the rows of its result.
+/// Whether the transpose has longer vectors along the rows of its result.
+template <class T, class Out>
+bool flips(const Product<T, Out>& product) {
+  const bool by_columns = product.c.row_stride == 1 && product.c.column_stride != 1;
+  return product.m > 1 && (product.n == 1 || by_columns);
+}
+
 template <class T, class Out>
 Product<T, Out> oriented(const Product<T, Out>& product) {
-  const bool by_columns = product.c.row_stride == 1 && product.c.column_stride != 1;
-  const bool flip = product.m > 1 && (product.n == 1 || by_columns);
-  Product<T, Out> result = flip ? product.transposed() : product;
+  Product<T, Out> result = flips(product) ? product.transposed() : product;
   // The stride of a lone element is free to choose.
   if (result.n == 1) result.c.column_stride = result.addend.column_stride = 1;
   return result;
@@ -42,28 +46,54 @@ Product<T, Out> oriented(const Product<T, Out>& product) {
 /// On AVX2 and AVX-512 our kernel is level with OpenBLAS on large products and faster on others,
 /// and it does not depend on OpenBLAS knowing the processor. It is not tuned for the other targets.
 bool suits_blas(std::int64_t m, std::int64_t n, std::int64_t k) {
+  if (std::min({m, n, k}) < 48) return false;
   const SimdTarget target = simd_target();
-  return target != SimdTarget::avx2 && target != SimdTarget::avx512 && std::min({m, n, k}) >= 48;
+  return target != SimdTarget::avx2 && target != SimdTarget::avx512;
+}
+
+template <class T, class Out>
+bool suits_dots(const Product<T, Out>& product) {
+  return product.m <= max_rows_for_dots && product.b.row_stride == 1 && product.k >= 16;
 }
 
 /// Takes what the kernels take; see gemm_kernels.hpp.
 template <class T, class Out>
-void multiply(Product<T, Out> product) {
-  const bool by_dots =
-      product.m <= max_rows_for_dots && product.b.row_stride == 1 && product.k >= 16;
-  const bool gathers = by_dots && product.a.column_stride != 1;
-  const Scratch<T> rows(gathers ? product.m * product.k : 0);
-  if (gathers) {
+void multiply(const Product<T, Out>& product, const PackedPanels<T>& panels) {
+  const bool by_dots = suits_dots(product);
+  if (by_dots && product.a.column_stride != 1) {
+    const Scratch<T> rows(product.m * product.k);
     copy_matrix<T, T>(product.a, {rows.data(), product.k}, product.m, product.k);
-    product.a = {rows.data(), product.k};
+    Product<T, Out> gathered = product;
+    gathered.a = {rows.data(), product.k};
+    return multiply(gathered, panels);
   }
   if constexpr (!std::same_as<T, Widened<T>>) {
     multiply_halves(product, by_dots);
   } else if (by_dots) {
     multiply_by_dots(product);
   } else if (!suits_blas(product.m, product.n, product.k) || !multiply_by_blas(product)) {
-    multiply_by_panels(product);
+    multiply_by_panels(product, panels);
   }
+}
+
+/// The same for a `c` and an `addend` with any strides.
+template <class T, class Out>
+void multiply_staged(Product<T, Out> product, const PackedPanels<T>& panels) {
+  const Matrix<Out> result = product.c;
+  const bool scattered = result.column_stride != 1;
+  const Scratch<Out> staging(scattered ? product.m * product.n : 0);
+  if (scattered) product.c = {staging.data(), product.n};
+  if (product.addend.data != nullptr && product.addend.column_stride != 1) {
+    copy_matrix(product.addend, product.c, product.m, product.n);
+    product.addend = product.c.as_input();
+  }
+  multiply(product, panels);
+  if (scattered) copy_matrix(product.c.as_input(), result, product.m, product.n);
+}
+
+template <class T, class Out>
+void finish(const Product<T, Out>& product, const BoundEpilogue& epilogue) {
+  epilogue(product.c.data, product.n, product.m, product.c.row_stride);
 }
 
 /// How a product is cut up: the extents of one task.
@@ -116,7 +146,8 @@ void add_partial_results(const Out* partial, std::int64_t count, const Product<T
 }
 
 template <class T, class Out>
-void multiply_tiles(const Product<T, Out>& whole, Tile tile) {
+void multiply_tiles(const Product<T, Out>& whole, Tile tile, const PackedPanels<T>& panels = {},
+                    const BoundEpilogue& epilogue = {}) {
   const std::int64_t down = ceil_div(whole.m, tile.rows);
   const std::int64_t across = ceil_div(whole.n, tile.columns);
   const std::int64_t k_slices = ceil_div(whole.k, tile.depth);
@@ -130,49 +161,62 @@ void multiply_tiles(const Product<T, Out>& whole, Tile tile) {
       part.c = {&partial[(slice - 1) * whole.m * whole.n], whole.n};
       part.addend = {};
     }
-    gemm(part.tile(i, j, tile.rows, tile.columns));
+    part = part.tile(i, j, tile.rows, tile.columns);
+    gemm(part, panels.from(slice * tile.depth, j));
+    if (k_slices == 1) finish(part, epilogue);
   });
+  if (k_slices == 1) return;
   if constexpr (std::same_as<Out, Widened<Out>>)
     add_partial_results(partial.data(), k_slices - 1, whole);
+  finish(whole, epilogue);
 }
 
 }  // namespace
 
 template <class T, class Out>
-void gemm(const Product<T, Out>& product) {
+void gemm(const Product<T, Out>& product, const PackedPanels<T>& panels) {
   if (product.m == 0 || product.n == 0) return;
   if (product.k == 0) return copy_matrix(product.addend, product.c, product.m, product.n);
-  Product<T, Out> plain = oriented(product);
-  const Matrix<Out> result = plain.c;
-  const bool scattered = result.column_stride != 1;
-  const Scratch<Out> staging(scattered ? plain.m * plain.n : 0);
-  if (scattered) plain.c = {staging.data(), plain.n};
-  if (plain.addend.data != nullptr && plain.addend.column_stride != 1) {
-    copy_matrix(plain.addend, plain.c, plain.m, plain.n);
-    plain.addend = plain.c.as_input();
-  }
-  multiply(plain);
-  if (scattered) copy_matrix(plain.c.as_input(), result, plain.m, plain.n);
+  if (flips(product)) return multiply_staged(oriented(product), {});
+  if (product.c.column_stride == 1 && product.addend.column_stride == 1)
+    return multiply(product, panels);
+  multiply_staged(oriented(product), panels);
 }
 
 template <class T, class Out>
-void parallel_gemm(const Product<T, Out>& product) {
-  if (product_cost(product.m, product.n, product.k) < min_parallel_cost) return gemm(product);
+void parallel_gemm(const Product<T, Out>& product, const PackedPanels<T>& panels,
+                   const BoundEpilogue& epilogue) {
+  if (product_cost(product.m, product.n, product.k) < min_parallel_cost) {
+    gemm(product, panels);
+    return finish(product, epilogue);
+  }
   const Product<T, Out> whole = oriented(product);
   const auto [m, n, k, a, b, c, addend] = whole;
   const Tile tile = choose_tile<T>(m, n, k);
-  if (std::same_as<Out, Widened<Out>> || tile.depth == k) return multiply_tiles(whole, tile);
+  if (std::same_as<Out, Widened<Out>> || tile.depth == k)
+    return multiply_tiles(whole, tile, panels, epilogue);
   // Only a small result is cut along k. Its slices add up before they are rounded.
   const Scratch<Widened<Out>> room(m * n);
   const Matrix<Widened<Out>> sums{room.data(), n};
   copy_matrix(addend, sums, m, n);
   multiply_tiles<T, Widened<Out>>({m, n, k, a, b, sums, sums.as_input()}, tile);
   copy_matrix(sums.as_input(), c, m, n);
+  finish(whole, epilogue);
 }
 
-#define EMBER_INSTANTIATE(T, Out)             \
-  template void gemm(const Product<T, Out>&); \
-  template void parallel_gemm(const Product<T, Out>&)
+template <class T>
+std::int64_t packed_size(const Product<T>& product) {
+  if (flips(product) || suits_dots(product) || suits_blas(product.m, product.n, product.k))
+    return 0;
+  return size_of_panels(product);
+}
+
+template std::int64_t packed_size(const Product<float>&);
+template std::int64_t packed_size(const Product<double>&);
+
+#define EMBER_INSTANTIATE(T, Out)                                     \
+  template void gemm(const Product<T, Out>&, const PackedPanels<T>&); \
+  template void parallel_gemm(const Product<T, Out>&, const PackedPanels<T>&, const BoundEpilogue&)
 EMBER_INSTANTIATE(float, float);
 EMBER_INSTANTIATE(double, double);
 EMBER_INSTANTIATE(Float16, Float16);

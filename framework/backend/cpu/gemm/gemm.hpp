@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "framework/backend/cpu/gemm/epilogue.hpp"
 #include "framework/core/half.hpp"
 
 namespace ember::detail::cpu {
@@ -67,13 +68,27 @@ struct Product {
 /// Below this cost, waking another thread takes longer than it saves.
 inline constexpr std::int64_t min_parallel_cost = 1 << 18;
 
+/// A copy of a product's `b` as the microkernel reads it, or null. `from` takes any row, and
+/// columns that are multiples of 64. A product has the same bits with and without it.
+template <class T>
+using PackedPanels = Matrix<const T>;
+
 /// Computes a product of floats on the calling thread, which may be inside `parallel_for`. It is
 /// fastest where `b` and `c` have a column stride of 1.
 template <class T, class Out = T>
-void gemm(const Product<T, Out>& product);
+void gemm(const Product<T, Out>& product, const PackedPanels<T>& panels = {});
 
 /// Splits a product among the threads, in tiles that depend on its shape and strides alone.
 template <class T, class Out = T>
-void parallel_gemm(const Product<T, Out>& product);
+void parallel_gemm(const Product<T, Out>& product, const PackedPanels<T>& panels = {},
+                   const BoundEpilogue& epilogue = {});
+
+/// The elements that panels of `b` take, or 0 where they would save nothing. For float and double.
+template <class T>
+[[nodiscard]] std::int64_t packed_size(const Product<T>& product);
+
+/// Packs `b` into that many elements, for the target in use.
+template <class T>
+[[nodiscard]] PackedPanels<T> pack_b(const Product<T>& product, T* room);
 
 }  // namespace ember::detail::cpu

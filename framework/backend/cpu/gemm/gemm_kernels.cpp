@@ -3,6 +3,7 @@
 #include "framework/backend/cpu/gemm/gemm_kernels.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 #include "framework/core/memory/allocator.hpp"
 #include "framework/core/shape.hpp"
@@ -21,7 +22,8 @@ constexpr std::int64_t block_bytes = 256 << 10;
 
 /// Copies a block of `b` into consecutive panels, and fills up the last vector.
 template <class T>
-void pack_panels(Matrix<const T> b, std::int64_t depth, std::int64_t columns, T* panels) {
+PackedPanels<T> pack_panels(Matrix<const T> b, std::int64_t depth, std::int64_t columns,
+                            T* panels) {
   constexpr std::int64_t lanes = Pack<T>::lanes;
   constexpr std::int64_t width = nr<T>;
   const auto top_of = [&](std::int64_t j) {
@@ -31,7 +33,7 @@ void pack_panels(Matrix<const T> b, std::int64_t depth, std::int64_t columns, T*
     for (std::int64_t j = 0; j < columns; j += lanes) {
       gather_columns<width>(b.from(0, j), depth, columns - j, top_of(j));
     }
-    return;
+    return {panels, width, depth};
   }
   for (std::int64_t p = 0; p < depth; ++p) {
     const T* row = b.data + p * b.row_stride;
@@ -39,18 +41,19 @@ void pack_panels(Matrix<const T> b, std::int64_t depth, std::int64_t columns, T*
       store(load(row + j, columns - j), top_of(j) + p * width);
     }
   }
+  return {panels, width, depth};
 }
 
 /// Multiplies by one block of `b`: its columns before `in_place` from where they are, and the
 /// others from `panels`.
 template <class T>
-void multiply_block(const Product<T>& block, std::int64_t in_place, const T* panels) {
+void multiply_block(const Product<T>& block, std::int64_t in_place, PackedPanels<T> panels) {
   constexpr std::int64_t width = nr<T>;
   for (std::int64_t i = 0, rows = 0; i < block.m; i += rows) {
     rows = sliver_height(block.m - i);
     for (std::int64_t j = 0; j < block.n; j += width) {
       Product<T> tile = block.tile(i, j, rows, width);
-      if (j >= in_place) tile.b = {panels + (j - in_place) * block.k, width};
+      if (j >= in_place) tile.b = {&panels(0, j - in_place), width};
       multiply_tile(tile);
     }
   }
@@ -59,7 +62,8 @@ void multiply_block(const Product<T>& block, std::int64_t in_place, const T* pan
 /// The same for an `a` with a large column stride, which would spend a cache line and a TLB entry
 /// on a few elements each. Its rows are packed first, a band at a time.
 template <class T>
-void multiply_block_packing_a(const Product<T>& block, std::int64_t in_place, const T* panels) {
+void multiply_block_packing_a(const Product<T>& block, std::int64_t in_place,
+                              PackedPanels<T> panels) {
   constexpr std::int64_t height = 48;
   const Scratch<T> copy(height * block.k);
   for (std::int64_t i = 0; i < block.m; i += height) {
@@ -101,30 +105,52 @@ void multiply_tail_columns(Product<T> block) {
   by_dots(block.transposed());
 }
 
+/// Takes a block's `b` from `packed`, or else packs those of its columns for which that pays.
 template <class T>
-void by_panels(const Product<T>& product) {
+void multiply_by_block(const Product<T>& block, PackedPanels<T> packed) {
+  constexpr std::int64_t width = nr<T>;
+  const bool packs_a = block.a.row_stride == 1 && block.n > width &&
+                       block.k * block.a.column_stride * std::int64_t{sizeof(T)} > block_bytes;
+  const auto multiply = packs_a ? multiply_block_packing_a<T> : multiply_block<T>;
+  if (packed.data != nullptr) return multiply(block, 0, packed);
+  const std::int64_t in_place = columns_in_place(block);
+  const std::int64_t copied = block.n - in_place;
+  if (copied == 0) return multiply(block, in_place, {});
+  const auto pack_into = [&](T* room) HWY_ATTR {
+    multiply(block, in_place, pack_panels(block.b.from(0, in_place), block.k, copied, room));
+  };
+  // The allocator would take as long as a tiny product.
+  alignas(64) T on_stack[4096];
+  const std::int64_t size = ceil_div(copied, width) * width * block.k;
+  size <= std::ssize(on_stack) ? pack_into(on_stack) : pack_into(Scratch<T>(size).data());
+}
+
+template <class T>
+void by_panels(const Product<T>& product, const PackedPanels<T>& packed) {
   constexpr std::int64_t width = nr<T>;
   // With few rows `b` is read in place and only once, so a block is a few whole rows of it.
   const bool streams = product.m <= 2 * mr && product.b.column_stride == 1 && product.n > 4 * width;
-  const std::int64_t depth = ceil_div(product.k, ceil_div(product.k, streams ? 16 : block_depth));
-  const std::int64_t columns = block_bytes / std::int64_t{sizeof(T)} / depth / width * width;
+  const std::int64_t most = streams ? 16 : block_depth;
+  const std::int64_t depth = product.k <= most ? product.k : even_share(product.k, most);
+  const std::int64_t columns =
+      product.n <= width ? width : block_bytes / std::int64_t{sizeof(T)} / depth / width * width;
   for (std::int64_t j = 0; j < product.n; j += columns) {
     for (std::int64_t p = 0; p < product.k; p += depth) {
       Product<T> block = product.tile(0, j, product.m, columns).k_slice(p, depth);
       if (p > 0) block.addend = block.c.as_input();
       const std::int64_t tail = tail_columns(block);
-      const Product<T> whole = block;
+      if (tail > 0) multiply_tail_columns(block.tile(0, block.n - tail, block.m, tail));
       block.n -= tail;
-      const std::int64_t in_place = columns_in_place(block);
-      const std::int64_t copied = block.n - in_place;
-      const Scratch<T> panels(ceil_div(copied, width) * width * block.k);
-      if (copied > 0) pack_panels(block.b.from(0, in_place), block.k, copied, panels.data());
-      const bool packs_a = block.a.row_stride == 1 && block.n > width &&
-                           block.k * block.a.column_stride * std::int64_t{sizeof(T)} > block_bytes;
-      (packs_a ? multiply_block_packing_a<T> : multiply_block<T>)(block, in_place, panels.data());
-      if (tail > 0) multiply_tail_columns(whole.tile(0, block.n, block.m, tail));
+      multiply_by_block(block, packed.from(p, j));
     }
   }
+}
+
+template <class T>
+std::int64_t panels_size(const Product<T>& product) {
+  const bool streams = product.m <= 2 * mr && product.b.column_stride == 1 && product.n > nr<T>;
+  if (streams || columns_in_place(product) == product.n) return 0;
+  return ceil_div(product.n, nr<T>) * nr<T> * product.k;
 }
 
 }  // namespace
@@ -135,8 +161,18 @@ HWY_AFTER_NAMESPACE();
 namespace ember::detail::cpu {
 
 template <class T>
-void multiply_by_panels(const Product<T>& product) {
-  EMBER_FOR_TARGET(by_panels<T>)(product);
+void multiply_by_panels(const Product<T>& product, const PackedPanels<T>& panels) {
+  EMBER_FOR_TARGET(by_panels<T>)(product, panels);
+}
+
+template <class T>
+std::int64_t size_of_panels(const Product<T>& product) {
+  return EMBER_FOR_TARGET(panels_size<T>)(product);
+}
+
+template <class T>
+PackedPanels<T> pack_b(const Product<T>& product, T* room) {
+  return EMBER_FOR_TARGET(pack_panels<T>)(product.b, product.k, product.n, room);
 }
 
 template <class T>
@@ -144,10 +180,14 @@ void multiply_by_dots(const Product<T>& product) {
   EMBER_FOR_TARGET(by_dots<T>)(product);
 }
 
-template void multiply_by_panels(const Product<float>&);
-template void multiply_by_panels(const Product<double>&);
-template void multiply_by_dots(const Product<float>&);
-template void multiply_by_dots(const Product<double>&);
+#define EMBER_INSTANTIATE(T)                                                   \
+  template void multiply_by_panels(const Product<T>&, const PackedPanels<T>&); \
+  template std::int64_t size_of_panels(const Product<T>&);                     \
+  template PackedPanels<T> pack_b(const Product<T>&, T*);                      \
+  template void multiply_by_dots(const Product<T>&)
+EMBER_INSTANTIATE(float);
+EMBER_INSTANTIATE(double);
+#undef EMBER_INSTANTIATE
 
 }  // namespace ember::detail::cpu
 #endif

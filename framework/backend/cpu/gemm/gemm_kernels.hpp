@@ -9,7 +9,11 @@ namespace ember::detail::cpu {
 
 /// Adds up rows of `b`, scaled by elements of `a`. Both may have any strides.
 template <class T>
-void multiply_by_panels(const Product<T>& product);
+void multiply_by_panels(const Product<T>& product, const PackedPanels<T>& panels);
+
+/// As `packed_size`, for a product that `multiply_by_panels` takes.
+template <class T>
+[[nodiscard]] std::int64_t size_of_panels(const Product<T>& product);
 
 /// Takes dot products, which needs no copy of `b`. Both operands have a stride of 1 along k.
 template <class T>
