@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "framework/backend/cpu/cpu.hpp"
+#include "framework/backend/cpu/elementwise/map_work.hpp"
 #include "framework/backend/cpu/elementwise/tile_operand.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/parallel.hpp"
@@ -14,16 +15,6 @@ namespace ember::detail::cpu {
 namespace {
 
 using Inputs = std::span<const MapInput>;
-
-/// A result this large gets non-temporal stores: it would only evict its own inputs from the LLC.
-constexpr std::int64_t streaming_bytes = std::int64_t{16} << 20;
-
-/// The kernel of a call, and the dtype that it works in. A copy has no kernel.
-struct Work {
-  StripKernel kernel;
-  DType dtype;
-  std::int64_t grain;  ///< the fewest elements per task
-};
 
 /// The elements per task. There is no default, so the compiler asks for each new map's.
 std::int64_t grain_for(Map map) {
@@ -51,19 +42,6 @@ std::int64_t grain_for(Map map) {
   fail("there is no elementwise function number {}", static_cast<int>(map));
 }
 
-Work work_for(Map map, DType compute) {
-  const std::int64_t grain = grain_for(map);
-  if (map == Map::identity) return {nullptr, compute, grain};
-  const DType dtype = compute == DType::boolean ? DType::uint8 : widened(compute);
-  const StripKernel kernel = map_kernel(map, dtype);
-  if (kernel == nullptr) fail("an elementwise operation has no kernel for {}", compute);
-  return {kernel, dtype, grain};
-}
-
-bool is_aligned(const void* address) {
-  return reinterpret_cast<std::uintptr_t>(address) % widest_vector == 0;
-}
-
 bool should_stream(Inputs inputs, const Tensor& out) {
   return out.numel() * size_of(out.dtype()) >= streaming_bytes &&
          std::ranges::none_of(inputs, [&](const MapInput& input) {
@@ -72,7 +50,7 @@ bool should_stream(Inputs inputs, const Tensor& out) {
 }
 
 /// The common case needs no plan: every operand is a number, or as contiguous as the result.
-bool run_flat(const Work& work, Inputs inputs, const Tensor& out) {
+bool run_flat(const MapWork& work, Inputs inputs, const Tensor& out) {
   const auto is_flat = [&](const Tensor& tensor) {
     return tensor.is_contiguous() && tensor.dtype() == work.dtype && tensor.numel() == out.numel();
   };
@@ -99,7 +77,7 @@ bool run_flat(const Work& work, Inputs inputs, const Tensor& out) {
     work.kernel(whole);
     return true;
   }
-  whole.streaming = should_stream(inputs, out) && is_aligned(whole.out);
+  whole.streaming = should_stream(inputs, out) && is_vector_aligned(whole.out);
   parallel_for(whole.count, work.grain, [&](std::int64_t begin, std::int64_t end) {
     Strip strip = whole;
     strip.out = out.bytes() + begin * size;
@@ -115,7 +93,7 @@ bool run_flat(const Work& work, Inputs inputs, const Tensor& out) {
 }
 
 /// Neither does a conversion between contiguous tensors, which goes straight to the result.
-bool convert_flat(const Work& work, Inputs inputs, const Tensor& out) {
+bool convert_flat(const MapWork& work, Inputs inputs, const Tensor& out) {
   const Tensor* const from = work.kernel == nullptr ? inputs[0].tensor : nullptr;
   if (from == nullptr || from->dtype() == work.dtype || out.dtype() != work.dtype ||
       from->numel() != out.numel() || !from->is_contiguous() || !out.is_contiguous()) {
@@ -131,7 +109,7 @@ bool convert_flat(const Work& work, Inputs inputs, const Tensor& out) {
 
 class TiledLoop {
  public:
-  TiledLoop(const Work& work, Inputs inputs, const Tensor& out, const LoopPart& part)
+  TiledLoop(const MapWork& work, Inputs inputs, const Tensor& out, const LoopPart& part)
       : work_(work),
         tiling_(part.plan),
         input_count_(static_cast<int>(inputs.size())),
@@ -159,7 +137,7 @@ class TiledLoop {
       std::byte* const target = out.at(cursor.offset(0));
       Strip strip{.out = out.is_direct() ? target : results.bytes,
                   .count = tiling_.size_at(cursor)};
-      strip.streaming = streaming_ && out.is_direct() && is_aligned(target);
+      strip.streaming = streaming_ && out.is_direct() && is_vector_aligned(target);
       for (int k = 0; k < input_count_; ++k) {
         const TileOperand& operand = operands_[k + 1];
         strip.inputs[k] = operand.fetch(cursor.offset(k + 1), strip.count, staged[k], spare);
@@ -172,7 +150,7 @@ class TiledLoop {
     if (streaming_) hwy::FlushStream();
   }
 
-  Work work_;
+  MapWork work_;
   Tiling tiling_;
   int input_count_;
   bool streaming_;
@@ -181,9 +159,18 @@ class TiledLoop {
 
 }  // namespace
 
+MapWork work_for(Map map, DType compute) {
+  const std::int64_t grain = grain_for(map);
+  if (map == Map::identity) return {nullptr, compute, grain};
+  const DType dtype = compute == DType::boolean ? DType::uint8 : widened(compute);
+  const StripKernel kernel = map_kernel(map, dtype);
+  if (kernel == nullptr) fail("an elementwise operation has no kernel for {}", compute);
+  return {kernel, dtype, grain};
+}
+
 void CpuBackend::map(Map map, DType compute, Inputs inputs, const Tensor& out) {
   if (out.numel() == 0) return;
-  const Work work = work_for(map, compute);
+  const MapWork work = work_for(map, compute);
   if (run_flat(work, inputs, out) || convert_flat(work, inputs, out)) return;
 
   std::array<const Layout*, LoopPlan::max_operands> layouts{&out.layout()};

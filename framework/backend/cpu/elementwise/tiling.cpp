@@ -6,24 +6,11 @@
 namespace ember::detail::cpu {
 namespace {
 
-/// Shorter runs are cheaper to move element by element, from a table of offsets.
-constexpr std::int64_t shortest_run = 8;
 constexpr std::int64_t transpose_block = 64;
 
 LoopPlan::Offsets scaled(LoopPlan::Offsets strides, std::int64_t factor) {
   for (std::int64_t& stride : strides) stride *= factor;
   return strides;
-}
-
-/// Calls `body` with a value whose size is `size` bytes.
-template <class Body>
-void with_word(std::int64_t size, Body body) {
-  switch (size) {
-    case 1: return body(std::uint8_t{});
-    case 2: return body(std::uint16_t{});
-    case 4: return body(std::uint32_t{});
-    default: return body(std::uint64_t{});
-  }
 }
 
 }  // namespace

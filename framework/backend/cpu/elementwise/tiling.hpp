@@ -11,6 +11,19 @@ namespace ember::detail::cpu {
 
 /// The most elements in a tile. Every operand's tile fits in L1 at once.
 inline constexpr std::int64_t tile_capacity = 1024;
+/// Shorter runs are cheaper to move element by element, from a table of offsets.
+inline constexpr std::int64_t shortest_run = 8;
+
+/// Calls `body` with a value whose size is `size` bytes.
+template <class Body>
+void with_word(std::int64_t size, Body body) {
+  switch (size) {
+    case 1: return body(std::uint8_t{});
+    case 2: return body(std::uint16_t{});
+    case 4: return body(std::uint32_t{});
+    default: return body(std::uint64_t{});
+  }
+}
 
 /// Where one operand's elements lie within a tile, relative to the tile's first.
 class TileAccess {

@@ -1,40 +1,11 @@
-// The reduction driver. A tile is a run of results along one kept axis, and a block is the tile's
-// elements over a run of one reduced axis. Blocks are read in place where one of the two axes is
-// contiguous, and packed into a buffer otherwise. Their partial results merge pairwise, so the
-// rounding error grows only with the logarithm of the length.
-
-#include <algorithm>
+// The reduction driver. It runs the blocks of a `Blocking`, in place or packed into a buffer.
 
 #include "framework/backend/cpu/cpu.hpp"
-#include "framework/backend/cpu/reduce/reduce_kernels.hpp"
+#include "framework/backend/cpu/reduce/blocking.hpp"
 #include "framework/core/parallel.hpp"
-#include "framework/core/tensor/loop_plan.hpp"
 
 namespace ember::detail::cpu {
 namespace {
-
-using Axis = LoopPlan::Axis;
-
-/// The operands of the plans. Over reduced axes, `place` counts the elements of a line.
-enum Operand : std::uint8_t { source, result, place };
-
-/// An axis this long fills a vector.
-constexpr std::int64_t long_enough = 16;
-/// The elements of a block that must stay in L1.
-constexpr std::int64_t block_capacity = 4096;
-/// The longest and shortest pieces that are walked across.
-constexpr std::int64_t max_rows = 256;
-constexpr std::int64_t min_rows = 16;
-/// With fewer tiles than this, their lines are cut into chunks for the threads to share.
-constexpr std::int64_t enough_tasks = 16;
-
-/// The fewest elements per task.
-std::int64_t grain_of(const Reduce& plan) {
-  using enum Reduce::Kind;
-  const Reduce::Kind kind = plan.kind;
-  const bool is_costly = kind == logsumexp || kind == variance || kind == stddev || kind == norm;
-  return is_costly || plan.positions.defined() ? 16384 : 65536;
-}
 
 /// Copies elements between strided runs of two dtypes.
 class StridedCopy {
@@ -74,79 +45,16 @@ class StridedCopy {
   DType to_;
 };
 
-/// A loop in which one axis moves by whole runs.
-class Runs {
- public:
-  Runs(const Shape& shape, const std::array<const Layout*, 3>& operands) : plan_(shape, operands) {}
-
-  [[nodiscard]] const LoopPlan& plan() const { return plan_; }
-  /// The chosen axis, before it was cut.
-  [[nodiscard]] const Axis& axis() const { return axis_; }
-
-  /// Chooses the innermost axis of at least this extent, or else the longest.
-  void choose(std::int64_t extent) {
-    chosen_ = 0;
-    for (int next = 1; next < plan_.rank && plan_.axes[chosen_].extent < extent; ++next) {
-      if (plan_.axes[next].extent > plan_.axes[chosen_].extent) chosen_ = next;
-    }
-    axis_ = plan_.axes[chosen_];
-  }
-
-  /// Cuts the chosen axis into runs of at most `longest`, and returns their length.
-  std::int64_t cut(std::int64_t longest) {
-    run_ = std::min(longest, axis_.extent);
-    Axis& outer = plan_.axes[chosen_];
-    outer.extent = run_ == axis_.extent ? 1 : ceil_div(axis_.extent, run_);
-    for (std::int64_t& stride : outer.strides) stride *= run_;
-    return run_;
-  }
-
-  [[nodiscard]] std::int64_t run_at(const LoopCursor& cursor) const {
-    return std::min(run_, axis_.extent - cursor.index(chosen_) * run_);
-  }
-
- private:
-  LoopPlan plan_;
-  Axis axis_;
-  int chosen_ = 0;
-  std::int64_t run_ = 0;
-};
-
-Runs reduced_axes(const Reduce& plan, const Tensor& input, DimSet dims) {
-  if (input.numel() == 0) return {Shape{0}, {}};
-  Shape shape = input.shape();
-  for (int dim = 0; dim < input.dim(); ++dim) {
-    if (!dims.contains(dim)) shape[dim] = 1;
-  }
-  if (!plan.positions.defined()) return {shape, {&input.layout()}};
-  const Layout row_major = Layout::contiguous(shape);
-  return {shape, {&input.layout(), nullptr, &row_major}};
-}
-
-class Reducer {
+class Reducer : Blocking {
  public:
   Reducer(const Reduce& plan, const Tensor& input, DimSet dims, const Tensor& out)
-      : plan_(plan),
-        input_(input),
-        out_(out),
-        dtype_(reduce_dtype(plan, input, out)),
-        kernels_(reduce_kernels(plan, dtype_)),
-        tiles_(out.shape(), {input.numel() > 0 ? &input.layout() : nullptr, &out.layout(),
-                             plan.positions.defined() ? &plan.positions.layout() : nullptr}),
-        blocks_(reduced_axes(plan, input, dims)) {
-    choose_axes();
-    cut_axes();
-  }
+      : Blocking(plan, input, dims, out), plan_(plan), input_(input), out_(out) {}
 
   void run() const {
     const std::int64_t tiles = tiles_.plan().count();
-    const std::int64_t grain = grain_of(plan_);
-    if (input_.numel() <= grain) return run_tiles(0, tiles);
-    const std::int64_t tile_size = input_.numel() / tiles;
-    const std::int64_t chunks =
-        std::min({ceil_div(enough_tasks, tiles), tile_size / grain, blocks_.plan().count()});
-    if (chunks > 1) return run_chunks(tiles, chunks);
-    parallel_for(tiles, ceil_div(grain, tile_size),
+    if (input_.numel() <= grain_) return run_tiles(0, tiles);
+    if (chunks_ > 1) return run_chunks(tiles);
+    parallel_for(tiles, ceil_div(grain_, input_.numel() / tiles),
                  [this](std::int64_t begin, std::int64_t end) { run_tiles(begin, end); });
   }
 
@@ -155,78 +63,39 @@ class Reducer {
     std::byte bytes[block_capacity * sizeof(double)];
   };
 
-  void choose_axes() {
-    blocks_.choose(long_enough);
-    const Axis& reduced = blocks_.axis();
-    // Short adjacent rows are better walked in place, if there are many of them.
-    const bool by_columns =
-        tiles_.plan().axes[0].strides[source] == 1 && reduced.extent >= long_enough;
-    tiles_.choose(by_columns ? 1 : long_enough);
-    const Axis& kept = tiles_.axis();
-
-    if (kept.strides[source] == 1 && reduced.strides[source] != 1) {
-      along_ = false;
-    } else if (std::min(kept.extent, reduced.extent) < long_enough) {
-      along_ = reduced.extent >= kept.extent;
-    } else {
-      along_ = reduced.strides[source] == 1 || reduced.strides[source] < kept.strides[source];
-    }
-    in_place_ = input_.dtype() == dtype_ && (along_ ? reduced : kept).strides[source] == 1;
-  }
-
-  void cut_axes() {
-    const std::int64_t max_lines = Partials::capacity / size_of(dtype_);
-    if (along_) {
-      const std::int64_t length = std::max<std::int64_t>(blocks_.cut(block_capacity), 1);
-      const std::int64_t capacity = in_place_ ? 4 * block_capacity : block_capacity;
-      tiles_.cut(std::min(max_lines, capacity / length));
-    } else {
-      const std::int64_t rows = std::clamp<std::int64_t>(blocks_.axis().extent, 1, min_rows);
-      const std::int64_t lines =
-          tiles_.cut(in_place_ ? max_lines : std::min(max_lines, block_capacity / rows));
-      blocks_.cut(std::clamp(block_capacity / lines, min_rows, max_rows));
-    }
-  }
-
   void run_tiles(std::int64_t begin, std::int64_t end) const {
     Partials partials;
     LoopCursor tile(tiles_.plan(), 0, begin);
     for (std::int64_t i = begin; i < end; ++i, tile.advance()) {
-      LoopCursor block(blocks_.plan(), 0, 0);
-      reduce_blocks(tile, block, blocks_.plan().count(), partials);
+      reduce_blocks(tile, 0, blocks_.plan().count(), partials);
       write_back(tile, partials);
     }
   }
 
-  void run_chunks(std::int64_t tiles, std::int64_t chunks) const {
+  void run_chunks(std::int64_t tiles) const {
     const Tensor memory =
-        Tensor::empty({tiles * chunks * std::int64_t{sizeof(Partials)}}, DType::uint8);
+        Tensor::empty({tiles * chunks_ * std::int64_t{sizeof(Partials)}}, DType::uint8);
     Partials* const partials = memory.data<Partials>();
-    const std::int64_t blocks = blocks_.plan().count();
-    parallel_for(tiles * chunks, 1, [&](std::int64_t task, std::int64_t /*end*/) {
-      const std::int64_t chunk = task % chunks;
-      const std::int64_t first = blocks * chunk / chunks;
-      LoopCursor block(blocks_.plan(), 0, first);
-      reduce_blocks(LoopCursor(tiles_.plan(), 0, task / chunks), block,
-                    blocks * (chunk + 1) / chunks - first, partials[task]);
+    parallel_for(tiles * chunks_, 1, [&](std::int64_t task, std::int64_t /*end*/) {
+      reduce_chunk(LoopCursor(tiles_.plan(), 0, task / chunks_), task % chunks_, partials[task]);
     });
     LoopCursor tile(tiles_.plan(), 0, 0);
     for (std::int64_t i = 0; i < tiles; ++i, tile.advance()) {
-      Partials* const own = partials + i * chunks;
-      for (std::int64_t chunk = 1; chunk < chunks; ++chunk) kernels_.merge(*own, own[chunk]);
+      Partials* const own = partials + i * chunks_;
+      for (std::int64_t chunk = 1; chunk < chunks_; ++chunk) kernels_.merge(*own, own[chunk]);
       write_back(tile, *own);
     }
   }
 
-  /// Reduces the next `count` blocks of a tile, and moves `block` past them.
-  void reduce_blocks(const LoopCursor& tile, LoopCursor& block, std::int64_t count,
+  void reduce_chunk(const LoopCursor& tile, std::int64_t chunk, Partials& into) const {
+    const std::int64_t first = first_block_of(chunk);
+    reduce_blocks(tile, first, first_block_of(chunk + 1) - first, into);
+  }
+
+  void reduce_blocks(const LoopCursor& tile, std::int64_t first, std::int64_t count,
                      Partials& into) const {
-    reduce_block(tile, block, into);
-    for (std::int64_t done = 1; done < count; done *= 2) {
-      Partials next;
-      reduce_blocks(tile, block, std::min(done, count - done), next);
-      kernels_.merge(into, next);
-    }
+    LoopCursor block(blocks_.plan(), 0, first);
+    merge_pairwise(count, into, [&](Partials& next) { reduce_block(tile, block, next); });
   }
 
   void reduce_block(const LoopCursor& tile, LoopCursor& at, Partials& into) const {
@@ -290,12 +159,6 @@ class Reducer {
   const Reduce& plan_;
   const Tensor& input_;
   const Tensor& out_;
-  DType dtype_;  ///< of the arithmetic
-  const ReduceKernels& kernels_;
-  Runs tiles_;
-  Runs blocks_;
-  bool along_ = false;
-  bool in_place_ = false;
 };
 
 }  // namespace
