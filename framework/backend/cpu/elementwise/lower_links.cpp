@@ -165,6 +165,9 @@ class Lowering {
         static_cast<std::uint64_t>(slots_bytes / widest / std::max<std::int64_t>(slots, 1));
     program_.tile = std::clamp(static_cast<std::int64_t>(std::bit_floor(fitting)), widest_vector,
                                tile_capacity);
+    // With one pass over the elements, there is nothing to keep in cache.
+    if (slots == 0 && program_.outs.size() == 1 && chain_.links.size() == 1)
+      program_.tile = chain_.numel;
 
     const std::int64_t slot = whole_vectors(std::min(program_.tile, chain_.numel) * widest);
     const std::int64_t first_slot =

@@ -67,7 +67,7 @@ struct LoweringOptions {
   bool may_stream = false;
 };
 
-/// Takes the links of a chain with elements, and leaves its sums.
+/// Takes the links of a chain, and leaves its sums. It must have elements, and a link or more.
 [[nodiscard]] TileProgram lower_links(const Chain& chain, const LoweringOptions& options);
 
 }  // namespace ember::detail::cpu
