@@ -5,9 +5,13 @@
 #include <ember.hpp>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <sstream>
 #include <utility>
 #include <vector>
+
+#include "bench/harness/harness.hpp"
 
 namespace bench {
 
@@ -15,6 +19,7 @@ namespace lib = ember;
 
 using Tensor = ember::Variable;
 using Tensors = std::vector<Tensor>;
+using Step = std::function<Tensor(const Tensors&)>;
 using Inference = ember::NoGrad;
 using MixedPrecision = ember::Autocast;
 using ember::BagMode;
@@ -66,5 +71,14 @@ inline Tensor coalesced(const Tensor& indices, const Tensor& values,
 
 /// A sparse matrix in the library's best format for products.
 inline Tensor for_products(const Tensor& matrix) { return matrix; }
+
+/// The compiled step, and a function that tells its state.
+inline std::pair<Step, std::function<Compilation()>> compiled(const Step& step, bool exact) {
+  const std::shared_ptr fast = std::shared_ptr<decltype(ember::compile(step))>(
+      new auto(ember::compile(step, {.exact = exact})));
+  const auto program = [fast] { return (std::ostringstream() << *fast).str(); };
+  return {[fast](const Tensors& inputs) { return (*fast)(inputs); },
+          [=] { return Compilation{fast->stats().replays, fast->packed_bytes(), program}; }};
+}
 
 }  // namespace bench

@@ -10,4 +10,10 @@ void set_up(const Setup& setup) {
 
 void wait_for_device() { ember::synchronize(chosen_device); }
 
+std::int64_t take_peak_bytes() {
+  const std::int64_t peak = ember::memory_stats(chosen_device).peak_bytes_in_use;
+  ember::reset_peak_memory(chosen_device);
+  return peak;
+}
+
 }  // namespace bench

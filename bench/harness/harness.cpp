@@ -1,34 +1,38 @@
 #include "bench/harness/harness.hpp"
 
-#include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <cstdint>
 #include <fstream>
 #include <iostream>
 #include <map>
-#include <numeric>
 #include <span>
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 #include "bench/harness/data.hpp"
+#include "bench/harness/timing.hpp"
 
 namespace bench {
 namespace {
 
 constexpr const char* usage =
-    R"(usage: [--device cpu|cuda|cuda:INDEX] [--small] [--cudnn-pooling] COMMAND...
+    R"(usage: [--device cpu|cuda|cuda:INDEX] [--small] [--cudnn-pooling] [--after STEPS] COMMAND...
   list                 print the name of each workload
   save NAME FILE       write the workload's results to a file
   check NAME FILE      compare its results with those in a file
   time NAME SECONDS    print the median microseconds of one step
   mean NAME SECONDS    print their mean
+  costs NAME SECONDS   print that, the microseconds and the number of the steps that it takes to
+                       start, the peak bytes, the packed bytes and the number of replays
+  show NAME STEPS      print the compiled program after so many steps
+With Ember, any NAME may end in :compiled. `time` then prints the mean. --after runs steps first.
 If a workload fails, the next command still runs, and `time` prints nan.
 )";
 
 constinit bool is_small = false;
+constinit bool wants_compiled = false;
 
 std::map<std::string, Workload (*)()>& registry() {
   static std::map<std::string, Workload (*)()> rows;
@@ -36,7 +40,10 @@ std::map<std::string, Workload (*)()>& registry() {
 }
 
 Workload prepare(const std::string& name) {
-  const auto row = registry().find(name);
+  constexpr std::string_view suffix = ":compiled";
+  wants_compiled = name.ends_with(suffix);
+  const auto row =
+      registry().find(name.substr(0, name.size() - (wants_compiled ? suffix.size() : 0)));
   if (row == registry().end()) throw std::runtime_error("there is no workload named " + name);
   restart_data();
   return row->second();
@@ -96,48 +103,37 @@ void check(const Results& actual, const Results& expected, double tolerance) {
   }
 }
 
-double seconds_for(const Workload& workload, std::int64_t steps) {
-  const auto start = std::chrono::steady_clock::now();
-  for (std::int64_t i = 0; i < steps; ++i) workload.step();
-  wait_for_device();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-/// The seconds per step of each sample. A sample takes a millisecond or more, so that reading the
-/// clock does not count.
-std::vector<double> sample(const Workload& workload, double seconds, std::size_t least_samples) {
-  std::vector<double> samples;
-  std::int64_t steps = 1;
-  while (seconds > 0 || samples.size() < least_samples) {
-    const double taken = seconds_for(workload, steps);
-    seconds -= taken;
-    if (taken < 1e-3) {
-      steps *= 2;
-    } else {
-      samples.push_back(taken / static_cast<double>(steps));
-    }
+/// The line that a timing command prints.
+void print_timing(const std::string& command, const Workload& workload, double seconds) {
+  take_peak_bytes();
+  const Timing timing = time_steps(workload, seconds);
+  // A median would hide a compiled function's checks.
+  std::cout << (command == "time" && !workload.compilation ? timing.median : timing.mean) * 1e6;
+  if (command == "costs") {
+    const Compilation state = workload.compilation ? workload.compilation() : Compilation();
+    std::cout << ' ' << timing.start * 1e6 << ' ' << timing.starting_steps << ' '
+              << take_peak_bytes() << ' ' << state.packed_bytes << ' ' << state.replays;
   }
-  return samples;
-}
-
-double microseconds(const Workload& workload, double seconds, bool mean) {
-  sample(workload, seconds / 2, 2);  // warms up threads, caches and allocators
-  std::vector<double> samples = sample(workload, seconds, 5);
-  if (mean)
-    return std::reduce(samples.begin(), samples.end()) * 1e6 / static_cast<double>(samples.size());
-  std::ranges::sort(samples);
-  return samples[samples.size() / 2] * 1e6;
+  std::cout << '\n' << std::flush;
 }
 
 /// Returns whether it succeeded.
-bool perform(const std::string& command, const std::string& name, const std::string& argument) {
+bool perform(const std::string& command, const std::string& name, const std::string& argument,
+             int earlier_steps) {
   try {
     const Workload workload = prepare(name);
-    if (command == "save") save(workload.results(), argument);
-    if (command == "check") check(workload.results(), load(argument), workload.tolerance);
-    if (command == "time" || command == "mean")
-      std::cout << microseconds(workload, std::stod(argument), command == "mean") << '\n'
-                << std::flush;
+    for (int step = 0; step < earlier_steps; ++step) workload.step();
+    if (command == "save") {
+      save(workload.results(), argument);
+    } else if (command == "check") {
+      check(workload.results(), load(argument), workload.tolerance);
+    } else if (command == "show") {
+      if (!workload.compilation) throw std::runtime_error("only a compiled step has a program");
+      for (int step = std::stoi(argument); step > 0; --step) workload.step();
+      std::cout << workload.compilation().program() << '\n';
+    } else {
+      print_timing(command, workload, std::stod(argument));
+    }
     return true;
   } catch (const std::exception& error) {
     std::cerr << name << ": " << error.what() << '\n';
@@ -156,6 +152,8 @@ int run(std::span<const std::string> words) {
   if (const auto option = take("--device", 1); !option.empty()) setup.device = option[1];
   is_small = !take("--small", 0).empty();
   setup.cudnn_pooling = !take("--cudnn-pooling", 0).empty();
+  const auto after = take("--after", 1);
+  const int earlier_steps = after.empty() ? 0 : std::stoi(after[1]);
   set_up(setup);
 
   bool succeeded = true;
@@ -164,9 +162,9 @@ int run(std::span<const std::string> words) {
     if (!take("list", 0).empty()) {
       for (const auto& row : registry()) std::cout << row.first << '\n';
     }
-    for (const char* name : {"save", "check", "time", "mean"}) {
+    for (const char* name : {"save", "check", "time", "mean", "costs", "show"}) {
       if (const auto command = take(name, 2); !command.empty())
-        succeeded = perform(command[0], command[1], command[2]) && succeeded;
+        succeeded = perform(command[0], command[1], command[2], earlier_steps) && succeeded;
     }
     if (words.size() == left) {
       std::cerr << usage;
@@ -179,6 +177,8 @@ int run(std::span<const std::string> words) {
 }  // namespace
 
 std::int64_t sized(std::int64_t full, std::int64_t small) { return is_small ? small : full; }
+
+bool is_compiled() { return wants_compiled; }
 
 Group::Group(std::initializer_list<Row> rows) noexcept {
   for (const Row& row : rows) registry().emplace(row.name, row.prepare);

@@ -13,6 +13,13 @@ namespace bench {
 /// The elements of each result of a workload.
 using Results = std::vector<std::vector<float>>;
 
+/// The state of a step that goes through `ember::compile`.
+struct Compilation {
+  std::int64_t replays = 0;
+  std::int64_t packed_bytes = 0;
+  std::function<std::string()> program = {};
+};
+
 /// A workload whose data is ready.
 struct Workload {
   /// What is timed.
@@ -21,6 +28,8 @@ struct Workload {
   std::function<Results()> results;
   /// The error allowed, relative to an element's magnitude plus its tensor's root mean square.
   double tolerance = 1e-4;
+  /// Empty in eager mode.
+  std::function<Compilation()> compilation = {};
 };
 
 /// Where the workloads run.
@@ -32,9 +41,14 @@ struct Setup {
 /// An extent of a workload: `full`, or with `--small` one that the CUDA emulator can manage.
 [[nodiscard]] std::int64_t sized(std::int64_t full, std::int64_t small);
 
+/// Whether the name of the workload that is being prepared ends in `:compiled`.
+[[nodiscard]] bool is_compiled();
+
 // Each library's device.cpp defines these.
 void set_up(const Setup& setup);
 void wait_for_device();
+/// The most bytes that were in use since the last call.
+std::int64_t take_peak_bytes();
 
 /// A row of targets.tsv, and how to set it up.
 struct Row {

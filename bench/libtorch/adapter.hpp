@@ -7,8 +7,13 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <stdexcept>
+#include <utility>
 #include <vector>
+
+#include "bench/harness/harness.hpp"
 
 namespace bench {
 
@@ -16,6 +21,7 @@ namespace lib = torch;
 
 using Tensor = torch::Tensor;
 using Tensors = std::vector<Tensor>;
+using Step = std::function<Tensor(const Tensors&)>;
 using Inference = c10::InferenceMode;
 using Adagrad = torch::optim::Adagrad;
 using Adam = torch::optim::Adam;
@@ -96,5 +102,10 @@ inline Tensor coalesced(const Tensor& indices, const Tensor& values,
 
 /// A sparse matrix in the library's best format for products.
 inline Tensor for_products(const Tensor& matrix) { return matrix.to_sparse_csr(); }
+
+inline std::pair<Step, std::function<Compilation()>> compiled(const Step& /*step*/,
+                                                              bool /*exact*/) {
+  throw std::runtime_error("libtorch cannot compile");
+}
 
 }  // namespace bench

@@ -16,4 +16,6 @@ void wait_for_device() {
   if (chosen_device.is_cuda()) torch::cuda::synchronize(chosen_device.index());
 }
 
+std::int64_t take_peak_bytes() { return 0; }  // it does not count on the CPU
+
 }  // namespace bench

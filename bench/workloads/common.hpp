@@ -3,7 +3,9 @@
 // What the groups of workloads are made of. Each program finds its own library's adapter.hpp.
 // The data comes from one stream, so draw it in statements whose order is defined.
 
+#include <array>
 #include <cmath>
+#include <concepts>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -59,52 +61,89 @@ inline Tensor parameter(const Extents& shape, std::int64_t fan_in) {
   return trainable(uniform(shape, -bound, bound));
 }
 
-/// Times a function, and compares the tensor that it returns from each of its first `calls`.
-template <class Function>
-Workload calling(Function function, int calls = 1) {
-  const auto shared = std::make_shared<Function>(std::move(function));
-  return {.step = [shared] { static_cast<void>((*shared)()); },
-          .results =
-              [shared, calls] {
-                Results results;
-                for (int call = 0; call < calls; ++call) results.push_back(values_of((*shared)()));
-                return results;
-              }};
-}
-
-/// Sixteen batches in rotation. With one, caches would hold it, and training on it would decay into
-/// denormals.
+/// An input of a step: one tensor, or sixteen batches in rotation. With one batch, caches would
+/// hold it, and training on it would decay into denormals.
 class Batches {
  public:
-  template <class Make>
+  static constexpr std::size_t count = 16;
+
+  Batches(const Tensor& only) : batches_(count, only) {}
+  template <std::invocable Make>
   explicit Batches(Make make) {
-    for (int i = 0; i < 16; ++i) batches_.push_back(make());
+    for (std::size_t i = 0; i < count; ++i) batches_.push_back(make());
   }
-  const Tensor& next() { return batches_[turn_++ % batches_.size()]; }
+  const Tensor& operator[](std::size_t turn) const { return batches_[turn % count]; }
 
  private:
   Tensors batches_;
-  std::size_t turn_ = 0;
 };
+
+struct CallOptions {
+  int compared_calls = 1;
+  bool exact = true;  ///< when compiled
+};
+
+/// Times `function(inputs)`, and compares the tensor that it returns from each of its first calls.
+/// Whatever a real loop would change must be an input, since `compile` does the work on constants
+/// only once. Results must be returned or left in a tensor, since it drops the work on others.
+template <class Function>
+Workload calling(const std::vector<Batches>& inputs, const Function& function,
+                 CallOptions options = {}) {
+  struct Turns {
+    std::array<Tensors, Batches::count> inputs;
+    std::size_t taken = 0;
+
+    const Tensors& next() { return inputs[taken++ % Batches::count]; }
+  };
+  const auto turns = std::make_shared<Turns>();
+  for (std::size_t turn = 0; turn < Batches::count; ++turn) {
+    for (const Batches& input : inputs) turns->inputs[turn].push_back(input[turn]);
+  }
+  const auto workload_of = [&](const auto& step) -> Workload {
+    return {.step = [turns, step] { static_cast<void>(step(turns->next())); },
+            .results =
+                [turns, step, calls = options.compared_calls] {
+                  Results results;
+                  for (int call = 0; call < calls; ++call)
+                    results.push_back(values_of(step(turns->next())));
+                  return results;
+                }};
+  };
+  if (!is_compiled()) return workload_of(function);
+  const auto [step, compilation] = compiled(function, options.exact);
+  Workload workload = workload_of(step);
+  workload.compilation = compilation;
+  return workload;
+}
+
+/// Also compares the gradients that the first call leaves in these tensors.
+inline Workload with_gradients(const Tensors& tensors, Workload workload) {
+  workload.results = [tensors, returned = workload.results] {
+    Results results = returned();
+    for (const Tensor& tensor : tensors) results.push_back(values_of(tensor.grad()));
+    return results;
+  };
+  return workload;
+}
 
 /// A step of Adam on the cross entropy of `model(inputs)`. The logits of later steps show whether
 /// the gradients and the updates of earlier ones agreed.
 template <class Model>
-Workload training_step(const Model& model, const Tensors& parameters, Batches inputs,
-                       Batches labels, Precision precision = Precision::float32,
+Workload training_step(const Model& model, const Tensors& parameters, const Batches& inputs,
+                       const Batches& labels, Precision precision = Precision::float32,
                        int compared_steps = 4) {
   const auto optimizer = make_optimizer<Adam>(parameters, 1e-3);
-  const auto step = [=]() mutable {
+  const auto step = [=](const Tensors& in) {
     optimizer->zero_grad();
     Tensor logits;
     run_in(precision, [&] {
-      logits = model(inputs.next());
-      return cross_entropy(logits, labels.next());
+      logits = model(in[0]);
+      return cross_entropy(logits, in[1]);
     }).backward();
     optimizer->step();
     return logits;
   };
-  Workload workload = calling(step, compared_steps);
+  Workload workload = calling({inputs, labels}, step, {.compared_calls = compared_steps});
   workload.tolerance = 1e-3;  // Adam magnifies the rounding of a gradient that is nearly zero
   return workload;
 }
@@ -120,25 +159,23 @@ struct Bags {
   Tensor table = uniform({rows, width});
   Tensor offsets = (lib::arange(count()) * length).to(chosen_device);
   Batches ids{[this] { return tensor_of(skewed_ids(count() * length, rows), {count() * length}); }};
-
-  Tensor next(BagMode mode) { return bag(ids.next(), table, offsets, mode); }
 };
 
 /// A step of an optimizer on the table, from a random gradient of the bags.
 template <class Optimizer>
 Workload bag_step(BagMode mode, std::int64_t rows = Bags::usual_rows()) {
-  Bags bags{.rows = rows};
-  bags.table = trainable(bags.table);
+  const Bags bags{.rows = rows};
+  const Tensor table = trainable(bags.table);
   const Tensor gradient = uniform({Bags::count(), Bags::width});
-  const auto optimizer = make_optimizer<Optimizer>({bags.table}, 0.01);
-  const auto step = [=]() mutable {
+  const auto optimizer = make_optimizer<Optimizer>({table}, 0.01);
+  const auto step = [=](const Tensors& in) {
     optimizer->zero_grad();
-    Tensor result = bags.next(mode);
-    result.backward(gradient);
+    Tensor result = bag(in[0], table, in[1], mode);
+    result.backward(in[2]);
     optimizer->step();
     return result;
   };
-  return calling(step, 4);
+  return calling({bags.ids, bags.offsets, gradient}, step, {.compared_calls = 4});
 }
 
 }  // namespace bench

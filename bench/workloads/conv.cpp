@@ -17,18 +17,14 @@ Workload conv_train(std::int64_t groups) {
   const Tensor x = trainable(images(shape));
   const Tensor weight = kernels(64, 64 / groups);
   const Tensor gradient = images(shape);
-  const auto pass = [=] {
-    clear_grad(x);
-    clear_grad(weight);
-    Tensor y = padded_conv(x, weight, {}, groups);
-    y.backward(gradient);
+  const auto pass = [=](const Tensors& in) {
+    clear_grad(in[0]);
+    clear_grad(in[1]);
+    Tensor y = padded_conv(in[0], in[1], {}, groups);
+    y.backward(in[2]);
     return y;
   };
-  return {.step = [=] { static_cast<void>(pass()); },
-          .results =
-              [=] {
-                return Results{values_of(pass()), values_of(x.grad()), values_of(weight.grad())};
-              }};
+  return with_gradients({x, weight}, calling({x, weight, gradient}, pass));
 }
 
 Workload cnn_step(std::int64_t batch, std::int64_t side) {

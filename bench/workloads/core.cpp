@@ -8,20 +8,36 @@ namespace {
 Workload tiny_add() {
   const Tensor a = uniform({16});
   const Tensor b = uniform({16});
-  return calling([=] { return a + b; });
+  return calling({a, b}, [](const Tensors& in) { return in[0] + in[1]; });
 }
 
 Workload tiny_chain() {
   const Tensor start = uniform({16});
   const Tensor w = trainable(uniform({16}));
   const Tensor b = uniform({16});
-  return calling([=] {
+  return calling({start}, [=](const Tensors& in) {
     clear_grad(w);
-    Tensor x = start;
+    Tensor x = in[0];
     for (int i = 0; i < 100; ++i) x = lib::tanh(x * w + b);
     x.sum().backward();
     return w.grad();
   });
+}
+
+Workload large_chain() {
+  const std::int64_t side = sized(1024, 32);
+  const Tensor start = trainable(uniform({side, side}));
+  const Tensor w = trainable(uniform({side}));
+  const Tensor b = trainable(uniform({side}));
+  const auto pass = [=](const Tensors& in) {
+    for (const Tensor& leaf : {in[0], w, b}) clear_grad(leaf);
+    Tensor x = in[0];
+    for (int i = 0; i < 4; ++i) x = x * lib::sigmoid(x * w + b) + 0.5 * x * x;
+    Tensor total = x.sum();
+    total.backward();
+    return total;
+  };
+  return with_gradients({start, w, b}, calling({start}, pass));
 }
 
 template <class Activation>
@@ -55,16 +71,21 @@ Workload relu_mlp_step(const Extents& widths, std::int64_t batch) {
 Workload square_product(std::int64_t side, Precision precision = Precision::float32) {
   const Tensor a = stored_in(precision, uniform({side, side}));
   const Tensor b = stored_in(precision, uniform({side, side}));
-  return within(0.02, precision, calling([=] { return lib::matmul(a, b); }));
+  return within(0.02, precision,
+                calling({a, b}, [](const Tensors& in) { return lib::matmul(in[0], in[1]); }));
 }
 
 Workload bag_forward(BagMode mode) {
-  return calling([mode, bags = Bags()]() mutable { return bags.next(mode); });
+  const Bags bags;
+  return calling({bags.ids, bags.offsets}, [mode, table = bags.table](const Tensors& in) {
+    return bag(in[0], table, in[1], mode);
+  });
 }
 
 const Group core{
     {"tiny-add", tiny_add},
     {"tiny-chain", tiny_chain},
+    {"chain-1m-train", large_chain},
     {"step-mlp-small", small_mlp_step},
     {"step-mlp", [] { return relu_mlp_step({784, 256, 128, 10}, sized(128, 4)); }},
     {"step-mlp-odd", [] { return relu_mlp_step({781, 251, 131, 11}, 125); }},

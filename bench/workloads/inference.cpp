@@ -38,16 +38,19 @@ Layer normalized_conv(std::int64_t in, std::int64_t out, std::int64_t kernel,
   };
 }
 
-Workload classifying(const std::vector<Layer>& layers, std::int64_t channels,
-                     const Extents& shape) {
+Workload classifying(const std::vector<Layer>& layers, std::int64_t channels, const Extents& shape,
+                     Precision precision = Precision::float32) {
   const Layer head = linear(channels, 1000);
   const Tensor image = channels_last(uniform(shape));
-  return calling([=] {
+  const auto classify = [=](const Tensors& in) {
     const Inference inference;
-    Tensor x = image;
-    for (const Layer& layer : layers) x = layer(x);
-    return head(lib::adaptive_avg_pool2d(x, {1, 1}).flatten(1));
-  });
+    return run_in(precision, [&] {
+      Tensor x = in[0];
+      for (const Layer& layer : layers) x = layer(x);
+      return head(lib::adaptive_avg_pool2d(x, {1, 1}).flatten(1));
+    });
+  };
+  return within(0.05, precision, calling({image}, classify, {.exact = false}));
 }
 
 Layer basic_block(std::int64_t in, std::int64_t out) {
@@ -60,14 +63,14 @@ Layer basic_block(std::int64_t in, std::int64_t out) {
   };
 }
 
-Workload resnet18(const Extents& shape) {
+Workload resnet18(const Extents& shape, Precision precision = Precision::float32) {
   std::vector<Layer> layers = {[stem = normalized_conv(3, 64, 7, 2)](const Tensor& x) {
     return max_pool(rectified(stem(x)), {.kernel = {3, 3}, .stride = 2, .padding = 1});
   }};
   std::int64_t in = 64;
   for (const std::int64_t out : {64, 64, 128, 128, 256, 256, 512, 512})
     layers.push_back(basic_block(std::exchange(in, out), out));
-  return classifying(layers, in, shape);
+  return classifying(layers, in, shape, precision);
 }
 
 Layer with_relu6(const Layer& layer) {
@@ -145,10 +148,10 @@ Workload decode() {
   std::vector<Layer> layers(sized(12, 1));
   for (Layer& layer : layers) layer = block();
   layers.push_back(norm());
-  Batches ids([=] { return tensor_of(uniform_ids(1, vocabulary), {1, 1}); });
-  return calling([=]() mutable {
+  const Batches ids([=] { return tensor_of(uniform_ids(1, vocabulary), {1, 1}); });
+  return calling({ids}, [=](const Tensors& in) {
     const Inference inference;
-    Tensor x = look_up(ids.next(), tokens) + positions[cached];
+    Tensor x = look_up(in[0], tokens) + positions[cached];
     for (const Layer& layer : layers) x = layer(x);
     return lib::linear(x, tokens);
   });
@@ -160,6 +163,7 @@ Extents one_image() { return {1, 3, sized(224, 16), sized(224, 16)}; }
 
 const Group served{
     {"infer-resnet18", [] { return resnet18(one_image()); }},
+    {"infer-resnet18:mixed", [] { return resnet18(one_image(), Precision::mixed); }},
     {"infer-resnet18-odd", [] { return resnet18({1, 3, 197, 251}); }},
     {"infer-resnet18-x10", [] { return resnet18({10, 3, 224, 224}); }},
     {"infer-mobilenetv2", [] { return mobilenet_v2(one_image()); }},

@@ -31,10 +31,10 @@ class Llama {
     }
     layers.push_back(norm());
     layers.push_back(linear(tokens));
-    Batches ids([=] { return tensor_of(uniform_ids(1, vocabulary), {1, 1}); });
-    return within(0.15, precision_, calling([=]() mutable {
+    const Batches ids([=] { return tensor_of(uniform_ids(1, vocabulary), {1, 1}); });
+    return within(0.15, precision_, calling({ids}, [=](const Tensors& in) {
                     const Inference inference;
-                    Tensor x = look_up(ids.next(), tokens);
+                    Tensor x = look_up(in[0], tokens);
                     for (const Layer& layer : layers) x = layer(x);
                     return x;
                   }));

@@ -134,14 +134,15 @@ Workload encoding(Precision precision) {
   std::vector<Layer> blocks(sized(6, 2));
   for (Layer& block : blocks) block = layers.block(width, sized(12, 3), Attending::everywhere);
   const Tensor input = stored_in(precision, uniform({sized(8, 2), sized(128, 8), width}));
-  return within(0.05, precision, calling([=] {
-                  const Inference inference;
-                  return run_in(precision, [&] {
-                    Tensor x = input;
-                    for (const Layer& block : blocks) x = block(x);
-                    return x;
-                  });
-                }));
+  const auto encode = [=](const Tensors& in) {
+    const Inference inference;
+    return run_in(precision, [&] {
+      Tensor x = in[0];
+      for (const Layer& block : blocks) x = block(x);
+      return x;
+    });
+  };
+  return within(0.05, precision, calling({input}, encode));
 }
 
 const Group models{

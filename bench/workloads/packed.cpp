@@ -11,14 +11,14 @@ Tensor near_one(std::int64_t count = million()) { return uniform({count}, 0.5, 1
 
 template <class Function>
 Workload of_one(const Tensor& x, Function function) {
-  return calling([=] { return function(x); });
+  return calling({x}, [=](const Tensors& in) { return function(in[0]); });
 }
 
 template <class Function>
 Workload of_two(std::int64_t count, const Function& function) {
   const Tensor a = near_one(count);
   const Tensor b = near_one(count);
-  return calling([=] { return function(a, b); });
+  return calling({a, b}, [=](const Tensors& in) { return function(in[0], in[1]); });
 }
 
 Workload add_into_existing() {
@@ -28,15 +28,15 @@ Workload add_into_existing() {
 }
 
 Workload add_eight() {
-  Tensors terms;
-  for (int i = 0; i < 8; ++i) terms.push_back(near_one());
-  return calling([=] { return add_all(terms); });
+  std::vector<Batches> terms;
+  for (int i = 0; i < 8; ++i) terms.emplace_back(near_one());
+  return calling(terms, [](const Tensors& in) { return add_all(in); });
 }
 
 Workload broadcast_product() {
   const Tensor a = uniform({8, 6, 10, 12, 14, 3});
   const Tensor b = uniform({8, 1, 10, 1, 14, 1});
-  return calling([=] { return a * b; });
+  return calling({a, b}, [](const Tensors& in) { return in[0] * in[1]; });
 }
 
 Tensor matrix() { return uniform({sized(4096, 16), 1024}); }

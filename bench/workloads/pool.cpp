@@ -50,7 +50,7 @@ template <Problem (*make)(Pool), Pool pool>
 Workload forward() {
   const Problem problem = make(pool);
   const Tensor x = stored(uniform(problem.shape), problem.format);
-  return calling([=] { return problem.pool(x, problem.window); });
+  return calling({x}, [=](const Tensors& in) { return problem.pool(in[0], problem.window); });
 }
 
 template <Problem (*make)(Pool), Pool pool>
@@ -63,10 +63,10 @@ Workload train() {
   }
   const Tensor x = trainable(stored(uniform(problem.shape), problem.format));
   const Tensor gradient = stored(uniform(pooled), problem.format);
-  return calling([=] {
-    clear_grad(x);
-    problem.pool(x, problem.window).backward(gradient);
-    return x.grad();
+  return calling({x, gradient}, [=](const Tensors& in) {
+    clear_grad(in[0]);
+    problem.pool(in[0], problem.window).backward(in[1]);
+    return in[0].grad();
   });
 }
 

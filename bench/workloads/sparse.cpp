@@ -11,21 +11,25 @@ struct SkewedRows {
 
   Batches ids{[this] { return tensor_of(skewed_ids(count, Bags::usual_rows()), {1, count}); }};
   Tensor values = uniform({count, Bags::width});
-
-  Tensor next() { return coalesced(ids.next(), values, {Bags::usual_rows(), Bags::width}); }
 };
 
+Tensor summed_rows(const Tensor& ids, const Tensor& values) {
+  return coalesced(ids, values, {Bags::usual_rows(), Bags::width});
+}
+
 Workload coalescing() {
-  return calling([rows = SkewedRows()]() mutable { return rows.next(); });
+  const SkewedRows rows;
+  return calling({rows.ids, rows.values},
+                 [](const Tensors& in) { return summed_rows(in[0], in[1]); });
 }
 
 Workload adding() {
-  SkewedRows rows;
-  const Batches terms([&] { return rows.next(); });
-  return calling([terms = terms]() mutable {
-    const Tensor& first = terms.next();
-    return first + terms.next();
-  });
+  const SkewedRows rows;
+  std::size_t made = 0;
+  const Batches terms([&] { return summed_rows(rows.ids[made++], rows.values); });
+  const Batches even([&] { return terms[2 * made++]; });
+  const Batches odd([&] { return terms[2 * made++ + 1]; });
+  return calling({even, odd}, [](const Tensors& in) { return in[0] + in[1]; });
 }
 
 Workload multiplying() {
@@ -34,7 +38,7 @@ Workload multiplying() {
   const Tensor indices = tensor_of(uniform_ids(2 * entries, side), {2, entries});
   const Tensor matrix = for_products(coalesced(indices, uniform({entries}), {side, side}));
   const Tensor dense = uniform({side, 64});
-  return calling([=] { return lib::matmul(matrix, dense); });
+  return calling({dense}, [=](const Tensors& in) { return lib::matmul(matrix, in[0]); });
 }
 
 const Group sparse{

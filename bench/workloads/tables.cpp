@@ -11,22 +11,21 @@ Workload tables_step(std::int64_t rows) {
   constexpr std::int64_t count = 26;
   constexpr std::int64_t length = 4;
   Tensors weights;
-  std::vector<Batches> ids;
+  std::vector<Batches> inputs;  // the ids of each table, then the offsets and the gradient
   for (std::int64_t table = 0; table < count; ++table) {
     weights.push_back(uniform({rows, Bags::width}));
-    ids.emplace_back([&] {
+    inputs.emplace_back([&] {
       return tensor_of(skewed_ids(Bags::count() * length, rows), {Bags::count() * length});
     });
   }
-  const Tensors offsets(count, (lib::arange(Bags::count()) * length).to(chosen_device));
-  const Tensor gradient = uniform({Bags::count(), count * Bags::width});
+  inputs.emplace_back((lib::arange(Bags::count()) * length).to(chosen_device));
+  inputs.emplace_back(uniform({Bags::count(), count * Bags::width}));
   const auto tables = std::make_shared<RowwiseTables>(std::move(weights), 0.01);
-  const auto step = [=]() mutable {
-    Tensors batch;
-    for (Batches& own : ids) batch.push_back(own.next());
-    return tables->step(batch, offsets, gradient);
+  const auto step = [=](const Tensors& in) {
+    return tables->step(Tensors(in.begin(), in.begin() + count), Tensors(count, in[count]),
+                        in.back());
   };
-  return calling(step, 4);
+  return calling(inputs, step, {.compared_calls = 4});
 }
 
 const Group tables{
