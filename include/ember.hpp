@@ -11,6 +11,7 @@
 #include "framework/autograd/variable.hpp"
 #include "framework/backend/gpu_settings.hpp"
 #include "framework/backend/simd.hpp"
+#include "framework/compile/compile.hpp"
 #include "framework/core/error.hpp"
 #include "framework/core/gpu.hpp"
 #include "framework/core/memory.hpp"

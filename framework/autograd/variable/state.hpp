@@ -7,6 +7,9 @@
 
 namespace ember::detail {
 
+/// Numbers the capture that this thread is in, or is 0.
+inline constinit thread_local std::uint32_t current_capture = 0;
+
 /// What the copies of a Variable share: a value and its place on the tape.
 struct State : RefCounted, SmallObject {
   explicit State(Tensor&& dense) : value(std::move(dense)) {}
@@ -33,6 +36,7 @@ struct State : RefCounted, SmallObject {
   Ref<State> base;  ///< for a view, the Variable that is no view; else null
   std::uint64_t epoch = 0;
   std::uint64_t base_epoch = 0;
+  std::uint32_t made_in_capture = current_capture;
   int watchers = 0;           ///< the owners that are compiled programs
   bool follows_base = false;  ///< not for a view that was made under NoGrad
 

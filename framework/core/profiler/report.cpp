@@ -8,9 +8,12 @@
 
 #include "framework/core/fail.hpp"
 #include "framework/core/profiler.hpp"
+#include "framework/core/profiler/size_text.hpp"
 
 namespace ember {
 namespace {
+
+using detail::size_text;
 
 /// One name's rows, side by side.
 struct Line {
@@ -34,15 +37,6 @@ void add_to(Line& line, const ProfileRow& row) {
 void add_to(std::vector<Line>& lines, const ProfileRow& row) {
   const auto line = std::ranges::find(lines, row.name, &Line::name);
   add_to(line != lines.end() ? *line : lines.emplace_back(Line{row.name}), row);
-}
-
-std::string size_text(std::int64_t bytes) {
-  if (bytes < 1024) return fmt::format("{} B", bytes);
-  constexpr std::array units = {"KiB", "MiB", "GiB", "TiB"};
-  double size = static_cast<double>(bytes) / 1024;
-  std::size_t unit = 0;
-  for (; size >= 1024 && unit + 1 < units.size(); ++unit) size /= 1024;
-  return fmt::format("{:.1f} {}", size, units[unit]);
 }
 
 template <class Milliseconds, class Calls>
@@ -77,6 +71,15 @@ std::string trace_entry(const detail::ProfileEvent& event) {
 }
 
 }  // namespace
+
+std::string detail::size_text(std::int64_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  constexpr std::array units = {"KiB", "MiB", "GiB", "TiB"};
+  double size = static_cast<double>(bytes) / 1024;
+  std::size_t unit = 0;
+  for (; size >= 1024 && unit + 1 < units.size(); ++unit) size /= 1024;
+  return fmt::format("{:.1f} {}", size, units[unit]);
+}
 
 std::vector<ProfileRow> Profiler::rows() const {
   std::vector<ProfileRow> rows;

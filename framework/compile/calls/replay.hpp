@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "framework/compile/calls/effects.hpp"
+#include "framework/compile/calls/setup.hpp"
+#include "framework/compile/passes/memory_plan.hpp"
+
+namespace ember::detail::compiler {
+
+/// The memory of temporaries, which all programs of a function share: a block for each device.
+using Arenas = std::vector<Ref<Storage>>;
+
+/// A program that has been through the passes.
+class Replay {
+ public:
+  /// Runs the passes. Null if a guard that fails could not be recovered from.
+  [[nodiscard]] static std::unique_ptr<Replay> make(std::unique_ptr<Program> program,
+                                                    Effects effects, bool exact);
+  Replay(std::unique_ptr<Program> program, Effects effects);
+
+  /// Nothing if a guard fails, and then all is as it was before the call.
+  [[nodiscard]] std::optional<Variables> run(const Given& given, Arenas& arenas);
+
+  [[nodiscard]] std::int64_t planned_bytes() const;
+  [[nodiscard]] std::int64_t packed_bytes() const { return setup_.bytes(); }
+  /// A line for each step, and one for the memory.
+  [[nodiscard]] std::string listing() const;
+
+ private:
+  void place_temporaries(Arenas& arenas);
+  void allocate_results(bool late);
+  [[nodiscard]] bool passes_guards();
+  void release();
+
+  std::unique_ptr<Program> program_;
+  Effects effects_;
+  std::size_t guarded_;
+  MemoryPlan plan_;
+  Setup setup_;
+  std::vector<Buffer*> ports_;
+  std::vector<const std::byte*> arena_addresses_;
+};
+
+}  // namespace ember::detail::compiler
