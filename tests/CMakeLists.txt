@@ -52,7 +52,7 @@ add_test(NAME prints_sees_mismatch COMMAND ${prints} right echo wrong)
 set_tests_properties(prints_sees_failure prints_sees_mismatch PROPERTIES WILL_FAIL ON)
 
 # One program per layer: build/tests/test_core runs the *_test.cpp files of tests/core, and so on.
-foreach(layer core backend sparse autograd ops io nn optim data testing)
+foreach(layer core backend sparse autograd ops compile io nn optim data testing)
   file(GLOB sources CONFIGURE_DEPENDS ${layer}/*_test.cpp)
   if(EMBER_SANITIZER STREQUAL "thread")
     keep_threaded(sources)
@@ -109,7 +109,7 @@ if(NOT EMBER_SANITIZER STREQUAL "thread")
     add_device_test(cuda_custom_op custom_op --device cuda)
   endif()
 
-  foreach(api precision tables)
+  foreach(api compile precision tables)
     add_executable(api_${api} api/${api}.cpp)
     target_link_libraries(api_${api} PRIVATE ember::ember)
     target_compile_options(api_${api} PRIVATE -O0)

@@ -68,8 +68,10 @@ void update(V target, V source, int kind) {
 /// Runs a program. Every Variable that it ever made counts in the loss, as it is at the end.
 class Run {
  public:
-  Run(const Program& program, V input)
-      : made_{input.slice(0, 0, 6).view({2, 3}).clone(), input.slice(0, 6).clone(),
+  /// With `keeps_small`, it gives up on a program whose numbers grow.
+  Run(const Program& program, V input, bool keeps_small = true)
+      : keeps_small_(keeps_small),
+        made_{input.slice(0, 0, 6).view({2, 3}).clone(), input.slice(0, 6).clone(),
               weights({3, 3}, 1), weights({4, 6}, 2).slice(0, 1).slice(1, 1, 6, 3).t().detach()} {
     for (const Step& step : program) take(step);
   }
@@ -91,6 +93,7 @@ class Run {
       made_.push_back(computed(x, fitting(x, second), action / 8 % 6));
     } else if (!detail::value_of(x).tensor.layout().overlaps_itself()) {
       update(x, fitting(x, second), action / 8 % 7);
+      if (!keeps_small_) return;
       // Repeated squaring soon makes the loss too steep for finite differences.
       for (const double element : numbers(x)) RC_PRE(std::abs(element) < 10);
     }
@@ -105,6 +108,7 @@ class Run {
     return found[choice % found.size()];
   }
 
+  bool keeps_small_;
   Variables made_;
 };
 
@@ -148,13 +152,30 @@ void check_derivatives(const Program& program) {
                 difference(gradient, point, direction));
 }
 
-TEST_CASE("random programs have the first and second derivatives of finite differences") {
-  constexpr int programs = 1000;
+void check_compiled(const Program& program) {
+  const auto eager = [&](const Variables& in) {
+    const Variable loss = Run(program, in[0], false).loss();
+    const Variable first = gradient_of(loss, in[0], true);
+    return Variables{loss.detach(), first.detach(), gradient_of(square(first).sum(), in[0], false)};
+  };
+  const auto compiled = compile(eager);
+  for (int call = 0; call < 5; ++call) {
+    const Variables inputs{weights({input_size}, call).requires_grad_()};
+    const Variables expected = eager(inputs);
+    const Variables actual = compiled(inputs);
+    for (std::size_t i = 0; i < expected.size(); ++i)
+      RC_ASSERT(static_cast<bool>(
+          check_close(actual[i], expected[i], {.rtol = 0, .atol = 0, .equal_nan = true})));
+  }
+  RC_ASSERT(compiled.stats().replays == 2);
+}
+
+void check_random_programs(int programs, void (*check)(const Program&)) {
   int refused = 0;
   const auto property = [&] {
     const auto step = rc::gen::resize(rc::kNominalSize, rc::gen::arbitrary<Step>());
     try {
-      check_derivatives(*rc::gen::container<Program>(step));
+      check(*rc::gen::container<Program>(step));
     } catch (const Error& error) {
       if (std::string(error.what()).find("has since been changed") == std::string::npos) throw;
       ++refused;
@@ -175,6 +196,14 @@ TEST_CASE("random programs have the first and second derivatives of finite diffe
   CHECK_MESSAGE(result.is<rc::detail::SuccessResult>(), report.str());
   CHECK(refused > 0);
   CHECK(refused < programs / 4);
+}
+
+TEST_CASE("random programs have the first and second derivatives of finite differences") {
+  check_random_programs(1000, check_derivatives);
+}
+
+TEST_CASE("random programs have eager mode's bits when compiled") {
+  check_random_programs(500, check_compiled);
 }
 
 }  // namespace

@@ -58,7 +58,7 @@ Dispatcher::Place Dispatcher::find(const Variables& inputs) {
     const Precondition& precondition = entry->capture.precondition;
     const Validity validity = precondition.check(start, given_);
     if (validity == Validity::expired) {
-      waste_ = rebinds;
+      waste_ = entry->capture.refusal.empty() ? rebinds : entry->capture.refusal;
       if (!entry->replay && ++expired_in_a_row_ >= 3) credit_ = 0;
       entry = entries_.erase(entry);
       continue;

@@ -135,7 +135,7 @@ Buffer& Recording::local_buffer(Buffer*& local, const Tensor& tensor, Access acc
   }
   if (local == nullptr || (access == Access::write && covers_storage(tensor)))
     local = &program_.add_buffer(Buffer::Kind::temporary, storage.bytes(), storage.device());
-  if (access != Access::write && !local->is_written) refuse("reads elements that no kernel wrote");
+  if (access == Access::read && !local->is_written) refuse("reads elements that no kernel wrote");
   return *local;
 }
 

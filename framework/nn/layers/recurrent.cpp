@@ -15,6 +15,7 @@
 #include "framework/ops/dropout.hpp"
 #include "framework/ops/join.hpp"
 #include "framework/ops/matmul.hpp"
+#include "framework/ops/reduce.hpp"
 
 namespace ember::nn {
 namespace {
@@ -49,10 +50,15 @@ class SequenceMask {
            sequences.size(1), dtype, lengths.shape());
     }
     const std::int64_t steps = sequences.size(0);
-    for (const std::int64_t length : lengths.to_vector<std::int64_t>()) {
-      if (length < 0 || length > steps)
-        fail("{}: a length of {} is outside the input's {} steps", name, length, steps);
-      shortest_ = std::min(shortest_, length);
+    const auto all_fit = [steps](V wide) { return all(logical_and(wide >= 0, wide <= steps)); };
+    if (detail::capture_listener != nullptr && detail::holds(all_fit(lengths.to(DType::int64)))) {
+      shortest_ = 0;  // so that a replay serves any lengths
+    } else {
+      for (const std::int64_t length : lengths.to_vector<std::int64_t>()) {
+        if (length < 0 || length > steps)
+          fail("{}: a length of {} is outside the input's {} steps", name, length, steps);
+        shortest_ = std::min(shortest_, length);
+      }
     }
     if (shortest_ == steps) return;
     const Device device = sequences.device();

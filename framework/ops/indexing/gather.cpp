@@ -170,7 +170,9 @@ Variable one_hot(const Variable& classes, std::int64_t num_classes) {
     fail("one_hot: num_classes must be positive or -1, but is {}", num_classes);
   if (num_classes == -1)
     num_classes =
-        std::clamp<std::int64_t>(amax(flat, 0).item<std::int64_t>(), 0, INT64_MAX - 1) + 1;
+        std::clamp<std::int64_t>(read_scalar(value_of(amax(flat, 0)).tensor).to<std::int64_t>(), 0,
+                                 INT64_MAX - 1) +
+        1;
   const Tensor& ids = value_of(flat).tensor;
   Backend& backend = backend_for(ids);
   if (const auto bad = backend.find_bad_index(ids, {.high = num_classes})) {

@@ -32,7 +32,7 @@ void quantize_groups(const char* operation, const Variable& values, const Variab
   const Variable offset = amin(values, 2, {.keepdim = true});
   const Variable scale = (amax(values, 2, {.keepdim = true}) - offset) / largest_code;
   // A NaN or an infinity anywhere in a group shows in its greatest weight.
-  if (!all(isfinite(scale * largest_code + offset)).item<bool>()) {
+  if (!holds(all(isfinite(scale * largest_code + offset)))) {
     fail("{}: the weights, and the differences between them, must be finite in float32", operation);
   }
   Variable steps = (values - offset) / where(scale > 0, scale, 1);

@@ -191,7 +191,8 @@ Variable sparse_index_select(const Variable& x, std::int64_t dim, const Variable
   const Variable first = count_below(picks);
   const Variable lengths = count_below(picks + 1) - first;
   const Variable starts = cumsum(lengths, 0) - lengths;
-  const Variable pick_of = empty({sum(lengths).item<std::int64_t>()}, {DType::int64, x.device()});
+  const auto total = read_scalar(value_of(sum(lengths)).tensor).to<std::int64_t>();
+  const Variable pick_of = empty({total}, {DType::int64, x.device()});
   backend.segment_ids(value_of(starts).tensor, value_of(pick_of).tensor);
   const Variable taken = index_select(
       order, 0,

@@ -1,7 +1,6 @@
 #include "framework/optim/clip.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <iterator>
 #include <unordered_set>
 
@@ -114,9 +113,12 @@ Variable clip_grad_norm(const Variables& parameters, double max_norm,
           ? total_norm(clipped, options.norm_type, device)
           : total_norm_over_ranks(clipped, options.norm_type, device, *shard_of(*sharded));
   if (options.error_if_nonfinite) {
-    if (const auto value = read_scalar(norm).to<double>(); !std::isfinite(value))
+    const Tensor is_finite = norm.empty_like(norm.dtype());
+    map_into(is_finite, Map::isfinite, {norm});
+    if (!read_scalar(is_finite).to<bool>()) {
       fail("{}: the gradients' norm of order {} is {}, so they cannot be clipped", name,
-           options.norm_type, value);
+           options.norm_type, read_scalar(norm).to<double>());
+    }
   }
 
   const Tensor scale = scale_for(norm, max_norm);

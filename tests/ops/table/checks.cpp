@@ -11,6 +11,7 @@
 #include "tests/ops/table/run.hpp"
 #include "tests/ops/table/table.hpp"
 #include "tests/support/settings.hpp"
+#include "tests/support/warnings.hpp"
 
 namespace ember::table {
 namespace {
@@ -349,6 +350,37 @@ TEST_CASE("one thread against several" * doctest::test_suite("cpu")) {
     set_num_threads(3);
     check_same(run(row, inputs), alone, exactly);
     check_same(run_mixed(row, narrow), mixed_alone, exactly);
+  });
+}
+
+/// Replays a row, with its gradients, on other numbers than it was captured with.
+void check_compiled(const Row& row, const Variables& sample, bool mixed = false) {
+  const auto eager = [&](const Variables& inputs) {
+    const Autocast scope({.enabled = mixed});
+    Variables results = run(row, inputs);
+    for (Variable& result : results) result = result.detach();
+    return results;
+  };
+  const test::Warnings warnings;
+  const auto compiled = compile(eager);
+  for (int call = 0; call < 5; ++call) {
+    Variables inputs;
+    for (const Variable& x : sample) {
+      inputs.push_back(contiguous_copy(x));
+      const detail::Tensor& stored = detail::value_of(inputs.back()).tensor;
+      if (x.requires_grad()) Variable{stored} *= 1 - call / 64.0;
+    }
+    check_same(compiled(inputs), eager(inputs), exactly);
+  }
+  INFO(compiled);
+  CHECK((compiled.stats().replays == 2 || warnings.only("nonzero")));
+}
+
+TEST_CASE("compiled against eager") {
+  for_each_row([](const Row& row) {
+    check_compiled(row, draw(row, small_extents(row)));
+    check_compiled(row, converted(draw_large(row, this_run().large / 8), DType::float32));
+    check_compiled(row, converted(draw_large(row, 600), DType::bfloat16), true);
   });
 }
 

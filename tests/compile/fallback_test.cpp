@@ -1,0 +1,167 @@
+// What a capture cannot see, and what it cannot take.
+
+#include "tests/compile/twins.hpp"
+
+namespace ember::test {
+namespace {
+
+/// Every call must give eager mode's results, without a replay and with one warning.
+void check_runs_eagerly(
+    const std::string& cause, const std::function<Variable(const Variables&)>& function,
+    const std::function<Variable(int)>& input = [](int) { return randn({4}); }) {
+  const Warnings warnings;
+  const auto compiled = compile(function);
+  for (int i = 0; i < 30; ++i) {
+    const Variables inputs{input(i)};
+    const Variable actual = compiled(inputs);
+    CHECK(check_close(actual, function(inputs), bit_for_bit));
+  }
+  INFO(compiled);
+  CHECK(warnings.only(cause));
+  CHECK(compiled.stats().replays == 0);
+  CHECK(compiled.stats().eager_calls >= 9);
+}
+
+TEST_CASE("what cannot be captured runs eagerly, with one warning") {
+  check_runs_eagerly("item", [](const Variables& in) { return in[0] * in[0].sum().item<float>(); });
+  check_runs_eagerly("to_vector",
+                     [](const Variables& in) { return in[0] * in[0].to_vector<float>()[0]; });
+  check_runs_eagerly("raw memory",
+                     [](const Variables& in) { return in[0] * in[0].span<const float>()[0]; });
+  check_runs_eagerly("nonzero", [](const Variables& in) { return nonzero(in[0] > 0); });
+  check_runs_eagerly(
+      "keep changing", [](const Variables& in) { return in[0] + 1; },
+      [](int call) { return randn({call + 1}); });
+
+  const Variable w = randn({4}).requires_grad_();
+  w.register_hook([](const Variable& g) { return g * 2; });
+  check_runs_eagerly("hook", [&](const Variables& in) { return grad((in[0] * w).sum(), {w})[0]; });
+}
+
+TEST_CASE("a hook that is added later is called") {
+  const Warnings warnings;
+  const Variable w = randn({4}).requires_grad_();
+  const auto step = compile([&](const Variables& in) { return grad((in[0] * w).sum(), {w})[0]; });
+  for (int i = 0; i < 5; ++i) (void)step({ones({4})});
+  HookHandle hook = w.register_hook([](const Variable& g) { return g * 2; });
+  CHECK(numbers(step({ones({4})})) == Numbers(4, 2));
+  hook.remove();
+  CHECK(numbers(step({ones({4})})) == Numbers(4, 1));
+  CHECK(step.stats().replays == 3);
+  CHECK(warnings.only("hook"));
+}
+
+TEST_CASE("no gradient is cut") {
+  const Variable w = full({2}, 3.0).requires_grad_();
+  const Warnings warnings;
+  SUBCASE("by a result that is differentiated later") {
+    const auto forward = compile([&](const Variables& in) { return in[0] * w; });
+    for (int i = 1; i <= 6; ++i) {
+      forward({ones({2})}).sum().backward();
+      CHECK(numbers(w.grad()) == Numbers(2, i));
+      CHECK(warnings.only("could still be differentiated"));
+    }
+    const NoGrad no_grad;
+    for (int i = 0; i < 3; ++i) (void)forward({ones({2})});
+    CHECK(forward.stats().replays == 1);
+  }
+  SUBCASE("by an input that is a recorded result") {
+    const auto step = compile([](const Variables& in) { square(in[0]).sum().backward(); });
+    for (int i = 1; i <= 6; ++i) {
+      step({w * 2});
+      CHECK(numbers(w.grad()) == Numbers(2, 24 * i));
+    }
+    CHECK(warnings.only("recorded result"));
+  }
+  SUBCASE("by a write to an input") {
+    const auto step = compile([&](const Variables& in) { in[0] += w; });
+    for (int i = 1; i <= 6; ++i) {
+      const Variable x = ones({2});
+      step({x});
+      x.sum().backward();
+      CHECK(numbers(w.grad()) == Numbers(2, i));
+    }
+    CHECK(warnings.only("records a write"));
+  }
+  SUBCASE("by a second backward, which throws as in eager mode") {
+    const auto step = compile([&](const Variables& in) {
+      w.set_grad({});
+      const Variable loss = (in[0] * w).sum();
+      loss.backward();
+      return loss;
+    });
+    for (int i = 0; i < 5; ++i)
+      CHECK_REFUSED(step({ones({2})}).backward(), "freed by an earlier backward");
+    CHECK(step.stats().replays == 2);
+  }
+}
+
+TEST_CASE("a number that changes from the start means eager mode") {
+  const Warnings warnings;
+  double scale = 0;
+  const auto step = compile([&](const Variables& in) { return exp(in[0]) * scale; });
+  for (; scale < 10; ++scale) CHECK(numbers(step({zeros({1})})) == Numbers{scale});
+  CHECK(warnings.only("at mul, so it captures something that changes"));
+}
+
+TEST_CASE("a number that changes later is an error at the next check") {
+  double scale = 1;
+  const auto step =
+      compile([&](const Variables& in) { return exp(in[0]) * scale; }, {.check_every = 20});
+  for (int call = 1; call < 16; ++call) {
+    if (call == 12) scale = 2;
+    (void)step({zeros({1})});
+  }
+  CHECK_REFUSED(step({zeros({1})}), "from mul on, and the last 7 calls may have been stale");
+  for (int call = 0; call < 4; ++call) CHECK(numbers(step({zeros({1})})) == Numbers{2});
+  CHECK_REFUSED(compile([](const Variables&) {}, {.check_every = 0}), "check_every");
+}
+
+TEST_CASE("the checks come at 8, 16, 32 and so on, and then at every so many calls") {
+  int call = 0;
+  std::vector<int> real;
+  const auto step = compile(
+      [&](const Variables& in) {
+        real.push_back(call);
+        return in[0] + 1;
+      },
+      {.check_every = 50});
+  for (call = 1; call <= 160; ++call) (void)step({ones({1})});
+  CHECK(real == std::vector{1, 2, 3, 8, 16, 32, 50, 100, 150});
+}
+
+TEST_CASE("a Variable that is rebound") {
+  const Warnings warnings;
+  Variable offset = zeros({1});
+  SUBCASE("by the function") {
+    const auto step = compile([&](const Variables& in) { return offset = offset + in[0]; });
+    for (int i = 1; i <= 10; ++i) CHECK(numbers(step({ones({1})})) == Numbers(1, i));
+    CHECK(warnings.only("replaced on every call"));
+  }
+  SUBCASE("now and then is followed if nothing else holds the old one") {
+    const auto step = compile([&](const Variables& in) { return offset + in[0]; });
+    for (int i = 0; i < 30; ++i) {
+      if (i % 6 == 0) offset = full({1}, i * 1.0);
+      CHECK(numbers(step({zeros({1})})) == Numbers(1, i - i % 6));
+    }
+    CHECK(warnings.count() == 0);
+  }
+  SUBCASE("and still held is found by a check") {
+    const Variable old = offset;
+    const auto step = compile([&](const Variables& in) { return offset + in[0]; });
+    for (int i = 0; i < 7; ++i) (void)step({zeros({1})});
+    offset = ones({1});
+    CHECK_REFUSED(step({zeros({1})}), "pass that value as an input");
+  }
+  SUBCASE("inside a module") {
+    nn::BatchNorm1d norm(1);
+    const auto step =
+        compile([&](const Variables& in) { norm.running_mean = norm.running_mean + in[0]; });
+    for (int i = 0; i < 10; ++i) step({ones({1})});
+    CHECK(numbers(norm.running_mean) == Numbers{10});
+    CHECK(warnings.only("replaces a parameter or a buffer"));
+  }
+}
+
+}  // namespace
+}  // namespace ember::test
