@@ -58,9 +58,23 @@ struct Pictures {
 /// The scores of a batch, on the CPU.
 Variable scores_of(const Variable& pixels, const ImageModel& model, const Settings& settings) {
   const Variable scores = model.network(pixels.to(settings.device).to(settings.dtype));
+  return scores.to(Device::cpu()).to(DType::float32);
+}
+
+Variable finite(const Variable& scores) {
   if (!all(isfinite(scores)).item<bool>())
     throw Error("the scores are not finite; in training, try a lower --lr");
-  return scores.to(Device::cpu()).to(DType::float32);
+  return scores;
+}
+
+/// `scores_of` for inference. Folding the batch norms into the convolutions changes the rounding,
+/// which would show in the percentages of a narrower dtype.
+Compiled<Variable> scorer_for(const ImageModel& model, const Settings& settings) {
+  const auto score = [&](const Variables& pixels) {
+    const NoGrad no_grad;
+    return scores_of(pixels[0], model, settings);
+  };
+  return compile(score, {.exact = settings.dtype != DType::float32});
 }
 
 /// The network stays in `eval()` mode: its batch norms know ImageNet's statistics, which those of a
@@ -80,7 +94,7 @@ void train(ImageModel& model, const std::vector<LabelledPicture>& files, const S
     data::Metrics metrics;
     for (const auto& [pixels, labels] : loader) {
       optimizer.zero_grad();
-      const Variable loss = cross_entropy(scores_of(pixels, model, settings), labels);
+      const Variable loss = cross_entropy(finite(scores_of(pixels, model, settings)), labels);
       loss.backward();
       optimizer.step();
       schedule.step();
@@ -94,12 +108,12 @@ void train(ImageModel& model, const std::vector<LabelledPicture>& files, const S
 
 double accuracy(const ImageModel& model, const std::vector<LabelledPicture>& files,
                 const Settings& settings) {
-  const NoGrad no_grad;
+  const auto score = scorer_for(model, settings);
   data::DataLoader loader(Pictures{files, model.preprocessing},
                           {.batch_size = settings.batch_size});
   double right = 0;
   for (const auto& [pixels, labels] : loader)
-    right += (scores_of(pixels, model, settings).argmax(1) == labels).sum().item();
+    right += (finite(score({pixels})).argmax(1) == labels).sum().item();
   return right / static_cast<double>(files.size());
 }
 
@@ -130,10 +144,10 @@ ImageModel fine_tuned(const ImageModel& published, const Settings& settings) {
   return model;
 }
 
-void print_top_five(const ImageModel& model, const std::string& path, const Settings& settings) {
-  const NoGrad no_grad;
+void print_top_five(const ImageModel& model, const std::string& path,
+                    const Compiled<Variable>& score) {
   const Variable pixels = model.preprocessing.centred(example::read_picture(path));
-  const Variable chances = softmax(scores_of(pixels.unsqueeze(0), model, settings)[0], 0);
+  const Variable chances = softmax(finite(score({pixels.unsqueeze(0)}))[0], 0);
   const auto [best, classes] = topk(chances, std::min<std::int64_t>(5, chances.numel()));
   std::printf("%s\n", path.c_str());
   for (std::int64_t i = 0; i < best.numel(); ++i) {
@@ -151,9 +165,10 @@ void run(const Settings& settings) {
   ImageModel loaded = ImageModel::load(settings.model);
   ImageModel model = trains ? fine_tuned(loaded, settings) : std::move(loaded);
   model.network.to(settings.device, settings.dtype);
+  const auto score = scorer_for(model, settings);
   int failures = 0;  // one bad file does not keep the others from being classified
   for (const std::string& path : settings.pictures)
-    failures += example::run([&] { print_top_five(model, path, settings); });
+    failures += example::run([&] { print_top_five(model, path, score); });
   if (failures > 0)
     throw Error(std::to_string(failures) + " of the pictures could not be classified");
 }

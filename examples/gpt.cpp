@@ -97,20 +97,26 @@ void train(Gpt& network, const Passages& passages, const GptTask& task) {
   if (task.resume) io::load_checkpoint(run, task.checkpoint, {.partial = true});
   run.insert(run.end(), {{"recipe", recipe}, {"save", task.save}});
 
+  const auto learn_from = compile([&](const Variables& batch) {
+    optimizer.zero_grad();
+    const Variable loss = loss_on(batch[0], network);
+    loss.backward();
+    const Variable norm = optim::clip_grad_norm(network.parameters(), 1);
+    optimizer.step();
+    return Variables{loss, norm};
+  });
+
   const example::Interruption ctrl_c;
   data::Progress bar("training", recipe.steps, {.initial = step});
   network.train();
   while (step < recipe.steps) {
-    optimizer.zero_grad();
-    const Variable loss = loss_on(passages.draw(recipe.batch_size, default_generator()), network);
-    loss.backward();
-    if (!isfinite(optim::clip_grad_norm(network.parameters(), 1)).item<bool>())
-      throw Error(diverged);
-    optimizer.step();
+    const Variables results = learn_from({passages.draw(recipe.batch_size, default_generator())});
+    const double loss = results[0].item<double>();
+    if (!std::isfinite(results[1].item<double>())) throw Error(diverged);
     schedule.step();
     ++step;
 
-    bar.set("loss", loss.item<double>());
+    bar.set("loss", loss);
     bar.advance();
     const bool stops = ctrl_c.came();
     if (stops || step % task.checkpoint_every == 0 || step == recipe.steps)

@@ -41,16 +41,24 @@ void train(nn::Sequential& model, const mnist::Images& images, const Settings& s
   const std::int64_t share = (settings.batch_size - 1) / group.size() + 1;
   data::DataLoader loader(data::TensorDataset(images.pixels, images.labels),
                           group.shard({.batch_size = share, .shuffle = true}));
+  const auto step = [&](const Variables& batch) {
+    optimizer.zero_grad();
+    const Variable loss = cross_entropy(model(batch[0]), batch[1]);
+    (loss * batch[2]).backward();
+    optimizer.step();
+    return loss;
+  };
+  const auto fast_step = compile(step);  // for one rank: an exchange cannot be replayed
+
   for (int epoch = 1; epoch <= settings.epochs; ++epoch) {
     data::Progress bar("epoch " + std::to_string(epoch), loader.size(),
                        {.disable = group.rank() != 0});
     data::Metrics metrics;
     const std::int64_t sent = group.bytes_sent();
     for (const auto& [pixels, labels] : loader) {
-      optimizer.zero_grad();
-      const Variable loss = cross_entropy(model(pixels), labels);
-      (loss * loader.loss_weight()).backward();
-      optimizer.step();
+      const Variables batch{pixels, labels,
+                            full({}, loader.loss_weight(), {.device = settings.device})};
+      const Variable loss = group.size() == 1 ? fast_step(batch) : step(batch);
 
       metrics.add("loss", loss.item<double>(), loader.batch_samples());
       bar.set(group.all_reduce(metrics).means());

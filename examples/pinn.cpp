@@ -70,13 +70,18 @@ Variable times(std::int64_t count, Device device) {
 
 void train(Spring& model, const Settings& settings) {
   optim::Adam optimizer(model.parameters(), {.lr = settings.lr});
-  for (int step = 0; step < settings.steps; ++step) {
-    optimizer.set_lr(settings.lr * (1 + std::cos(std::numbers::pi * step / settings.steps)) / 2);
+  // A step is hundreds of tiny operations, so replaying them saves most of its time.
+  const auto descend = compile([&](const Variables& /*inputs*/) {
     optimizer.zero_grad();
     const Variable t = times(settings.points, settings.device).requires_grad_();
     const Variable loss = residual(model, t).square().mean();
     loss.backward();
     optimizer.step();
+    return loss.detach();
+  });
+  for (int step = 0; step < settings.steps; ++step) {
+    optimizer.set_lr(settings.lr * (1 + std::cos(std::numbers::pi * step / settings.steps)) / 2);
+    const Variable loss = descend({});
     if (step % 1000 == 0)
       std::printf("step %5d   mean squared residual %.2e\n", step, loss.item<double>());
   }
