@@ -25,7 +25,7 @@ enum class Validity : std::uint8_t { valid, unsuitable, expired };
 struct HostAction {
   const char* name;
   const void* object;
-  /// `value` has room for a `RandomState` or an `UpdateRule`.
+  /// Leaves in `value` the `RandomState` or `UpdateRule` that kernels or `undo` need, if any.
   std::function<void(void* value)> run;
   /// Is given the same value. It is empty if the action cannot be undone.
   std::function<void(const void* value)> undo = {};
@@ -51,9 +51,12 @@ class CaptureListener {
   /// The action was just taken. A later capture must give the same `argument`.
   virtual void log(HostAction action, std::uint64_t argument = 0) = 0;
   /// The same for one that gives kernels the state for a draw, which was `drawn` this time.
-  virtual void log_draw(HostAction action, const RandomState& drawn) = 0;
+  virtual void log_draw(HostAction action, const RandomState& drawn,
+                        std::uint64_t argument = 0) = 0;
   /// The same for one that gives its rule to the next update that has none yet.
   virtual void log_rule(HostAction action) = 0;
+  /// Whether an action of this name has been logged.
+  [[nodiscard]] virtual bool has_logged(const char* name) const = 0;
 
   /// The program is right only for calls that start with this condition valid.
   virtual void require(std::function<Validity()> condition) = 0;

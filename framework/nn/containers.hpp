@@ -66,7 +66,7 @@ class Sequential : public Module {
   [[nodiscard]] std::int64_t size() const { return std::ssize(layers_); }
 
   [[nodiscard]] Variable operator()(Variable x) const {
-    (void)is_training();  // so that a capture watches this module, even if it has no parameters
+    report_use();
     for (const auto& layer : layers_) x = layer(std::move(x));
     return x;
   }
@@ -89,7 +89,7 @@ class ModuleList : public Module {
     return items_.emplace_back(child<Item>(std::to_string(size()), std::forward<Args>(args)...));
   }
 
-  [[nodiscard]] std::int64_t size() const { return std::ssize(items_); }
+  [[nodiscard]] std::int64_t size() const { return report_use(), std::ssize(items_); }
   /// A negative index counts from the end.
   [[nodiscard]] Item& operator[](std::int64_t index) const {
     return items_[detail::position_among("ModuleList", index, size())];
@@ -102,7 +102,7 @@ class ModuleList : public Module {
     Iterator& operator++() { return ++position, *this; }
     bool operator==(const Iterator&) const = default;
   };
-  [[nodiscard]] Iterator begin() const { return {items_.begin()}; }
+  [[nodiscard]] Iterator begin() const { return report_use(), Iterator{items_.begin()}; }
   [[nodiscard]] Iterator end() const { return {items_.end()}; }
 
  private:

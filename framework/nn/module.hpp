@@ -106,6 +106,8 @@ class Module {
     return static_cast<Child&>(
         adopt(std::move(name), std::make_unique<Child>(std::forward<Args>(args)...)));
   }
+  /// For a container that a capture may use without any of its parameters.
+  void report_use() const { (void)is_training(); }
 
  private:
   friend class Sequential;

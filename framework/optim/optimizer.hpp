@@ -77,6 +77,8 @@ class Optimizer : private detail::MovableTarget {
   void set_momentum(double momentum, std::size_t group);
   /// Makes a capture hold only while this optimizer has its groups and states, and `condition`.
   void require_for_capture(std::function<bool(const Optimizer&)> condition = {}) const;
+  /// A condition holds at the start of a call, so it cannot cover what a schedule has set since.
+  static void refuse_capture_after_schedule();
 
  private:
   friend class LRScheduler;
@@ -126,7 +128,8 @@ class Optimizer : private detail::MovableTarget {
   void prepare_states(Slot& slot);
   [[nodiscard]] detail::UpdateTensors tensors_of(const Slot& slot,
                                                  const detail::UpdateRule& step) const;
-  void update(Slot& slot, const Variable& gradient);
+  /// It takes `unbuilt` where that is not null.
+  void update(Slot& slot, const Variable& gradient, const detail::DeferredGradient* unbuilt);
   /// Has a capture repeat the coming step of this slot, with the rule of each later time.
   void log_step(const Slot& slot, const detail::UpdateRule& step);
   void revise();

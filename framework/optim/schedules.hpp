@@ -53,7 +53,7 @@ class LRScheduler {
   /// Call it after the optimizer's `step`, once a batch or once an epoch.
   void step();
   /// How often `step` was called.
-  [[nodiscard]] std::int64_t last_epoch() const { return epoch_; }
+  [[nodiscard]] std::int64_t last_epoch() const;
   /// The current rate of each group.
   [[nodiscard]] std::vector<double> get_last_lr() const { return optimizer_->lrs(); }
 
@@ -92,7 +92,7 @@ class LRScheduler {
   // As they were at its last step, or when it last found the rates.
   std::int64_t rates_epoch_ = 0;
   std::uint64_t times_given_ = 0;
-  detail::Lifetime lifetime_;
+  mutable detail::Lifetime lifetime_;
 };
 
 /// The options of `StepLR` and `MultiStepLR`.

@@ -1,5 +1,6 @@
 // What a capture cannot see, and what it cannot take.
 
+#include <cmath>
 #include "tests/compile/twins.hpp"
 
 namespace ember::test {
@@ -65,6 +66,17 @@ TEST_CASE("no gradient is cut") {
     for (int i = 0; i < 3; ++i) (void)forward({ones({2})});
     CHECK(forward.stats().replays == 1);
   }
+  SUBCASE("by a result that only some freed values lie behind") {
+    const Variable probe = ones({2}).requires_grad_();
+    const auto step = compile([&](const Variables& in) {
+      const Variable y = in[0] * w;
+      y.sum().backward();
+      return (y * probe).sum();
+    });
+    for (int i = 0; i < 6; ++i)
+      CHECK(numbers(grad(step({ones({2})}), {probe})[0]) == Numbers(2, 3));
+    CHECK(warnings.only("could still be differentiated"));
+  }
   SUBCASE("by an input that is a recorded result") {
     const auto step = compile([](const Variables& in) { square(in[0]).sum().backward(); });
     for (int i = 1; i <= 6; ++i) {
@@ -92,8 +104,60 @@ TEST_CASE("no gradient is cut") {
     });
     for (int i = 0; i < 5; ++i)
       CHECK_REFUSED(step({ones({2})}).backward(), "freed by an earlier backward");
-    CHECK(step.stats().replays == 2);
+    CHECK_REFUSED(grad(step({ones({2})}) + w.sum(), {w}), "freed by an earlier backward");
+    CHECK(step.stats().replays == 3);
   }
+}
+
+TEST_CASE("a rate or an epoch that the function reads is never stale") {
+  for (const bool steps_first : {true, false}) {
+    const Warnings warnings;
+    optim::SGD optimizer({ones({1}).requires_grad_()}, {.lr = 1});
+    optim::StepLR schedule(optimizer, 5, {.gamma = 0.5});
+    const auto rate = compile([&](const Variables& in) {
+      if (steps_first) schedule.step();
+      return in[0] * optimizer.lr();
+    });
+    const auto stage =
+        compile([&](const Variables& in) { return in[0] * (schedule.last_epoch() / 5); });
+    for (int i = 1; i <= 14; ++i) {
+      if (!steps_first) schedule.step();
+      CHECK(numbers(rate({ones({1})})) == Numbers{std::pow(0.5, i / 5)});
+      CHECK(numbers(stage({ones({1})})) == Numbers(1, i / 5));
+    }
+    CHECK(warnings.only("after a schedule's step") == steps_first);
+  }
+}
+
+TEST_CASE("shapes that settle are captured after all") {
+  const Warnings warnings;
+  const auto step = compile([](const Variables& in) { return in[0] + 1; });
+  for (int i = 0; i < 200; ++i) (void)step({ones({std::min(i, 40)})});
+  CHECK(step.stats().replays > 80);
+}
+
+TEST_CASE("a number that changed while one input was reused is an error at the next input") {
+  double scale = 1;
+  const auto step = compile([&](const Variables& in) { return in[0] * scale; });
+  const Variables same{ones({1})};
+  for (; step.stats().replays < 2; scale += step.stats().replays) (void)step(same);
+  CHECK_REFUSED(step({ones({1})}), "the last 2 calls may have been stale");
+}
+
+TEST_CASE("a check is not misled by the data of its call") {
+  const Warnings warnings;
+  const Variable w = ones({2});
+  const auto product = compile([&](const Variables& in) { return in[0] * in[1] + w; });
+  const auto summed =
+      compile([](const Variables& in) { return values(coalesce(sparse_coo(in[0], in[1], {9}))); });
+  for (int call = 1; call <= 20; ++call) {
+    const Variable x = full({2}, 2.0);
+    CHECK(numbers(product({x, call == 8    ? x
+                              : call == 17 ? w
+                                           : x + 0})) == Numbers(2, call == 17 ? 3 : 5));
+    CHECK(summed({ints({1, call == 8 ? 1 : 4}).unsqueeze(0), x}).numel() == (call == 8 ? 1 : 2));
+  }
+  CHECK(warnings.count() == 0);
 }
 
 TEST_CASE("a number that changes from the start means eager mode") {
@@ -136,7 +200,7 @@ TEST_CASE("a Variable that is rebound") {
   SUBCASE("by the function") {
     const auto step = compile([&](const Variables& in) { return offset = offset + in[0]; });
     for (int i = 1; i <= 10; ++i) CHECK(numbers(step({ones({1})})) == Numbers(1, i));
-    CHECK(warnings.only("replaced on every call"));
+    CHECK(warnings.only("keeps being replaced"));
   }
   SUBCASE("now and then is followed if nothing else holds the old one") {
     const auto step = compile([&](const Variables& in) { return offset + in[0]; });

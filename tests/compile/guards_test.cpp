@@ -152,6 +152,48 @@ TEST_CASE("a guard undoes the writes that it depends on") {
   CHECK(stats.replays == 2);
 }
 
+TEST_CASE("sparse gradients of gather, and of a table that is a view, replay") {
+  const CompileStats stats = Twin::check([](Twin& twin) {
+    const Variable scores = randn({4, 6}).requires_grad_();
+    const Variable table = randn({3, 6}).t().detach().requires_grad_();
+    optim::Adagrad optimizer({scores, table}, {.lr = 0.1});
+    const auto step = twin.step([&](const Variables& in) {
+      optimizer.zero_grad();
+      const Variable picked = gather(scores, 1, in[0], {.sparse_grad = true});
+      (embedding(in[0], table, {.sparse = true}).sum(-1) * picked).sum().backward();
+      optimizer.step();
+      return Variables{scores, table};
+    });
+    for (int i = 0; i < 7; ++i) step({randint(0, 6, {4, 3})});
+  });
+  CHECK(stats.replays == 4);
+}
+
+TEST_CASE("a guard undoes writes to a large cache without a copy of it") {
+  const Variable cache = zeros({4096, 512});
+  const auto step = compile([&](const Variables& in) {
+    cache[in[0]] = in[1];
+    return bernoulli(cache.slice(0, 0, 8).sum(0));
+  });
+  for (int i = 0; i < 5; ++i) (void)step({ints({i}), full({1, 512}, 0.125)});
+  CHECK_REFUSED(step({ints({2}), full({1, 512}, 9.0)}), "bernoulli");
+  CHECK(numbers(cache.slice(0, 0, 6).select(1, 7)) == Numbers{0.125, 0.125, 9, 0.125, 0.125, 0});
+  CHECK(step.stats().replays == 2);
+  CHECK(step.packed_bytes() < 20'000);
+}
+
+TEST_CASE("ids that the function captured are checked again when they change") {
+  const Variable table = randn({5, 2});
+  const Variable ids = ints({1, 2});
+  const auto step = compile([&](const Variables& in) { return embedding(ids, table) + in[0]; });
+  for (int i = 0; i < 5; ++i) (void)step({ones({2})});
+  ids[0] = std::int64_t{1} << 40;
+  CHECK_REFUSED(step({ones({2})}), "embedding");
+  ids[0] = 4;
+  CHECK(check_close(step({ones({2})}), table[ids] + 1, bit_for_bit));
+  CHECK(step.stats().replays == 3);
+}
+
 TEST_CASE("data that go another way run eagerly, and for good get a program of their own") {
   const CompileStats stats = Twin::check([](Twin& twin) {
     const auto step = twin.step([](const Variables& in) { return Variable(in[0][in[1]]); });

@@ -199,6 +199,66 @@ TEST_CASE("a replay follows a replaced parameter and an added layer") {
   CHECK(stats.replays == 11);
 }
 
+TEST_CASE("a replay follows a list that was empty, a member that was undefined, and a swap") {
+  const CompileStats stats = Twin::check([](Twin& twin) {
+    nn::ModuleList<nn::Linear> layers;
+    struct Shifted : nn::Module {
+      nn::Linear& layer = child("layer", nn::Linear(3, 3));
+      nn::Linear& spare = child("spare", nn::Linear(3, 3, {.bias = false}));
+    } model;
+    optim::SGD used(model.parameters(), {.lr = 0.1});
+    optim::SGD other(model.parameters(), {.lr = 0.5});
+    const auto step = twin.step([&](const Variables& in) {
+      used.zero_grad();
+      Variable x = model.layer(in[0]);
+      for (const nn::Linear& layer : layers) x = layer(x);
+      if (model.spare.bias.defined()) x = x + model.spare.bias;
+      square(x).mean().backward();
+      used.step();
+      return x.detach();
+    });
+    for (int i = 1; i <= 24; ++i) {
+      step({randn({2, 3})});
+      if (i == 6) layers.emplace_back(3, 3).weight.requires_grad_(false);
+      if (i == 12) model.spare.bias = ones({3});
+      if (i == 18) std::swap(used, other);
+    }
+  });
+  CHECK(stats.replays >= 13);
+}
+
+TEST_CASE("a result keeps its retained gradient, and a local generator its draws") {
+  const CompileStats stats = Twin::check([](Twin& twin) {
+    const Variable w = randn({3}).requires_grad_();
+    const auto step = twin.step([&](const Variables& in) {
+      Generator local(7);
+      const Variable first = rand({3});
+      const Variable y = in[0] * w * first;
+      y.retain_grad();
+      (y * y * rand({3}, {.generator = &local})).sum().backward();
+      return y;
+    });
+    for (int i = 0; i < 7; ++i) {
+      const Variable x = ones({3}) + i;
+      manual_seed(i < 3 ? 7 : i);
+      twin.note(step({x})[0].grad());
+    }
+  });
+  CHECK(stats.replays == 4);
+}
+
+TEST_CASE("a write moves the version of the input that it went to") {
+  const auto step = compile([](const Variables& in) { in[1].copy_(in[0]); });
+  for (int i = 0; i < 10; ++i) {
+    const Variable a = ones({2, 2});
+    const Variable b = i < 5 ? a : ones({2, 2});
+    const Variable loss = (ones({2, 2}).requires_grad_() * b).sum();
+    step({a[0], b[1]});
+    CHECK_REFUSED(loss.backward(), "has since been changed");
+  }
+  CHECK(step.stats().replays == 5);
+}
+
 TEST_CASE("a function may set modes, freeze and unfreeze, and ask for its input's gradient") {
   const CompileStats stats = Twin::check([](Twin& twin) {
     Classifier model;

@@ -197,7 +197,8 @@ class Pass {
   }
 
   [[nodiscard]] bool leads_on(Index index) const {
-    return std::ranges::any_of(graph_.sources(index),
+    return graph_.node(index).hides_inputs() ||
+           std::ranges::any_of(graph_.sources(index),
                                [this](Index source) { return is_wanted(source); });
   }
 

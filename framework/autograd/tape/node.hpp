@@ -72,6 +72,8 @@ class Node : public RefCounted, public SmallObject {
 
   /// Whether it has let go of them.
   [[nodiscard]] bool is_spent() const { return saves_values_ && !rules_; }
+  /// Whether it stands for the spent tape of a replayed result, which may lead anywhere.
+  [[nodiscard]] bool hides_inputs() const { return inputs.empty() && is_spent(); }
 
   /// The rule of a view, or else null.
   [[nodiscard]] const Rule* view_rule() const {

@@ -11,9 +11,11 @@
 namespace ember::detail::compiler {
 namespace {
 
-constexpr const char* new_shapes = "is called with shapes or modes that keep changing";
+constexpr const char* new_shapes = "is called with shapes that keep changing";
+constexpr const char* new_state =
+    "depends on state that keeps changing, such as a rate that it reads, or how its inputs overlap";
 constexpr const char* rebinds =
-    "uses a Variable that is replaced on every call; pass it as an input, or write to it in place";
+    "uses a Variable that keeps being replaced; pass it as an input, or write to it in place";
 constexpr const char* remedy =
     "it captures something that changes, such as a C++ number or a Variable that is rebound; pass "
     "that value as an input";
@@ -59,7 +61,7 @@ Dispatcher::Place Dispatcher::find(const Variables& inputs) {
     const Validity validity = precondition.check(start, given_);
     if (validity == Validity::expired) {
       waste_ = entry->capture.refusal.empty() ? rebinds : entry->capture.refusal;
-      if (!entry->replay && ++expired_in_a_row_ >= 3) credit_ = 0;
+      if (!entry->replay && ++expired_in_a_row_ >= 3) credit_ = std::min(credit_, capture_cost / 2);
       entry = entries_.erase(entry);
       continue;
     }
@@ -104,6 +106,7 @@ Variables Dispatcher::captured(const Variables& inputs, Capture& capture) {
 Variables Dispatcher::explore(Place similar, const Variables& inputs) {
   if (credit_ < capture_cost) {
     warn_of(waste_);
+    ++credit_;
     arenas_.clear();
     return run_eagerly(inputs);
   }
@@ -111,7 +114,12 @@ Variables Dispatcher::explore(Place similar, const Variables& inputs) {
   Capture capture;
   Variables results = captured(inputs, capture);
   credit_ -= capture_cost;
-  waste_ = capture.only_warmed_up ? "sets up new state on every call" : new_shapes;
+  const auto has_same_inputs = [&](const Entry& entry) {
+    return entry.capture.precondition.start == capture.precondition.start;
+  };
+  waste_ = capture.only_warmed_up                           ? "keeps setting up new state"
+           : std::ranges::any_of(entries_, has_same_inputs) ? new_state
+                                                            : new_shapes;
   if (capture.only_warmed_up && capture.refusal.empty()) return results;
   if (similar == entries_.end() || !capture.refusal.empty()) {
     if (similar != entries_.end() && !similar->replay) entries_.erase(similar);
@@ -123,6 +131,9 @@ Variables Dispatcher::explore(Place similar, const Variables& inputs) {
   if (comparison.kind == Comparison::Kind::same) {
     confirm(similar, std::move(capture));
   } else if (similar->replay) {
+    if (comparison.kind == Comparison::Kind::different && similar->unchecked > 0 &&
+        !capture.precondition.finds_pin_of(similar->capture.precondition))
+      fail_as_stale(similar, comparison.operation);
     add(std::move(capture), true, 1);
   } else if (comparison.kind == Comparison::Kind::different && similar->is_warm) {
     refuse(*similar,
@@ -159,8 +170,8 @@ void Dispatcher::confirm(Place entry, Capture capture) {
   entry->capture.effects = {};
   if (!entry->replay) {
     refuse(*entry,
-           "checks values that depend on an earlier step of a schedule or on a large table, which "
-           "could not be undone; compile each step by itself");
+           "checks values after a step of a schedule or of a large table, which a failed check "
+           "could not undo; compile each training step by itself");
   }
 }
 
@@ -184,12 +195,7 @@ Variables Dispatcher::check(Place entry, const Variables& inputs) {
   } else if (comparison.kind == Comparison::Kind::diverged) {
     note_failure(entry);
   } else if (comparison.kind == Comparison::Kind::different && entry->has_replayed) {
-    const std::int64_t stale = entry->unchecked;
-    entries_.erase(entry);
-    fail(
-        "compile: the function no longer does what was captured, from {} on, and the last {} "
-        "calls may have been stale: {}",
-        comparison.operation, stale, remedy);
+    fail_as_stale(entry, comparison.operation);
   } else if (comparison.kind == Comparison::Kind::different) {
     refuse(*entry,
            fmt::format("differs from call to call at {}, so {}", comparison.operation, remedy));
@@ -203,6 +209,16 @@ Variables Dispatcher::check(Place entry, const Variables& inputs) {
   return results;
 }
 
+void Dispatcher::fail_as_stale(Place entry, const std::string& operation) {
+  const std::int64_t stale = entry->unchecked;
+  entries_.erase(entry);
+  fail(
+      "compile: the function no longer does what was captured, from {} on, and the last {} calls "
+      "may "
+      "have been stale: {}",
+      operation, stale, remedy);
+}
+
 Variables Dispatcher::replay(Place entry, const Variables& inputs) {
   std::optional<Variables> results = entry->replay->run(given_, arenas_);
   if (!results) {
@@ -214,7 +230,7 @@ Variables Dispatcher::replay(Place entry, const Variables& inputs) {
   ++replays_;
   ++entry->unchecked;
   entry->failures = 0;
-  const int earned = std::exchange(entry->has_replayed, true) ? 1 : 2 * capture_cost;
+  const int earned = std::exchange(entry->has_replayed, true) ? replay_credit : 2 * capture_cost;
   credit_ = std::min(credit_ + earned, most_credit);
   return *std::move(results);
 }

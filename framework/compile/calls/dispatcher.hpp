@@ -39,8 +39,10 @@ class Dispatcher {
   };
   using Place = std::list<Entry>::iterator;
 
-  /// Captures are paid for with replays, so that calls that never repeat end up eager.
-  static constexpr int capture_cost = 4;
+  /// A capture is paid for by 4 replays or by 32 eager calls, so calls that never repeat are seldom
+  /// captured.
+  static constexpr int capture_cost = 32;
+  static constexpr int replay_credit = 8;
   static constexpr int most_credit = 20 * capture_cost;
   static constexpr std::size_t most_entries = 8;
 
@@ -58,6 +60,7 @@ class Dispatcher {
   void add(Capture capture, bool is_warm, std::int64_t calls);
   void confirm(Place entry, Capture capture);
   void refuse(Entry& entry, std::string cause);
+  [[noreturn]] void fail_as_stale(Place entry, const std::string& operation);
   void note_failure(Place entry);
   void warn_of(const std::string& cause);
 

@@ -31,6 +31,7 @@ Variable variable_for(const Effects::Output& output, const Program& program, con
     state.follows_base = output.follows_base;
   }
   if (!output.recorded_by.empty()) state.edge = spent_edge(output.recorded_by, state.value);
+  if (output.gradient) made.set_grad(earlier[*output.gradient]);
   return made;
 }
 

@@ -21,6 +21,7 @@ struct Effects {
     Value value = {};  ///< on stand-ins
     std::optional<std::size_t> base = {};
     bool follows_base = false;
+    std::optional<std::size_t> gradient = {};
     std::string recorded_by = {};  ///< the operation, if it requires a gradient
   };
   struct Gradient {
@@ -41,7 +42,7 @@ struct Effects {
   /// Applies the rest, and returns the results. The program's buffers must still be placed.
   [[nodiscard]] Variables finish(const Program& program, const Given& given) const;
 
-  std::vector<Output> outputs;  ///< a base comes before its views
+  std::vector<Output> outputs;  ///< each comes after its base and its gradient
   std::vector<std::optional<std::size_t>> results;
   std::vector<Gradient> gradients;
   /// Whether a call that fails at a guard may still have some of those that are replaced.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "framework/autograd/variable.hpp"
@@ -27,11 +28,12 @@ struct Given {
   std::size_t input_tensor_count = 0;
 };
 
-/// One given tensor starts `offset` bytes after another, in the same storage.
+/// One given tensor is in the storage of another, and if they overlap starts `offset` bytes after
+/// it.
 struct Tie {
   std::size_t given;
   std::size_t other;
-  std::int64_t offset;
+  std::optional<std::int64_t> offset;
 };
 
 /// A Variable that outlives the call: a given one, or one that the function finds by itself.

@@ -1,6 +1,7 @@
 #include "framework/compile/calls/precondition.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 
 namespace ember::detail::compiler {
 namespace {
@@ -13,6 +14,22 @@ Range range_of(const std::byte* first, std::int64_t bytes) {
 }
 
 bool overlap(Range a, Range b) { return a.first < b.second && b.first < a.second; }
+
+bool overlaps(std::span<const Range> ascending, Range range) {
+  const auto next = std::ranges::upper_bound(ascending, range.first, {}, &Range::second);
+  return next != ascending.end() && overlap(*next, range);
+}
+
+/// Sorts them too. True if none overlapped.
+bool merge_overlapping(std::vector<Range>& ranges) {
+  std::ranges::sort(ranges);
+  std::vector<Range> merged;
+  for (const Range& range : ranges) {
+    if (merged.empty() || !overlap(merged.back(), range)) merged.push_back(range);
+    merged.back().second = std::max(merged.back().second, range.second);
+  }
+  return std::exchange(ranges, merged).size() == merged.size();
+}
 
 bool start_alike(const Tensor& a, const Tensor& b) {
   return a.shares_storage(b) && a.bytes() == b.bytes();
@@ -65,10 +82,14 @@ Validity Precondition::check(Digest start_of_call, Given& given) const {
   const bool is_tied = std::ranges::all_of(ties, [&](const Tie& tie) {
     const Tensor& own = *given.tensors[tie.given].tensor;
     const Tensor& other = *given.tensors[tie.other].tensor;
-    return own.shares_storage(other) && own.bytes() - other.bytes() == tie.offset;
+    return own.shares_storage(other) && (!tie.offset || own.bytes() - other.bytes() == *tie.offset);
   });
-  return is_tied && !has_aliases(given) && !repeats_gradient_owner(given) ? Validity::valid
-                                                                          : Validity::unsuitable;
+  const auto shared_tensor = [&](std::size_t i) {
+    return given.tensors[i].is_shared ? given.tensors[i].tensor : nullptr;
+  };
+  return is_tied && aliases_at(shared_tensor) == aliases_ && !repeats_gradient_owner(given)
+             ? Validity::valid
+             : Validity::unsuitable;
 }
 
 bool Precondition::repeats_gradient_owner(const Given& given) const {
@@ -105,29 +126,47 @@ bool Precondition::note_buffers(const Program& program) {
           .push_back(range_of(buffer.memory->data(), buffer.bytes()));
     }
   }
-  std::ranges::sort(written_);
-  return std::ranges::adjacent_find(written_, overlap) == written_.end() &&
-         std::ranges::none_of(only_read_, [this](Range range) { return overlaps_written(range); });
+  const bool are_apart = merge_overlapping(written_);
+  (void)merge_overlapping(only_read_);
+  aliases_ = aliases_at([this](std::size_t given) {
+    const auto pin = std::ranges::lower_bound(pins, given, {}, &Pin::given);
+    return pin != pins.end() && pin->given == given ? &pin->tensor : nullptr;
+  });
+  return are_apart && aliases_ && std::ranges::none_of(only_read_, [this](Range range) {
+           return overlaps(written_, range);
+         });
 }
 
-bool Precondition::overlaps_written(Range range) const {
-  const auto next = std::ranges::upper_bound(written_, range.first, {}, &Range::second);
-  return next != written_.end() && overlap(*next, range);
+std::optional<Precondition::Aliases> Precondition::aliases_at(
+    FunctionRef<const Tensor*(std::size_t given)> shared_tensor) const {
+  Aliases found;
+  SmallBlockVector<std::pair<Range, bool>> ranges;
+  ranges.reserve(ports_.size());
+  for (const auto& [given, bytes, is_written] : ports_) {
+    const Tensor* const tensor = shared_tensor(given);
+    if (tensor == nullptr) continue;
+    const Range own = ranges.emplace_back(range_of(tensor->bytes(), bytes), is_written).first;
+    const bool is_also_captured = overlaps(only_read_, own);
+    if (overlaps(written_, own) || (is_written && is_also_captured)) return {};
+    found.second += is_also_captured ? 1 : 0;
+  }
+  std::ranges::sort(ranges);
+  for (auto a = ranges.begin(); a != ranges.end(); ++a) {
+    for (auto b = a + 1; b != ranges.end() && overlap(a->first, b->first); ++b, ++found.first) {
+      if (a->second || b->second) return {};
+    }
+  }
+  return found;
 }
 
-bool Precondition::has_aliases(const Given& given) const {
-  const auto range_in_call = [&](const PortRange& port) {
-    return range_of(given.tensors[port.given].tensor->bytes(), port.bytes);
-  };
-  return std::ranges::any_of(ports_, [&](const PortRange& port) {
-    if (!given.tensors[port.given].is_shared) return false;
-    const Range own = range_in_call(port);
-    if (overlaps_written(own)) return true;
-    if (!port.is_written) return false;
-    return std::ranges::any_of(only_read_, [&](Range other) { return overlap(own, other); }) ||
-           std::ranges::any_of(ports_, [&](const PortRange& other) {
-             return &other != &port && overlap(own, range_in_call(other));
-           });
+bool Precondition::finds_pin_of(const Precondition& other) const {
+  std::unordered_set<const void*> pinned;
+  for (const Pin& pin : other.pins) {
+    pinned.insert(pin.state ? static_cast<const void*>(pin.state.get()) : &pin.tensor.storage());
+  }
+  return std::ranges::any_of(variables, [&](const WatchedVariable& variable) {
+    const State& state = variable.state();
+    return pinned.contains(&state) || pinned.contains(&state.value.tensor.storage());
   });
 }
 

@@ -22,6 +22,7 @@ class WatchedVariable {
   ~WatchedVariable();
 
   [[nodiscard]] Validity check() const;
+  [[nodiscard]] const State& state() const { return *state_; }
 
  private:
   Ref<State> state_;
@@ -29,7 +30,7 @@ class WatchedVariable {
   Digest role_;
 };
 
-/// A module with a member or a mode that the function used, or one above such a module.
+/// A module with a member or a mode that the function used, or another of its tree.
 struct WatchedModule {
   struct Member {
     const State* state;
@@ -62,8 +63,10 @@ class Precondition {
   [[nodiscard]] bool holds_pins(const Given& given) const;
   /// Drops the pins that the other, of a capture of the same program, does not share.
   void keep_common_pins(const Precondition& other);
+  /// Whether the function finds by itself what the other was given and has pinned.
+  [[nodiscard]] bool finds_pin_of(const Precondition& other) const;
 
-  /// Notes what the program's kernels write. False if its captured buffers overlap such memory.
+  /// Notes what the program's kernels write. False if other buffers overlap such memory.
   [[nodiscard]] bool note_buffers(const Program& program);
 
   Digest start;
@@ -82,15 +85,20 @@ class Precondition {
     std::int64_t bytes;
     bool is_written;
   };
+  /// The pairs of ports that overlap, and the ports that overlap captured memory.
+  using Aliases = std::pair<std::size_t, std::size_t>;
 
-  [[nodiscard]] bool overlaps_written(Range range) const;
-  /// Steps are reordered on the ground that a buffer that is written is no other.
-  [[nodiscard]] bool has_aliases(const Given& given) const;
+  /// Nothing if any of them is written: steps are reordered on the ground that none is.
+  [[nodiscard]] std::optional<Aliases> aliases_at(
+      FunctionRef<const Tensor*(std::size_t given)> shared_tensor) const;
   [[nodiscard]] bool repeats_gradient_owner(const Given& given) const;
 
-  std::vector<Range> written_;  ///< of the captured buffers, ascending
+  // Of the captured buffers: ascending and apart.
+  std::vector<Range> written_;
   std::vector<Range> only_read_;
   std::vector<PortRange> ports_;
+  /// With others, a real run would find other buffers, and so could not be compared.
+  std::optional<Aliases> aliases_;
 };
 
 }  // namespace ember::detail::compiler

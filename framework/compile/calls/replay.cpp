@@ -69,9 +69,8 @@ std::optional<Variables> Replay::run(const Given& given, Arenas& arenas) {
 
   if (!effects_.replaces_after_guard) replace_gradients();
   allocate_results(false);
-  setup_.refresh();
   place_temporaries(arenas);
-  if (!passes_guards()) return {};
+  if (!setup_.refresh() || !passes_guards()) return {};
   if (effects_.replaces_after_guard) replace_gradients();
   effects_.bump_versions(given);
   for (const auto& step : std::span(program_->steps).subspan(guarded_)) (void)run_step(*step);

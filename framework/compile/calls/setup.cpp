@@ -19,18 +19,17 @@ Setup::Setup(Program& program) : program_(program) {
   }
 }
 
-void Setup::refresh() {
+bool Setup::refresh() {
   for (Buffer* const source : sources_) {
     const std::uint64_t version = source->memory->version();
     if (std::exchange(source->version, version) != version || source->memory->has_writers())
       is_complete_ = false;
   }
-  if (is_complete_) return;
-  run();
-  is_complete_ = true;
+  if (!is_complete_) is_complete_ = run();
+  return is_complete_;
 }
 
-void Setup::run() {
+bool Setup::run() {
   const ProfileOperation profiled("pack");
   const ByBuffer<Users> users = users_of(program_, program_.setup);
   for (std::size_t i = 0; i < program_.setup.size(); ++i) {
@@ -39,13 +38,14 @@ void Setup::run() {
       if (!use.buffer->memory)
         use.buffer->place(Storage::allocate(use.buffer->bytes(), use.tensor->device()));
     }
-    (void)program_.setup[i]->run();
+    if (!program_.setup[i]->run()) return false;
     for (const Use& use : uses) {
       if (use.buffer->kind == Buffer::Kind::temporary && users[use.buffer].last == i)
         use.buffer->place({});
     }
   }
   for (const auto& step : program_.steps) step->pack();
+  return true;
 }
 
 std::int64_t Setup::bytes() const {

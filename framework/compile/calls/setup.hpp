@@ -13,11 +13,12 @@ class Setup {
  public:
   explicit Setup(Program& program);
 
-  void refresh();
+  /// False if one of its guards fails.
+  [[nodiscard]] bool refresh();
   [[nodiscard]] std::int64_t bytes() const;
 
  private:
-  void run();
+  [[nodiscard]] bool run();
 
   Program& program_;
   std::vector<Buffer*> sources_;

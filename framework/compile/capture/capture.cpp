@@ -76,10 +76,11 @@ class Listener final : public CaptureListener, private TableWatcher {
   void log(HostAction action, std::uint64_t argument) override {
     recording_.add_action(std::move(action), argument);
   }
-  void log_draw(HostAction action, const RandomState& drawn) override {
-    recording_.add_draw(std::move(action), drawn);
+  void log_draw(HostAction action, const RandomState& drawn, std::uint64_t argument) override {
+    recording_.add_draw(std::move(action), drawn, argument);
   }
   void log_rule(HostAction action) override { recording_.add_rule(std::move(action)); }
+  bool has_logged(const char* name) const override { return recording_.actions.contains(name); }
 
   void require(std::function<Validity()> condition) override {
     precondition_.conditions.push_back(std::move(condition));
@@ -101,7 +102,7 @@ class Listener final : public CaptureListener, private TableWatcher {
     if (!modules_.finish(is_used, precondition_, capture_.effects, digest))
       refuse("replaces a parameter or a buffer of a module; write to it in place");
     if (!precondition_.note_buffers(*capture_.program))
-      refuse("writes to borrowed memory that it also reaches in another way");
+      refuse("writes to memory that it also reaches in another way, such as through an input");
     if (sees_recorded_ && differentiates_) {
       refuse(
           "uses a recorded result from outside, such as an input, whose gradient would be cut; "
@@ -232,8 +233,15 @@ class Listener final : public CaptureListener, private TableWatcher {
       Effects::Writes writes{given ? Ref<Storage>() : storage, given.value_or(0),
                              storage->version() - version};
       if (writes.count == 0) continue;
-      digest.add(writes.storage.get(), writes.given, writes.count);
+      if (!given) digest.add(storage.get(), writes.count);
       capture_.effects.writes.push_back(std::move(writes));
+    }
+    // The writes to a storage are counted for its first tensor alone.
+    for (const Pin& pin : precondition_.pins) {
+      if (pin.state) continue;
+      const SeenStorage& seen = storages_[storage_places_.at(&pin.tensor.storage())];
+      if (seen.given && seen.given != pin.given && seen.storage->version() != seen.version)
+        precondition_.ties.push_back({pin.given, *seen.given, {}});
     }
   }
 

@@ -176,7 +176,7 @@ std::optional<TableRows> RecordingBackend::renormalise(const MaxNorm& plan, cons
   RenormaliseStep& step = *owned;
   step.is_guard = may_be_saved && !old;
   step.undoing = Step::Undo::by_itself;
-  recording_.add(std::move(owned));
+  recording_.add(std::move(owned), outcome_of(may_be_saved && old));
   step.table = &recording_.buffer_of(std::get<2>(step.arguments));
   return old;
 }

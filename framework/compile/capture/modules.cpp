@@ -1,10 +1,17 @@
 #include "framework/compile/capture/modules.hpp"
 
+#include <unordered_set>
+
 namespace ember::detail::compiler {
 namespace {
 
 const State* state_or_null(const Variable& variable) {
   return variable.defined() ? &variable.state() : nullptr;
+}
+
+const ModuleState* root_of(const ModuleState* module) {
+  while (const auto parent = module->parent.lock()) module = parent.get();
+  return module;
 }
 
 }  // namespace
@@ -35,7 +42,7 @@ bool ModuleSurvey::finish(FunctionRef<bool(const State*)> is_used, Precondition&
   }
 
   bool keeps_members = true;
-  std::vector<const ModuleState*> used = with_used_modes_;
+  std::unordered_set<const ModuleState*> used(with_used_modes_.begin(), with_used_modes_.end());
   ModuleState::for_each([&](ModuleState& module) {
     const auto found = modules_.find(&module);
     if (found == modules_.end()) return;
@@ -43,20 +50,23 @@ bool ModuleSurvey::finish(FunctionRef<bool(const State*)> is_used, Precondition&
     for (std::size_t i = 0; i < members.size(); ++i) {
       const State* const now = state_or_null(*module.variables[i]);
       members[i].is_used = is_used(members[i].state);
-      if (members[i].is_used) used.push_back(&module);
+      if (members[i].is_used) used.insert(&module);
       const bool is_own = now != nullptr && now->made_in_capture == current_capture;
       if (now != members[i].state && (members[i].is_used || is_own || is_used(now)))
         keeps_members = false;
     }
   });
 
-  // One above may gain a layer.
-  for (const ModuleState* module : used) {
-    while (auto watched = modules_.extract(module)) {
-      module = watched.mapped().module->parent.lock().get();
-      precondition.modules.push_back(std::move(watched.mapped()));
-    }
-  }
+  // Any module of the same tree may gain a layer or a member that the function would then use.
+  std::unordered_set<const ModuleState*> roots;
+  ModuleState::for_each([&](const ModuleState& module) {
+    if (used.contains(&module)) roots.insert(root_of(&module));
+  });
+  ModuleState::for_each([&](const ModuleState& module) {
+    const auto found = modules_.find(&module);
+    if (found != modules_.end() && roots.contains(root_of(&module)))
+      precondition.modules.push_back(std::move(found->second));
+  });
   return keeps_members;
 }
 

@@ -3,16 +3,24 @@
 #include <algorithm>
 
 #include "framework/autograd/engine/graph.hpp"
+#include "framework/autograd/tape/leaf.hpp"
 
 namespace ember::detail::compiler {
 
 bool is_differentiable(const Variable& result) {
   if (!result.defined() || !result.requires_grad()) return false;
   const Graph graph({&result.state().current_edge(), 1});
-  for (Graph::Index index = 0; index < graph.size(); ++index) {
-    if (graph.node(index).is_spent()) return false;
+  std::vector<bool> is_reached(graph.size());
+  is_reached[0] = true;
+  for (const Graph::Index index : graph.newest_first()) {
+    const Node& node = graph.node(index);
+    if (!is_reached[index] || node.is_spent()) continue;
+    if (node.is_leaf()) return true;
+    for (const Graph::Index source : graph.sources(index)) {
+      if (source != Graph::none) is_reached[source] = true;
+    }
   }
-  return true;
+  return false;
 }
 
 Tensor OutputList::kept(const Tensor& tensor) {
@@ -45,6 +53,8 @@ std::size_t OutputList::add_made(State& state) {
       recording_.refuse(returns_differentiable);
     output.recorded_by = state.current_edge().node->name;
   }
+  if (const Variable gradient = state.leaf ? leaf_of(state).grad() : Variable(); gradient.defined())
+    output.gradient = add(gradient);
   if (!state.base) return append(std::move(output));
 
   // A view of an input that is itself a view has that one's base, whichever it is in each call.

@@ -55,7 +55,9 @@ class Recording::Translator final : public OperandVisitor {
   Translator(Recording& recording, Step& step) : recording_(recording), step_(step) {
     digest.add(std::hash<std::string>()(step.kernel));
     step.visit(*this);
-    for (Tensor* const out : written_) *out = recording.translated(*out, Access::write, digest);
+    Digest outcome;  // the shapes that a guard writes are part of that
+    for (Tensor* const out : written_)
+      *out = recording.translated(*out, Access::write, step.is_guard ? outcome : digest);
   }
 
   Digest digest;
@@ -189,6 +191,7 @@ void Recording::add(std::unique_ptr<Step> step, Digest outcome) {
 
 Feed Recording::add_host_step(HostAction action, std::uint64_t argument) {
   const CaptureScope paused;
+  actions.insert(action.name);
   Tensor& object = objects_[action.object];
   if (!object.defined()) {
     object = Tensor(program_.add_buffer(Buffer::Kind::host, 0, Device::cpu()).stand_in,
@@ -208,8 +211,8 @@ void Recording::add_action(HostAction action, std::uint64_t argument) {
   (void)add_host_step(std::move(action), argument);
 }
 
-void Recording::add_draw(HostAction action, const RandomState& drawn) {
-  draws_[key_of(drawn)].push_back({add_host_step(std::move(action), 0), trace.size()});
+void Recording::add_draw(HostAction action, const RandomState& drawn, std::uint64_t argument) {
+  draws_[key_of(drawn)].push_back({add_host_step(std::move(action), argument), trace.size()});
 }
 
 void Recording::add_rule(HostAction action) {

@@ -6,6 +6,7 @@
 #include <deque>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "framework/compile/calls/given.hpp"
@@ -44,7 +45,7 @@ class Recording {
   }
 
   void add_action(HostAction action, std::uint64_t argument);
-  void add_draw(HostAction action, const RandomState& drawn);
+  void add_draw(HostAction action, const RandomState& drawn, std::uint64_t argument);
   void add_rule(HostAction action);
 
   /// Keeps the first cause.
@@ -52,6 +53,7 @@ class Recording {
 
   std::vector<TracedStep> trace;
   std::string refusal;
+  std::unordered_set<std::string> actions;  ///< their names
   bool has_guards = false;
 
  private:

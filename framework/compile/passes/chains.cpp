@@ -15,7 +15,7 @@ using Links = std::vector<Chain::Link>;
 /// Below this, a call costs more than its work, so even unrelated maps gain from sharing one.
 constexpr std::int64_t tiny_numel = 1024;
 /// `add_n` adds more terms than this faster than links do.
-constexpr std::size_t most_terms = 8;
+constexpr std::size_t most_terms = 3;
 
 /// The links of a step, or none. They count among themselves, and the last has the result.
 Links links_of(const std::unique_ptr<Step>& step) {

@@ -3,28 +3,68 @@
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/compile/passes/dataflow.hpp"
 #include "framework/compile/passes/passes.hpp"
+#include "framework/compile/program/kernel_steps.hpp"
 
 namespace ember::detail::compiler {
 namespace {
 
+/// Saves what the next step overwrites: all of a tensor, or its elements at an `index` along `dim`.
 class BackupStep final : public Step {
  public:
-  explicit BackupStep(Tensor target) : Step("backup"), target_(std::move(target)) {
+  explicit BackupStep(Tensor target, Tensor index = {}, int dim = 0)
+      : Step("backup"), target_(std::move(target)), index_(std::move(index)), dim_(dim) {
     undoing = Undo::by_itself;
   }
 
-  void visit(OperandVisitor& visitor) override { visitor.reads(target_); }
+  void visit(OperandVisitor& visitor) override { visitor.reads(target_, index_); }
+  void prepare() override {
+    saved_ = (index_.defined() ? index_ : target_).empty_like(target_.dtype());
+    if (index_.defined()) saved_index_ = index_.empty_like(index_.dtype());
+  }
+  std::int64_t packed_bytes() const override {
+    return saved_.storage().bytes() + (index_.defined() ? saved_index_.storage().bytes() : 0);
+  }
+
   bool run() override {
-    if (!saved_.defined()) saved_ = target_.empty_like(target_.dtype());
-    copy_into(target_, saved_);
+    if (index_.defined()) {
+      copy_into(index_, saved_index_);
+      backend_for(target_).gather(target_, dim_, saved_index_, saved_);
+    } else {
+      copy_into(target_, saved_);
+    }
     return true;
   }
-  void undo() override { copy_into(saved_, target_); }
+  void undo() override {
+    if (!index_.defined()) return copy_into(saved_, target_);
+    backend_for(target_).scatter(Scatter::assign, saved_, dim_, saved_index_, target_);
+  }
 
  private:
   Tensor target_;
+  Tensor index_;
+  int dim_;
   Tensor saved_;
+  Tensor saved_index_;
 };
+
+template <auto method>
+std::unique_ptr<Step> backup_of_rows(const std::unique_ptr<Step>& step) {
+  const auto* const call = as<Call<method>>(step);
+  if (call == nullptr) return nullptr;
+  const auto& [values, rows, table] = call->arguments;
+  const Tensor index = reshaped(rows, {rows.numel(), 1}).expand(values.shape());
+  return std::make_unique<BackupStep>(table, index);
+}
+
+/// Null unless the step writes by index.
+std::unique_ptr<Step> backup_by_index(const std::unique_ptr<Step>& step) {
+  if (const auto* const call = as<Call<&Backend::scatter>>(step)) {
+    const auto& [kind, values, dim, index, table] = call->arguments;
+    return std::make_unique<BackupStep>(table, index, dim);
+  }
+  if (auto backup = backup_of_rows<&Backend::put_rows>(step)) return backup;
+  return backup_of_rows<&Backend::add_rows>(step);
+}
 
 bool writes_outside(const Use& use) { return use.writes() && use.buffer->is_external(); }
 
@@ -69,7 +109,9 @@ bool protect_from_guards(Program& program) {
       after.push_back(std::move(step));
       continue;
     }
-    if (leaves_trace) {
+    if (auto backup = leaves_trace ? backup_by_index(step) : nullptr) {
+      before.push_back(std::move(backup));
+    } else if (leaves_trace) {
       if (step->undoing == Step::Undo::impossible || !is_worth_backup(uses)) return false;
       for (const Use& use : uses) {
         if (writes_outside(use)) before.push_back(std::make_unique<BackupStep>(*use.tensor));

@@ -16,6 +16,8 @@ std::mutex state_mutex;
 constinit thread_local detail::ReplayDraws* innermost = nullptr;
 constinit thread_local Generator* own_default = nullptr;
 
+std::uint64_t digest_of(RandomState state) { return state.seed + state.draws * 0x9E3779B97F4A7C15; }
+
 /// Undoes an action that kept the state that it found.
 auto going_back(Generator& generator) {
   return [&generator](const void* before) {
@@ -60,8 +62,7 @@ void Generator::set_state(RandomState state) {
       new (before) RandomState(this->state());
       set_state(state);
     };
-    listener->log({"manual_seed", this, set, going_back(*this)},
-                  state.seed + state.draws * 0x9E3779B97F4A7C15);
+    listener->log({"manual_seed", this, set, going_back(*this)}, digest_of(state));
   }
   const std::lock_guard lock(state_mutex);
   state_ = state;
@@ -81,6 +82,11 @@ RandomState Generator::next() {
   if (auto* const listener = replaying == nullptr ? watcher() : nullptr) {
     const auto draw = [this](void* state) { new (state) RandomState(next()); };
     listener->log_draw({"draw", this, draw, going_back(*this)}, *drawn);
+  } else if (capture_listener != nullptr && replaying == nullptr) {
+    // Or its draw could pass for an equal one of another generator.
+    const auto draw = [own = *drawn](void* state) { new (state) RandomState(own); };
+    capture_listener->log_draw({"draw", nullptr, draw, [](const void* /*state*/) {}}, *drawn,
+                               digest_of(*drawn));
   }
   for (auto* recording = innermost; recording != replaying; recording = recording->outer_) {
     recording->log_.push_back(*drawn);

@@ -96,7 +96,7 @@ Variable truncated(const Shape& shape, double low, double high, const RandomOpti
   const double reach = std::hypot(peak, 9);
   Variable result = zeros(shape, {options.dtype, options.device});
   Variable open = ones(shape, {DType::boolean, options.device});
-  while (any(open).item<bool>()) {
+  while (detail::holds(any(open))) {
     const Variable drawn =
         is_wide ? randn(shape, options)
                 : std::max(low, -reach) +

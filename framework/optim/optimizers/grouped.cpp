@@ -119,6 +119,7 @@ template <class All, class Some>
 const All& GroupedOptimizer<All, Some>::options(std::size_t group) const {
   check_group(group);
   if (detail::capture_listener != nullptr) {
+    refuse_capture_after_schedule();
     require_for_capture([group, then = options_[group]](const Optimizer& self) {
       bool same = true;
       for_each_option([&](const char*, const auto& a, const auto& b) { same = same && a == b; },

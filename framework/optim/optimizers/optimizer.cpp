@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
 #include <new>
 #include <unordered_set>
 
@@ -13,6 +14,7 @@
 #include "framework/core/warning.hpp"
 #include "framework/optim/optimizers/state_roles.hpp"
 #include "framework/sparse/algebra.hpp"
+#include "framework/sparse/deferred.hpp"
 
 void ember::detail::check_option(const char* optimizer, const char* option, double value,
                                  double limit) {
@@ -47,12 +49,17 @@ void Optimizer::revise() {
 
 void Optimizer::require_for_capture(std::function<bool(const Optimizer&)> condition) const {
   if (capture_listener == nullptr) return;
-  capture_listener->require([self = const_cast<Optimizer*>(this)->handle(), revision = revision_,
-                             condition = std::move(condition)] {
+  capture_listener->require([self = const_cast<Optimizer*>(this)->handle(), then = this,
+                             revision = revision_, condition = std::move(condition)] {
     const auto* const now = static_cast<const Optimizer*>(*self);
-    if (now == nullptr || now->revision_ != revision) return Validity::expired;
+    if (now != then || now->revision_ != revision) return Validity::expired;
     return !condition || condition(*now) ? Validity::valid : Validity::unsuitable;
   });
+}
+
+void Optimizer::refuse_capture_after_schedule() {
+  if (capture_listener != nullptr && capture_listener->has_logged("schedule"))
+    capture_listener->refuse("reads a rate, an option or an epoch after a schedule's step");
 }
 
 void Optimizer::add_group(const Variables& parameters) {
@@ -146,6 +153,7 @@ void Optimizer::step() {
   SmallBlockVector<Variable> gradients(slots_.size());
   std::vector<TableUpdate> tables;
   std::vector<Slot*> table_slots;
+  std::map<std::size_t, DeferredGradient> in_order;
   std::vector<const Storage*> storages;
   const auto can_step_in_any_order = [&](const Slot& slot) {
     const Tensor& own = value_of(slot.parameter).tensor;
@@ -161,7 +169,7 @@ void Optimizer::step() {
     Slot& slot = slots_[i];
     std::optional<DeferredGradient> deferred;
     leaf_of(slot.parameter.state()).update_grad([&](GradientSum& sum) {
-      if (sum.is_deferred() && can_step_in_any_order(slot)) {
+      if (sum.is_deferred()) {
         deferred = *sum.deferred();
       } else {
         gradients[i] = sum.total();
@@ -173,12 +181,18 @@ void Optimizer::step() {
     }
     prepare_states(slot);
     if (!deferred) continue;
+    if (!can_step_in_any_order(slot)) {
+      in_order.emplace(i, *std::move(deferred));
+      continue;
+    }
     const UpdateRule step = next_rule(slot);
     tables.push_back({step, tensors_of(slot, step), *std::move(deferred)});
     table_slots.push_back(&slot);
   }
   for (std::size_t i = 0; i < slots_.size(); ++i) {
-    if (gradients[i].defined()) update(slots_[i], gradients[i]);
+    const auto unbuilt = in_order.find(i);
+    if (unbuilt != in_order.end()) update(slots_[i], {}, &unbuilt->second);
+    if (gradients[i].defined()) update(slots_[i], gradients[i], nullptr);
   }
   for (std::size_t first = 0, end = 0; first < tables.size(); first = end) {
     const Device device = table_slots[first]->parameter.device();
@@ -235,15 +249,25 @@ UpdateTensors Optimizer::tensors_of(const Slot& slot, const UpdateRule& step) co
   return tensors;
 }
 
-void Optimizer::update(Slot& slot, const Variable& gradient) {
+void Optimizer::update(Slot& slot, const Variable& gradient, const DeferredGradient* unbuilt) {
   const UpdateRule step = next_rule(slot);
   const Tensor& parameter = value_of(slot.parameter).tensor;
   UpdateTensors tensors = tensors_of(slot, step);
-  if (gradient.is_sparse()) {
-    const SparseTensor summed = coalesced(value_of(gradient).sparse());
-    tensors.parameter = as_blocks(tensors.parameter, *summed.pattern);
-    tensors.gradient = summed.rows();
-    tensors.rows = block_numbers(*summed.pattern);
+  // `reduced` needs no count of the distinct rows on the host, as coalescing would.
+  const auto take_rows_of = [&](const DeferredGradient& entries) {
+    const DeferredGradient sums = reduced(entries);
+    tensors.gradient = sums.upstream;
+    tensors.rows = sums.ids;
+  };
+  if (unbuilt != nullptr) {
+    take_rows_of(*unbuilt);
+  } else if (gradient.is_sparse()) {
+    const SparseTensor stored = value_of(gradient).sparse();
+    tensors.parameter = as_blocks(tensors.parameter, *stored.pattern);
+    take_rows_of({.rows = tensors.parameter.size(0),
+                  .ids = block_numbers(*stored.pattern),
+                  .upstream = stored.rows(),
+                  .is_reduced = stored.pattern->coalesced});
   } else {
     tensors.gradient = contiguous(value_of(gradient).tensor);
     tensors.every_row = true;

@@ -182,6 +182,17 @@ LRScheduler::LRScheduler(const char* name, Optimizer& optimizer, Rule rule)
   changes.push_back({id_, [*this](Optimizer& self) { set_rates(self, 0); }});
 }
 
+std::int64_t LRScheduler::last_epoch() const {
+  if (detail::CaptureListener* const listener = detail::capture_listener) {
+    Optimizer::refuse_capture_after_schedule();
+    listener->require([this, life = lifetime_.watch(), then = epoch_] {
+      if (life.expired()) return detail::Validity::expired;
+      return epoch_ == then ? detail::Validity::valid : detail::Validity::unsuitable;
+    });
+  }
+  return epoch_;
+}
+
 void LRScheduler::step() {
   if (detail::CaptureListener* const listener = detail::capture_listener) {
     listener->require([life = lifetime_.watch()] {
