@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <sstream>
 #include <utility>
 #include <vector>
 
@@ -74,11 +73,9 @@ inline Tensor for_products(const Tensor& matrix) { return matrix; }
 
 /// The compiled step, and a function that tells its state.
 inline std::pair<Step, std::function<Compilation()>> compiled(const Step& step, bool exact) {
-  const std::shared_ptr fast = std::shared_ptr<decltype(ember::compile(step))>(
-      new auto(ember::compile(step, {.exact = exact})));
-  const auto program = [fast] { return (std::ostringstream() << *fast).str(); };
-  return {[fast](const Tensors& inputs) { return (*fast)(inputs); },
-          [=] { return Compilation{fast->stats().replays, fast->packed_bytes(), program}; }};
+  const auto fast = ember::compile(step, {.exact = exact});
+  const auto program = [fast] { return to_string(fast); };
+  return {fast, [=] { return Compilation{fast.stats().replays, fast.packed_bytes(), program}; }};
 }
 
 }  // namespace bench
