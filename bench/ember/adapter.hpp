@@ -75,7 +75,11 @@ inline Tensor for_products(const Tensor& matrix) { return matrix; }
 inline std::pair<Step, std::function<Compilation()>> compiled(const Step& step, bool exact) {
   const auto fast = ember::compile(step, {.exact = exact});
   const auto program = [fast] { return to_string(fast); };
-  return {fast, [=] { return Compilation{fast.stats().replays, fast.packed_bytes(), program}; }};
+  const auto state = [=] {
+    const ember::CompileStats stats = fast.stats();
+    return Compilation{stats.replays, stats.eager_calls, fast.packed_bytes(), program};
+  };
+  return {fast, state};
 }
 
 }  // namespace bench

@@ -16,6 +16,7 @@ using Results = std::vector<std::vector<float>>;
 /// The state of a step that goes through `ember::compile`.
 struct Compilation {
   std::int64_t replays = 0;
+  std::int64_t eager_calls = 0;
   std::int64_t packed_bytes = 0;
   std::function<std::string()> program = {};
 };

@@ -20,8 +20,8 @@ double seconds_for(const Workload& workload, std::int64_t steps) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-std::int64_t replays_of(const Workload& workload) {
-  return workload.compilation ? workload.compilation().replays : 0;
+Compilation state_of(const Workload& workload) {
+  return workload.compilation ? workload.compilation() : Compilation();
 }
 
 struct Samples {
@@ -50,9 +50,9 @@ Samples sample(const Workload& workload, double seconds, std::size_t least_sampl
 /// Runs a compiled workload as far as its first check, and returns the seconds of that.
 double run_to_first_check(const Workload& workload, Timing& timing) {
   for (int step = 1; step < latest_first_check; ++step) {
-    const std::int64_t replays = replays_of(workload);
+    const std::int64_t replays = state_of(workload).replays;
     const double taken = seconds_for(workload, 1);
-    if (replays > 0 && replays_of(workload) == replays) return taken;
+    if (replays > 0 && state_of(workload).replays == replays) return taken;
     if (replays > 0) continue;
     timing.start += taken;
     ++timing.starting_steps;
@@ -66,7 +66,7 @@ Timing time_steps(const Workload& workload, double seconds) {
   Timing timing{.start = seconds_for(workload, 1), .starting_steps = 1};
   const double check = workload.compilation ? run_to_first_check(workload, timing) : 0;
   sample(workload, seconds / 2, 2);  // warms up threads, caches and allocators
-  const std::int64_t earlier_replays = replays_of(workload);
+  const Compilation before = state_of(workload);
   Samples samples = sample(workload, seconds, 5);
   std::ranges::sort(samples.per_step);
   timing.median = samples.per_step[samples.per_step.size() / 2];
@@ -74,8 +74,9 @@ Timing time_steps(const Workload& workload, double seconds) {
 
   // A short turn meets too many checks or none, so they are given their weight in the long run.
   // Over many periods, this is the plain mean.
-  if (const auto replays = static_cast<double>(replays_of(workload) - earlier_replays);
-      replays > 0) {
+  const Compilation after = state_of(workload);
+  const auto replays = static_cast<double>(after.replays - before.replays);
+  if (check > 0 && replays > 0 && after.eager_calls == before.eager_calls) {
     const double replay = (samples.seconds - (samples.steps - replays) * check) / replays;
     timing.mean = replay + (check - replay) / check_period;
   }
