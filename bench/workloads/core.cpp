@@ -15,13 +15,15 @@ Workload tiny_chain() {
   const Tensor start = uniform({16});
   const Tensor w = trainable(uniform({16}));
   const Tensor b = uniform({16});
-  return calling({start}, [=](const Tensors& in) {
+  const auto pass = [=](const Tensors& in) {
     clear_grad(w);
     Tensor x = in[0];
     for (int i = 0; i < 100; ++i) x = lib::tanh(x * w + b);
-    x.sum().backward();
-    return w.grad();
-  });
+    Tensor total = x.sum();
+    total.backward();
+    return total;
+  };
+  return with_gradients({w}, calling({start}, pass));
 }
 
 Workload large_chain() {

@@ -63,11 +63,13 @@ Workload train() {
   }
   const Tensor x = trainable(stored(uniform(problem.shape), problem.format));
   const Tensor gradient = stored(uniform(pooled), problem.format);
-  return calling({x, gradient}, [=](const Tensors& in) {
+  const auto pass = [=](const Tensors& in) {
     clear_grad(in[0]);
-    problem.pool(in[0], problem.window).backward(in[1]);
-    return in[0].grad();
-  });
+    const Tensor y = problem.pool(in[0], problem.window);
+    y.backward(in[1]);
+    return y.detach();
+  };
+  return with_gradients({x}, calling({x, gradient}, pass));
 }
 
 const Group pooling{
