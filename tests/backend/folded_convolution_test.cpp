@@ -115,13 +115,11 @@ void check_convolution(const Convolution& plan, Dice& dice) {
     on_each_multiplier(dtype, [&] {
       const auto unit = dtype == DType::bfloat16 ? cpu::bfloat16_unit() : cpu::BFloat16Unit::none;
       const auto kernel = cpu::prepare_folded(folded);
-      REQUIRE((kernel == nullptr) == (unit == cpu::BFloat16Unit::amx));
-      // The dot product takes weights that are rounded after they are scaled.
-      const double error = unit == cpu::BFloat16Unit::dot ? 0x1p-8 : 1e-5;
-      if (kernel) {
-        check_kernel(*kernel, folded.output, expected,
-                     error * std::sqrt(static_cast<double>(plan.channels * plan.taps())));
-      }
+      REQUIRE(kernel != nullptr);
+      // Both units take weights that are rounded after they are scaled.
+      const double error = unit == cpu::BFloat16Unit::none ? 1e-5 : 0x1p-8;
+      check_kernel(*kernel, folded.output, expected,
+                   error * std::sqrt(static_cast<double>(plan.channels * plan.taps())));
     });
   }
 }
@@ -171,6 +169,22 @@ TEST_CASE("folded convolution: depthwise") {
   Dice dice(3);
   for (int trial = 0; trial < 60; ++trial)
     check_convolution(any_geometry(dice, {.groups = between(dice, 8, 100)}), dice);
+}
+
+TEST_CASE("folded convolution: depthwise, with a square kernel") {
+  Dice dice(6);
+  for (int trial = 0; trial < 60; ++trial) {
+    const bool wide = trial % 5 == 0;  // so that threads split the channels
+    Convolution plan{.batch = wide ? 1 : between(dice, 1, 2),
+                     .groups = between(dice, 8, 100) + (wide ? 900 : 0),
+                     .rank = 2};
+    const WindowAxis axis{.kernel = trial % 2 == 0 ? 3 : 5, .stride = between(dice, 1, 2)};
+    for (const int i : {1, 2}) plan.axes[i] = with_input(dice, axis, wide ? 8 : 24);
+    if (dice.one_in(4))
+      plan.axes[1] =
+          with_input(dice, {.kernel = axis.kernel, .stride = axis.stride, .dilation = 2}, 9);
+    check_convolution(plan, dice);
+  }
 }
 
 TEST_CASE("folded convolution: 3x3, in tiles of either size") {

@@ -8,7 +8,6 @@
 #define EMBER_FOLDED_INL
 #endif
 
-#include <numeric>
 #include <span>
 #include <vector>
 
@@ -22,6 +21,10 @@ namespace ember::detail::cpu::HWY_NAMESPACE {
 using Floats = Pack<float>;
 inline constexpr std::int64_t lanes = Floats::lanes;
 
+/// To fetch a weight from memory takes as long as to multiply it by about this many rows. Threads
+/// split the rows while each gets as many, so that a layer finds its input in their own caches.
+inline constexpr std::int64_t rows_per_fetch = (3 * lanes + 1) / 2;
+
 /// Adds the residual to sums, clamps them, and stores them in the output.
 template <class S>
 class Finisher {
@@ -29,20 +32,36 @@ class Finisher {
   HWY_INLINE explicit Finisher(const FoldedConvolution& folded)
       : output_(folded.output.data<S>()),
         residual_(folded.residual.data_or_null<S>()),
-        low_(folded.low),
-        high_(folded.high) {}
+        low_(static_cast<float>(folded.low)),
+        high_(static_cast<float>(folded.high)) {}
 
-  HWY_INLINE void operator()(Floats sum, std::int64_t index, std::int64_t count) const {
+  HWY_INLINE void operator()(Floats sum, std::int64_t index, std::int64_t count = lanes) const {
+    store(finished(sum, index, count), output_ + index, count);
+  }
+
+  [[nodiscard]] HWY_INLINE Floats finished(Floats sum, std::int64_t index,
+                                           std::int64_t count) const {
     if (residual_ != nullptr) sum = sum + load(residual_ + index, count);
-    sum = select(sum < low_, low_, sum);
-    store(select(sum > high_, high_, sum), output_ + index, count);
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR
+    // Here these return their second operand if it is NaN.
+    return hn::Min(Floats(high_).raw, hn::Max(Floats(low_).raw, sum.raw));
+#else
+    return minimum(maximum(sum, low_), high_);
+#endif
+  }
+
+  /// Asks early for what finishing this element will touch, since stores that miss the cache wait
+  /// for one another. The index may lie beyond the output.
+  HWY_INLINE void prefetch(std::int64_t index) const {
+    __builtin_prefetch(output_ + index);
+    if (residual_ != nullptr) __builtin_prefetch(residual_ + index);
   }
 
  private:
   S* output_;
   const S* residual_;
-  Floats low_;
-  Floats high_;
+  float low_;
+  float high_;
 };
 
 /// The width of panels that takes the least time. Narrow ones load more for each multiplication.
@@ -57,34 +76,19 @@ inline std::int64_t panel_width(std::int64_t filters) {
   return best;
 }
 
-/// Calls `body(rows, panels)` in parallel for blocks of about `height` rows or fewer, which is a
-/// multiple of `mr`, and for `parts` ranges of panels. A thread goes through neighbouring blocks.
-inline void for_each_block(std::int64_t threads, std::int64_t rows, std::int64_t height,
-                           std::int64_t panels, std::int64_t parts,
-                           FunctionRef<void(IndexRange, IndexRange)> body) {
-  const std::int64_t slivers = ceil_div(rows, mr);
-  const std::int64_t unit = parts >= 4 * threads ? 1 : threads / std::gcd(threads, parts);
-  const std::int64_t blocks = std::min(slivers, ceil_div(rows, height * unit) * unit);
-  const std::int64_t tasks = blocks * parts;
-  parallel_for(tasks, threads == 1 ? tasks : std::max<std::int64_t>(1, tasks / (16 * threads)),
-               [&](std::int64_t task, std::int64_t end) {
-                 for (; task < end; ++task) {
-                   const std::int64_t i = task % blocks, j = task / blocks;
-                   body(
-                       {slivers * i / blocks * mr, std::min(rows, slivers * (i + 1) / blocks * mr)},
-                       {panels * j / parts, panels * (j + 1) / parts});
-                 }
-               });
-}
-
-/// Neighbouring elements of a row of the left operand.
-struct Run {
-  std::int64_t offset;
-  std::int64_t length;
+/// Where rows of sums go in the output.
+template <class S>
+struct Destination {
+  Finisher<S> finish;
+  const float* shift;
+  std::int64_t index;  ///< of the first
+  std::int64_t pitch;
+  std::int64_t rows;
+  std::int64_t columns;
 };
 
 /// A microkernel's work: a few rows, times a slice of a panel.
-template <class T>
+template <class S, class T>
 struct Sliver {
   const T* left;
   const std::int64_t* rows;  ///< where each starts in `left`
@@ -92,19 +96,33 @@ struct Sliver {
   const T* weights;
   float* sums;  ///< as wide as the panel
   bool accumulates;
-  const T* ahead;  ///< weights to prefetch, `step` more for each term
+  const Destination<S>* destination;  ///< null where the sums stay in `sums`
+  std::int64_t first;                 ///< its first row there
+  const T* ahead;                     ///< weights to prefetch, `step` more for each term
   std::int64_t step;
 };
 
-template <class T, int Rows, int Vectors>
-void multiply_sliver(const Sliver<T>& sliver) {
+template <class S, class T, int Rows, int Vectors>
+void multiply_sliver(const Sliver<S, T>& sliver) {
   const T* weights = sliver.weights;
   const T* ahead = sliver.ahead;
   const std::int64_t step = sliver.step;
-  Floats sums[Rows * Vectors];
-  if (sliver.accumulates) {
-#pragma GCC unroll 24
-    for (int i = 0; i < Rows * Vectors; ++i) sums[i] = load(sliver.sums + i * lanes);
+  Floats sums[Rows][Vectors];
+  const auto for_each_sum = [&](auto body) HWY_ATTR __attribute__((always_inline)) {
+#pragma GCC unroll 6
+    for (int row = 0; row < Rows; ++row) {
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) body(sums[row][v], row, v * lanes);
+    }
+  };
+  if (const Destination<S>* const to = sliver.destination) {
+    for_each_sum([&](Floats& sum, int row, std::int64_t j) HWY_ATTR {
+      sum = load(to->shift + j);
+      to->finish.prefetch(to->index + (sliver.first + Rows + row) * to->pitch + j);
+    });
+  } else {
+    for_each_sum([&](Floats&, int row, std::int64_t j)
+                     HWY_ATTR { __builtin_prefetch(sliver.sums + row * Vectors * lanes + j); });
   }
   for (const Run run : sliver.runs) {
     const T* rows[Rows];
@@ -121,20 +139,40 @@ void multiply_sliver(const Sliver<T>& sliver) {
         const Floats left = Terms<T>::broadcast(rows[row][p]);
 #pragma GCC unroll 4
         for (int v = 0; v < Vectors; ++v)
-          sums[row * Vectors + v] = Terms<T>::add(left, right[v], sums[row * Vectors + v]);
+          sums[row][v] = Terms<T>::add(left, right[v], sums[row][v]);
       }
       weights += Vectors * lanes;
       ahead += step;
     } while (++p < run.length);
   }
-  float* const to = sliver.sums;
-#pragma GCC unroll 24
-  for (int i = 0; i < Rows * Vectors; ++i) store(sums[i], to + i * lanes);
+  float* const kept = sliver.sums;
+  if (sliver.accumulates) {
+    for_each_sum([&](Floats& sum, int row, std::int64_t j)
+                     HWY_ATTR { sum = sum + load(kept + row * Vectors * lanes + j); });
+  }
+  if (sliver.destination == nullptr) {
+    return for_each_sum([&](Floats sum, int row, std::int64_t j)
+                            HWY_ATTR { store(sum, kept + row * Vectors * lanes + j); });
+  }
+  const auto [finish, shift, index, pitch, rows, columns] = *sliver.destination;
+  const std::int64_t first = sliver.first;
+  if (first + Rows <= rows && columns == Vectors * lanes) {
+    for_each_sum([&](Floats sum, int row, std::int64_t j)
+                     HWY_ATTR { finish(sum, index + (first + row) * pitch + j); });
+  } else {
+    for_each_sum([&](Floats sum, int row, std::int64_t j)
+                     HWY_ATTR { store(sum, kept + row * Vectors * lanes + j); });
+    for (std::int64_t row = first; row < std::min(rows, first + Rows); ++row) {
+      for (std::int64_t j = 0; j < columns; j += lanes)
+        finish(load(kept + (row - first) * Vectors * lanes + j), index + row * pitch + j,
+               columns - j);
+    }
+  }
 }
 
 /// Multiplies rows that are made of `runs` by panels. A slice of a panel stays in L1 while all rows
 /// pass it, and meanwhile the next is prefetched: one image uses most weights only a few times.
-template <class T>
+template <class S, class T>
 class PanelProduct {
  public:
   PanelProduct(std::span<const Run> runs, std::int64_t width) : width_(width) {
@@ -152,24 +190,25 @@ class PanelProduct {
     }
   }
 
-  /// Calls `done(first, count)` as rows of `sums` become complete. Both `rows` and `sums` go on to
-  /// a multiple of `mr`, beyond `count`.
-  template <class Done>
+  /// Leaves the result in `sums`, unless it has a destination. Both `rows` and `sums` go on for
+  /// `mr` rows beyond `count`.
   HWY_INLINE void operator()(const T* left, const std::int64_t* rows, std::int64_t count,
-                             const T* panel, float* sums, const Done& done) const {
+                             const T* panel, float* sums,
+                             const Destination<S>* destination = nullptr) const {
     const std::int64_t step = std::min<std::int64_t>(16, ceil_div(width_, ceil_div(count, mr)));
-    Sliver<T> sliver{left, rows, {}, panel, sums, false, panel, step};
+    Sliver<S, T> sliver{left, rows, {}, panel, sums, false, nullptr, 0, panel, step};
     for (const Slice& slice : slices_) {
       const T* const next = sliver.weights + slice.depth * width_;
       sliver.runs = slice.runs;
       sliver.ahead = next;
+      if (&slice == &slices_.back()) sliver.destination = destination;
       for (std::int64_t i = 0, height = 0; i < count; i += height) {
         height = sliver_height(count - i);
+        sliver.first = i;
         sliver.rows = rows + i;
         sliver.sums = sums + i * width_;
         kernels[(width_ / lanes - 1) * 2 + (height > 4 ? 1 : 0)](sliver);
         sliver.ahead += slice.depth * step;
-        if (&slice == &slices_.back()) done(i, height);
       }
       sliver.weights = next;
       sliver.accumulates = true;
@@ -184,7 +223,7 @@ class PanelProduct {
 
   static constexpr std::int64_t slice_lanes = 8 << 10;
   static constexpr auto kernels = []<int... I>(std::integer_sequence<int, I...>) {
-    return std::array{&multiply_sliver < T, I % 2 == 0 ? 4 : mr, I / 2 + 1 > ...};
+    return std::array{&multiply_sliver < S, T, I % 2 == 0 ? 4 : mr, I / 2 + 1 > ...};
   }(std::make_integer_sequence<int, 2 * vectors_per_row>());
 
   std::int64_t width_;

@@ -3,12 +3,15 @@
 #include "framework/backend/cpu/conv/folded.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <numeric>
 #include <vector>
 
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/backend/cpu/fuser.hpp"
 #include "framework/backend/cpu/gemm/bfloat16_unit.hpp"
 #include "framework/backend/cpu/gemm/copy_kernels.hpp"
+#include "framework/core/memory/allocator.hpp"
 #include "framework/core/parallel.hpp"
 
 namespace ember::detail::cpu {
@@ -55,7 +58,9 @@ FoldedKernel::FoldedKernel(const FoldedConvolution& folded, const PanelFormat& f
   const std::int64_t points =
       format.transform.empty() ? plan.taps() : std::ssize(format.transform) / plan.taps();
   panels_ = ceil_div(plan.groups * plan.filters / format.groups, format.width);
-  panel_size_ = points * plan.channels * format.width / (format.in_pairs ? 2 : 1);
+  const std::int64_t terms = points * plan.channels;
+  panel_size_ =
+      (format.pairs == 0 ? terms : ceil_div(terms, 2 * format.pairs) * format.pairs) * format.width;
 }
 
 std::int64_t FoldedKernel::packed_bytes() const {
@@ -69,7 +74,7 @@ void FoldedKernel::pack() {
   const std::int64_t taps = folded_.plan.taps();
   const std::int64_t width = format_.width;
   if (!weights_.defined()) {
-    weights_ = Tensor::empty({format_.groups * panels_, panel_size_}, DType::float32);
+    weights_ = filled({format_.groups * panels_, panel_size_}, 0, DType::float32, Device::cpu());
     shift_ = filled({all_filters + width}, 0, DType::float32, Device::cpu());
   }
   if (folded_.shift.defined()) copy_into(folded_.shift, shift_.narrow(0, 0, all_filters));
@@ -90,13 +95,13 @@ void FoldedKernel::pack() {
       }
       transform_rows(format_.transform, kernels, width, points);
       for (std::int64_t i = 0; i < std::ssize(rows); i += width) {
-        if (format_.in_pairs) {
-          BFloat16* const to = weights_.data<BFloat16>() + 2 * panel * panel_size_ + i * channels;
+        const std::int64_t term = i / width * channels + c;
+        if (format_.pairs > 0) {
+          BFloat16* const to = weights_.data<BFloat16>() + 2 * panel * panel_size_;
           for (std::int64_t j = 0; j < width; ++j)
-            to[(c / 2 * width + j) * 2 + c % 2] = BFloat16(rows[i + j]);
+            to[(term / 2 * width + j) * 2 + term % 2] = BFloat16(rows[i + j]);
         } else {
-          float* const to = weights_.data<float>() + panel * panel_size_ + i * channels;
-          std::copy_n(&rows[i], width, to + c * width);
+          std::copy_n(&rows[i], width, weights_.data<float>() + panel * panel_size_ + term * width);
         }
       }
     }
@@ -152,16 +157,77 @@ std::int64_t FoldedKernel::threads_for(std::int64_t cost) const {
                                   get_num_threads());
 }
 
+void for_each_block(const Blocks& blocks, FunctionRef<void(IndexRange, IndexRange, float*)> body) {
+  const std::int64_t threads = blocks.threads, parts = blocks.parts;
+  const std::int64_t units = ceil_div(blocks.rows, blocks.unit);
+  const std::int64_t multiple = parts >= 4 * threads ? 1 : threads / std::gcd(threads, parts);
+  const std::int64_t bands =
+      std::min(units, ceil_div(blocks.rows, blocks.height * multiple) * multiple);
+  const auto top = [&](std::int64_t band) {
+    return std::min(blocks.rows, units * band / bands * blocks.unit);
+  };
+  const std::int64_t tasks = bands * parts;
+  const std::int64_t grain =
+      threads == 1 ? tasks : std::max<std::int64_t>(1, tasks / (16 * threads));
+
+  // Each thread keeps to one room as far as it can, so that the room stays in its cache.
+  struct alignas(64) Door {
+    std::atomic_flag taken;
+  };
+  const std::int64_t rooms = std::min<std::int64_t>(get_num_threads(), ceil_div(tasks, grain));
+  std::vector<Door> doors(blocks.room > 0 ? rooms : 0);
+  const Scratch<float> memory(rooms * blocks.room);
+  parallel_for(tasks, grain, [&](std::int64_t task, std::int64_t end) {
+    std::int64_t room = (task + end) * rooms / (2 * tasks);
+    while (!doors.empty() && doors[room].taken.test_and_set()) room = (room + 1) % rooms;
+    for (; task < end; ++task) {
+      const std::int64_t band = task % bands, part = task / bands;
+      body({top(band), top(band + 1)},
+           {blocks.panels * part / parts, blocks.panels * (part + 1) / parts},
+           memory.data() + room * blocks.room);
+    }
+    if (!doors.empty()) doors[room].taken.clear();
+  });
+}
+
+PaddedWindows::PaddedWindows(const Convolution& plan, std::int64_t channels)
+    : plan_(plan),
+      pixel_(plan.groups * channels),
+      row_(pixel_ * padded_extent(plan.axes[2])),
+      plane_(row_ * padded_extent(plan.axes[1])),
+      image_(plane_ * padded_extent(plan.axes[0])) {
+  const auto& [depth, height, width] = plan.axes;
+  for (std::int64_t tap = 0; tap < plan.taps(); ++tap) {
+    const std::int64_t offset = tap / width.kernel / height.kernel * depth.dilation * plane_ +
+                                tap / width.kernel % height.kernel * height.dilation * row_ +
+                                tap % width.kernel * width.dilation * pixel_;
+    if (runs_.empty() || runs_.back().offset + runs_.back().length != offset)
+      runs_.push_back({offset, 0});
+    runs_.back().length += channels;
+  }
+}
+
+void PaddedWindows::locate(IndexRange pixels, std::int64_t* starts) const {
+  const auto [depth, height, width] = plan_.axes;
+  for (std::int64_t pixel = pixels.begin; pixel < pixels.end;) {
+    const std::int64_t row = pixel / width.output, plane = row / height.output;
+    const std::int64_t start = plane / depth.output * image_ +
+                               plane % depth.output * depth.stride * plane_ +
+                               row % height.output * height.stride * row_;
+    for (std::int64_t x = pixel % width.output; x < width.output && pixel < pixels.end; ++pixel)
+      *starts++ = start + x++ * width.stride * pixel_;
+  }
+}
+
 std::unique_ptr<PreparedKernel> prepare_folded(const FoldedConvolution& folded) {
   const Convolution& plan = folded.plan;
   const DType dtype = folded.output.dtype();
-  // Nothing here is as fast as AMX.
-  const bool suits_dtype =
-      dtype == DType::float32 || (dtype == DType::bfloat16 && bfloat16_unit() != BFloat16Unit::amx);
+  const bool suits_dtype = dtype == DType::float32 || dtype == DType::bfloat16;
   if (!suits_dtype || folded.input.numel() == 0 || folded.output.numel() == 0) return nullptr;
   if (plan.channels == 1 && plan.filters == 1 && plan.groups >= min_filters)
     return folded_depthwise(folded);
   if (plan.filters < min_filters || is_mostly_padding(plan)) return nullptr;
+  if (dtype == DType::bfloat16 && bfloat16_unit() == BFloat16Unit::amx) return folded_amx(folded);
   if (auto kernel = folded_winograd(folded)) return kernel;
   return folded_direct(folded);
 }

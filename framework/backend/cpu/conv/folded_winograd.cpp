@@ -3,9 +3,9 @@
 // goes through all three steps while it is in L2.
 
 #include <atomic>
+#include <numeric>
 
 #include "framework/backend/cpu/gemm/bfloat16_unit.hpp"
-#include "framework/core/memory/allocator.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "framework/backend/cpu/conv/folded_winograd.cpp"
@@ -68,7 +68,7 @@ template <class S, class Tile>
 class Winograd final : public FoldedKernel {
  public:
   explicit Winograd(const FoldedConvolution& folded)
-      : FoldedKernel(folded, {1, panel_width(folded.plan.filters), false, kernel_transform}),
+      : FoldedKernel(folded, {1, panel_width(folded.plan.filters), 0, kernel_transform}),
         pitch_(ceil_div(folded.plan.channels, lanes) * lanes),
         product_(std::array{Run{0, folded.plan.channels}}, format_.width),
         zeros_(folded.plan.channels) {}
@@ -76,14 +76,23 @@ class Winograd final : public FoldedKernel {
   void run() override {
     const Tensor input = staged_input(dtype_of<S>, false);
     const std::int64_t threads = threads_for(2 * folded_.plan.channels);
-    // Weights that outgrow L2 are read for as many tiles as can be, and by one thread each.
+    // Weights that outgrow L2 are read for as many tiles as can be.
     const bool streams = packed_bytes() > 1 << 20;
     std::atomic<bool> finite = true;
-    for_each_block(threads, count_tiles(folded_.plan, Tile::outputs), streams ? max_tiles : 18,
-                   panels_, streams ? std::gcd(threads, panels_) : 1,
-                   [&](IndexRange tiles, IndexRange panels) {
-                     if (finite && !convolve(input.data<S>(), tiles, panels)) finite = false;
-                   });
+    const std::int64_t tiles = count_tiles(folded_.plan, Tile::outputs);
+    const std::int64_t height = streams ? max_tiles : max_tiles / 2;
+    const Spacing spacing = spacing_for(std::min(tiles, height));
+    for_each_block(
+        {.threads = threads,
+         .rows = tiles,
+         .height = height,
+         .unit = mr,
+         .panels = panels_,
+         .parts = streams && tiles < threads * rows_per_fetch ? std::gcd(threads, panels_) : 1,
+         .room = points * (spacing.inputs + spacing.sums)},
+        [&](IndexRange block, IndexRange panels, float* room) {
+          if (finite && !convolve(input.data<S>(), block, panels, room)) finite = false;
+        });
     if (finite) return;
     // The transforms spread NaN over a tile, and turn infinities into NaN.
     const std::unique_ptr<PreparedKernel> direct = folded_direct(folded_);
@@ -94,7 +103,7 @@ class Winograd final : public FoldedKernel {
  private:
   static constexpr int side = Tile::outputs + 2;
   static constexpr int points = side * side;
-  static constexpr std::int64_t max_tiles = 60;
+  static constexpr std::int64_t max_tiles = 10 * mr;
   static constexpr auto kernel_transform = [] {
     std::array<float, points * 9> matrix = {};
     for (int i = 0; i < points * 9; ++i) {
@@ -118,14 +127,22 @@ class Winograd final : public FoldedKernel {
             tile % across * Tile::outputs};
   }
 
-  /// Returns whether all sums were finite.
-  bool convolve(const S* input, IndexRange tiles, IndexRange panels) const {
+  /// From one point to the next, in a block's transformed inputs and in its sums.
+  struct Spacing {
+    std::int64_t inputs;
+    std::int64_t sums;
+  };
+
+  [[nodiscard]] Spacing spacing_for(std::int64_t tiles) const {
     // The extra cache line keeps the points of a tile from evicting one another.
     const auto spaced = [](std::int64_t size) { return ceil_div(size, 32) * 32 + 16; };
+    return {spaced(tiles * pitch_), spaced((tiles + 3) * format_.width)};
+  }
+
+  /// Returns whether all sums were finite.
+  bool convolve(const S* input, IndexRange tiles, IndexRange panels, float* inputs) const {
     const std::int64_t width = format_.width;
-    const std::int64_t input_stride = spaced(tiles.size() * pitch_);
-    const std::int64_t sum_stride = spaced((tiles.size() + 3) * width);
-    const Scratch<float> inputs(points * (input_stride + sum_stride));
+    const auto [input_stride, sum_stride] = spacing_for(tiles.size());
     float* const sums = &inputs[points * input_stride];
     Corner corners[max_tiles];
     std::int64_t rows[max_tiles + mr] = {};
@@ -138,8 +155,7 @@ class Winograd final : public FoldedKernel {
       const float* const weights = weights_.data<float>() + panel * panel_size_;
       for (int point = 0; point < points; ++point) {
         product_(&inputs[point * input_stride], rows, tiles.size(),
-                 weights + point * (panel_size_ / points), sums + point * sum_stride,
-                 [](std::int64_t /*first*/, std::int64_t /*count*/) {});
+                 weights + point * (panel_size_ / points), sums + point * sum_stride);
       }
       for (std::int64_t i = 0; i < tiles.size(); ++i) {
         if (!write_tile(sums + i * width, sum_stride, corners[i], panel * width)) return false;
@@ -167,7 +183,10 @@ class Winograd final : public FoldedKernel {
 #pragma GCC unroll 6
       for (int i = 0; i < side; ++i) {
 #pragma GCC unroll 6
-        for (int j = 0; j < side; ++j) line[j] = load(pixels[i][j] + c, channels - c);
+        for (int j = 0; j < side; ++j) {
+          line[j] = load(pixels[i][j] + c, channels - c);
+          __builtin_prefetch(to + (i * side + j) * stride + c + lanes);
+        }
         across[i] = Tile::to_points(line);
       }
 #pragma GCC unroll 6
@@ -206,8 +225,10 @@ class Winograd final : public FoldedKernel {
 #pragma GCC unroll 4
         for (int j = 0; j < Tile::outputs; ++j) {
           if (corner.y + i >= height || corner.x + j >= width) continue;
+          const std::int64_t index = start + (i * width + j) * filters + first + f;
+          finish.prefetch(index + Tile::outputs * filters);  // for the next tile
           nan_check = mul_add(sums[j], 0, nan_check);
-          finish(sums[j] + shift, start + (i * width + j) * filters + first + f, count - f);
+          finish(sums[j] + shift, index, count - f);
         }
       }
     }
@@ -215,7 +236,7 @@ class Winograd final : public FoldedKernel {
   }
 
   std::int64_t pitch_;  ///< the channels, in whole vectors
-  PanelProduct<float> product_;
+  PanelProduct<float, float> product_;
   std::vector<S> zeros_;
 };
 
@@ -234,11 +255,9 @@ std::unique_ptr<PreparedKernel> winograd(const FoldedConvolution& folded) {
       std::min(plan.channels, plan.filters) < 16)
     return nullptr;
 
-  // The time for each pair of a channel and a filter. To fetch a weight from memory takes as long
-  // as to multiply it by about this many rows.
-  constexpr std::int64_t fetch = 3 * lanes / 2;
+  // The time for each pair of a channel and a filter.
   const auto cost = [&](std::int64_t outputs) {
-    return (outputs + 2) * (outputs + 2) * std::max(count_tiles(plan, outputs), fetch);
+    return (outputs + 2) * (outputs + 2) * std::max(count_tiles(plan, outputs), rows_per_fetch);
   };
   const bool is_float = folded.output.dtype() == DType::float32;
   const std::int64_t speedup = !is_float && bfloat16_unit() != BFloat16Unit::none ? 2 : 1;

@@ -67,9 +67,11 @@ HWY_INLINE void for_each_tile(Body body) {
   body.template operator()<3>(tile_side, tile_side);
 }
 
-/// Leaves `start + a @ panel` in the tiles. A null `start` stands for zeros.
+/// Leaves `start + a @ panel` in the tiles. A null `start` stands for zeros. `meanwhile` is called
+/// after each step.
+template <class Meanwhile = decltype([] {})>
 HWY_INLINE void multiply_square(Sliver a, const Pair* panel, std::int64_t steps,
-                                Matrix<const float> start) {
+                                Matrix<const float> start, Meanwhile meanwhile = {}) {
   for_each_tile([&]<int tile>(std::int64_t i, std::int64_t j) HWY_ATTR {
     start.data == nullptr ? zero_tile<tile>() : load_tile<tile>(&start(i, 0) + j, start.row_stride);
   });
@@ -82,6 +84,7 @@ HWY_INLINE void multiply_square(Sliver a, const Pair* panel, std::int64_t steps,
     load_tile<5>(a.data + tile_side * a.row_stride, a.row_stride);
     multiply_tiles<2, 5, 6>();
     multiply_tiles<3, 5, 7>();
+    meanwhile();
   }
 }
 

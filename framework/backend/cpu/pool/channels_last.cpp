@@ -57,21 +57,32 @@ class ChannelsLastPool final : public PreparedKernel {
     for (const Taps wide : windows_[2]) {
       const P divisor = plan_.kind == Kind::mean ? P(deep.counted) * high.counted * wide.counted
                                                  : P(plan_.divisor);
-      for (std::int64_t c = 0; c < channels; c += P::lanes) {
-        P total = is_max ? -std::numeric_limits<float>::infinity() : 0;
+      // Takes this many vectors of channels, each of `count` lanes at most.
+      const auto pool_vectors = [&]<int vectors>(std::int64_t c, std::int64_t count) HWY_ATTR {
+        const P start = is_max ? -std::numeric_limits<float>::infinity() : 0;
+        P totals[vectors], lines[vectors];
+        for (P& total : totals) total = start;
         for (std::int64_t d = 0; d < deep.count; ++d) {
           for (std::int64_t h = 0; h < high.count; ++h) {
             const S* from = top +
                             (d * depth.dilation * height.input + h * height.dilation) * pitch +
                             wide.first * channels + c;
-            P line = load(from, channels - c);
-            for (std::int64_t w = 1; w < wide.count; ++w)
-              line = fold(line, load(from + w * width.dilation * channels, channels - c));
-            total = fold(total, line);
+            for (int v = 0; v < vectors; ++v) lines[v] = load(from + v * P::lanes, count);
+            for (std::int64_t w = 1; w < wide.count; ++w) {
+              from += width.dilation * channels;
+              for (int v = 0; v < vectors; ++v)
+                lines[v] = fold(lines[v], load(from + v * P::lanes, count));
+            }
+            for (int v = 0; v < vectors; ++v) totals[v] = fold(totals[v], lines[v]);
           }
         }
-        store(is_max ? total : total / divisor, to + c, channels - c);
-      }
+        for (int v = 0; v < vectors; ++v)
+          store(is_max ? totals[v] : totals[v] / divisor, to + c + v * P::lanes, count);
+      };
+      std::int64_t c = 0;
+      for (; c + 4 * P::lanes <= channels; c += 4 * P::lanes)
+        pool_vectors.template operator()<4>(c, P::lanes);
+      for (; c < channels; c += P::lanes) pool_vectors.template operator()<1>(c, channels - c);
       to += channels;
     }
   }
