@@ -85,6 +85,16 @@ struct Destination {
   std::int64_t pitch;
   std::int64_t rows;
   std::int64_t columns;
+
+  /// Finishes what exists of `count` rows from `first` on. The sums include the shift.
+  HWY_NOINLINE void take(const float* sums, std::int64_t width, std::int64_t first,
+                         std::int64_t count) const {
+    const Destination to = *this;  // which the stores cannot change
+    for (std::int64_t i = first; i < std::min(to.rows, first + count); ++i, sums += width) {
+      for (std::int64_t j = 0; j < to.columns; j += lanes)
+        to.finish(load(sums + j), to.index + i * to.pitch + j, to.columns - j);
+    }
+  }
 };
 
 /// A microkernel's work: a few rows, times a slice of a panel.
@@ -102,72 +112,52 @@ struct Sliver {
   std::int64_t step;
 };
 
-template <class S, class T, int Rows, int Vectors>
-void multiply_sliver(const Sliver<S, T>& sliver) {
+/// `I` counts the vectors of sums. Only with constant indices does g++ keep them in registers.
+template <class S, class T, int Vectors, int... I>
+HWY_FLATTEN void multiply_sliver(const Sliver<S, T>& sliver) {
+  constexpr int height = sizeof...(I) / Vectors;
+  constexpr std::int64_t width = Vectors * lanes;
+  static constexpr float zeros[width] = {};
+  const Destination<S>* const to = sliver.destination;
+  float* const kept = sliver.sums;
+#pragma GCC unroll 1
+  for (int row = 0; row < height; ++row) {
+    for (std::int64_t j = 0; j < width; j += lanes) {
+      if (to == nullptr)
+        __builtin_prefetch(kept + row * width + j);
+      else
+        to->finish.prefetch(to->index + (sliver.first + height + row) * to->pitch + j);
+    }
+  }
+
+  const float* const start = to == nullptr ? zeros : to->shift;
+  Floats sums[] = {load(start + I % Vectors * lanes)...};
   const T* weights = sliver.weights;
   const T* ahead = sliver.ahead;
   const std::int64_t step = sliver.step;
-  Floats sums[Rows][Vectors];
-  const auto for_each_sum = [&](auto body) HWY_ATTR __attribute__((always_inline)) {
-#pragma GCC unroll 6
-    for (int row = 0; row < Rows; ++row) {
-#pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) body(sums[row][v], row, v * lanes);
-    }
-  };
-  if (const Destination<S>* const to = sliver.destination) {
-    for_each_sum([&](Floats& sum, int row, std::int64_t j) HWY_ATTR {
-      sum = load(to->shift + j);
-      to->finish.prefetch(to->index + (sliver.first + Rows + row) * to->pitch + j);
-    });
-  } else {
-    for_each_sum([&](Floats&, int row, std::int64_t j)
-                     HWY_ATTR { __builtin_prefetch(sliver.sums + row * Vectors * lanes + j); });
-  }
   for (const Run run : sliver.runs) {
-    const T* rows[Rows];
+    const T* rows[height];
 #pragma GCC unroll 6
-    for (int row = 0; row < Rows; ++row) rows[row] = sliver.left + sliver.rows[row] + run.offset;
+    for (int row = 0; row < height; ++row) rows[row] = sliver.left + sliver.rows[row] + run.offset;
     std::int64_t p = 0;
     do {
-      Floats right[Vectors];
-#pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) right[v] = Terms<T>::read(weights + v * lanes);
       __builtin_prefetch(ahead, 0, 2);
-#pragma GCC unroll 6
-      for (int row = 0; row < Rows; ++row) {
-        const Floats left = Terms<T>::broadcast(rows[row][p]);
-#pragma GCC unroll 4
-        for (int v = 0; v < Vectors; ++v)
-          sums[row][v] = Terms<T>::add(left, right[v], sums[row][v]);
-      }
-      weights += Vectors * lanes;
+      ((sums[I] = Terms<T>::add(Terms<T>::broadcast(rows[I / Vectors][p]),
+                                Terms<T>::read(weights + I % Vectors * lanes), sums[I])),
+       ...);
+      weights += width;
       ahead += step;
     } while (++p < run.length);
   }
-  float* const kept = sliver.sums;
-  if (sliver.accumulates) {
-    for_each_sum([&](Floats& sum, int row, std::int64_t j)
-                     HWY_ATTR { sum = sum + load(kept + row * Vectors * lanes + j); });
+
+  if (sliver.accumulates) ((sums[I] = sums[I] + load(kept + I * lanes)), ...);
+  if (to != nullptr && sliver.first + height <= to->rows && to->columns == width) {
+    const Finisher<S> finish = to->finish;
+    const std::int64_t pitch = to->pitch, index = to->index + sliver.first * pitch;
+    return (finish(sums[I], index + I / Vectors * pitch + I % Vectors * lanes), ...);
   }
-  if (sliver.destination == nullptr) {
-    return for_each_sum([&](Floats sum, int row, std::int64_t j)
-                            HWY_ATTR { store(sum, kept + row * Vectors * lanes + j); });
-  }
-  const auto [finish, shift, index, pitch, rows, columns] = *sliver.destination;
-  const std::int64_t first = sliver.first;
-  if (first + Rows <= rows && columns == Vectors * lanes) {
-    for_each_sum([&](Floats sum, int row, std::int64_t j)
-                     HWY_ATTR { finish(sum, index + (first + row) * pitch + j); });
-  } else {
-    for_each_sum([&](Floats sum, int row, std::int64_t j)
-                     HWY_ATTR { store(sum, kept + row * Vectors * lanes + j); });
-    for (std::int64_t row = first; row < std::min(rows, first + Rows); ++row) {
-      for (std::int64_t j = 0; j < columns; j += lanes)
-        finish(load(kept + (row - first) * Vectors * lanes + j), index + row * pitch + j,
-               columns - j);
-    }
-  }
+  (store(sums[I], kept + I * lanes), ...);
+  if (to != nullptr) to->take(kept, width, sliver.first, height);
 }
 
 /// Multiplies rows that are made of `runs` by panels. A slice of a panel stays in L1 while all rows
@@ -222,8 +212,12 @@ class PanelProduct {
   };
 
   static constexpr std::int64_t slice_lanes = 8 << 10;
+  template <int Rows, int Vectors>
+  static constexpr auto kernel = []<int... I>(std::integer_sequence<int, I...>) {
+    return &multiply_sliver<S, T, Vectors, I...>;
+  }(std::make_integer_sequence<int, Rows * Vectors>());
   static constexpr auto kernels = []<int... I>(std::integer_sequence<int, I...>) {
-    return std::array{&multiply_sliver < S, T, I % 2 == 0 ? 4 : mr, I / 2 + 1 > ...};
+    return std::array{kernel<(I % 2 == 0 ? 4 : mr), I / 2 + 1>...};
   }(std::make_integer_sequence<int, 2 * vectors_per_row>());
 
   std::int64_t width_;
