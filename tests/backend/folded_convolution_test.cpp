@@ -117,7 +117,7 @@ void check_convolution(const Convolution& plan, Dice& dice) {
       const auto kernel = cpu::prepare_folded(folded);
       REQUIRE(kernel != nullptr);
       // Both units take weights that are rounded after they are scaled.
-      const double error = unit == cpu::BFloat16Unit::none ? 1e-5 : 0x1p-8;
+      const double error = unit == cpu::BFloat16Unit::none || !scale.defined() ? 1e-5 : 0x1p-8;
       check_kernel(*kernel, folded.output, expected,
                    error * std::sqrt(static_cast<double>(plan.channels * plan.taps())));
     });

@@ -13,7 +13,6 @@
 
 #include "framework/backend/cpu/conv/folded.hpp"
 #include "framework/backend/cpu/gemm/microkernels-inl.hpp"
-#include "framework/core/parallel.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
@@ -222,32 +221,6 @@ class PanelProduct {
 
   std::int64_t width_;
   std::vector<Slice> slices_;
-};
-
-/// Counts through the pixels of a batch of outputs without dividing.
-struct Pixel {
-  Pixel(const Convolution& plan, std::int64_t index)
-      : axes(plan.axes),
-        x(index % axes[2].output),
-        y(index / axes[2].output % axes[1].output),
-        z(index / axes[2].output / axes[1].output % axes[0].output),
-        image(index / plan.outputs()) {}
-
-  HWY_INLINE void advance() {
-    if (++x < axes[2].output) return;
-    x = 0;
-    if (++y < axes[1].output) return;
-    y = 0;
-    if (++z < axes[0].output) return;
-    z = 0;
-    ++image;
-  }
-
-  const std::array<WindowAxis, max_window_axes>& axes;
-  std::int64_t x;
-  std::int64_t y;
-  std::int64_t z;
-  std::int64_t image;
 };
 
 }  // namespace ember::detail::cpu::HWY_NAMESPACE

@@ -1,6 +1,10 @@
 // Folded convolutions with one filter for each channel. They read the input where it lies, and taps
 // in the padding read zeros.
 
+#include <vector>
+
+#include "framework/core/parallel.hpp"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "framework/backend/cpu/conv/folded_depthwise.cpp"
 #include <hwy/foreach_target.h>
@@ -10,6 +14,32 @@
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
 namespace {
+
+/// Counts through the pixels of a batch of outputs without dividing.
+struct Pixel {
+  Pixel(const Convolution& plan, std::int64_t index)
+      : axes(plan.axes),
+        x(index % axes[2].output),
+        y(index / axes[2].output % axes[1].output),
+        z(index / axes[2].output / axes[1].output % axes[0].output),
+        image(index / plan.outputs()) {}
+
+  HWY_INLINE void advance() {
+    if (++x < axes[2].output) return;
+    x = 0;
+    if (++y < axes[1].output) return;
+    y = 0;
+    if (++z < axes[0].output) return;
+    z = 0;
+    ++image;
+  }
+
+  const std::array<WindowAxis, max_window_axes>& axes;
+  std::int64_t x;
+  std::int64_t y;
+  std::int64_t z;
+  std::int64_t image;
+};
 
 /// Any plan, through a pointer for each tap of a few windows.
 template <class S>
