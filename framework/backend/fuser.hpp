@@ -90,7 +90,8 @@ struct FusedConvolution {
 };
 
 /// `clamp(convolution(input, weight) * scale + shift + residual, low, high)`, rounded in any way.
-/// NaN stays NaN. `weight`, `scale` and `shift` are constant.
+/// NaN stays NaN. `weight`, `scale` and `shift` are constant, and `run` may read them too. The
+/// output overlaps no other tensor.
 struct FoldedConvolution {
   Convolution plan;
   Tensor input;  ///< contiguous or channels-last

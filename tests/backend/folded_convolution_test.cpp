@@ -221,6 +221,13 @@ TEST_CASE("folded convolution: packs again, and leaves to others what it does no
 
   CHECK(!cpu::prepare_folded(folded_for(DType::float64)));
   CHECK(!cpu::prepare_folded(folded_for(DType::float16)));
+  for (Tensor FoldedConvolution::* const part :
+       {&FoldedConvolution::input, &FoldedConvolution::residual}) {
+    FoldedConvolution mixed = folded_for(DType::bfloat16);
+    mixed.residual = mixed.output.empty_like(DType::bfloat16);
+    mixed.*part = converted(mixed.*part, DType::float32);
+    CHECK(!cpu::prepare_folded(mixed));
+  }
   plan.axes[2] = slide("test", 0, {.stride = 1 << 30, .padding = 1 << 30});
   CHECK(!cpu::prepare_folded(folded_for(DType::float32)));
   plan = {.batch = 0, .filters = 8, .rank = 1};

@@ -122,10 +122,11 @@ HWY_FLATTEN void multiply_sliver(const Sliver<S, T>& sliver) {
 #pragma GCC unroll 1
   for (int row = 0; row < height; ++row) {
     for (std::int64_t j = 0; j < width; j += lanes) {
-      if (to == nullptr)
+      if (to == nullptr) {
         __builtin_prefetch(kept + row * width + j);
-      else
+      } else {  // for the next sliver
         to->finish.prefetch(to->index + (sliver.first + height + row) * to->pitch + j);
+      }
     }
   }
 

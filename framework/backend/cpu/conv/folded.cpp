@@ -222,7 +222,9 @@ void PaddedWindows::locate(IndexRange pixels, std::int64_t* starts) const {
 std::unique_ptr<PreparedKernel> prepare_folded(const FoldedConvolution& folded) {
   const Convolution& plan = folded.plan;
   const DType dtype = folded.output.dtype();
-  const bool suits_dtype = dtype == DType::float32 || dtype == DType::bfloat16;
+  const bool suits_dtype = (dtype == DType::float32 || dtype == DType::bfloat16) &&
+                           folded.input.dtype() == dtype &&
+                           (!folded.residual.defined() || folded.residual.dtype() == dtype);
   if (!suits_dtype || folded.input.numel() == 0 || folded.output.numel() == 0) return nullptr;
   if (plan.channels == 1 && plan.filters == 1 && plan.groups >= min_filters)
     return folded_depthwise(folded);

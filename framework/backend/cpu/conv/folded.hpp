@@ -14,7 +14,7 @@
 
 namespace ember::detail::cpu {
 
-/// `CpuFuser::folded_convolution`. The output overlaps no other tensor.
+/// `CpuFuser::folded_convolution`.
 [[nodiscard]] std::unique_ptr<PreparedKernel> prepare_folded(const FoldedConvolution& folded);
 
 // The algorithms. The direct one takes any plan, and so does AMX's in bfloat16. The last is null

@@ -30,6 +30,7 @@ class OnTiles final : public FoldedKernel {
     const std::int64_t panels = plan.groups * panels_;
     // Threads share whichever is smaller: the weights, or the windows.
     const bool splits_panels = plan.filters > pixels;
+    // A sliver stays in L1 where the weights stay in L2. Larger ones are read for several.
     const std::int64_t height = packed_bytes() > 1 << 18 ? max_pixels : side;
     for_each_block({.threads = threads,
                     .rows = pixels,
