@@ -151,10 +151,13 @@ HWY_FLATTEN void multiply_sliver(const Sliver<S, T>& sliver) {
   }
 
   if (sliver.accumulates) ((sums[I] = sums[I] + load(kept + I * lanes)), ...);
-  if (to != nullptr && sliver.first + height <= to->rows && to->columns == width) {
-    const Finisher<S> finish = to->finish;
-    const std::int64_t pitch = to->pitch, index = to->index + sliver.first * pitch;
-    return (finish(sums[I], index + I / Vectors * pitch + I % Vectors * lanes), ...);
+  // Rounding each sum to bfloat16 in line would take too much code.
+  if constexpr (std::same_as<S, float>) {
+    if (to != nullptr && sliver.first + height <= to->rows && to->columns == width) {
+      const Finisher<S> finish = to->finish;
+      const std::int64_t pitch = to->pitch, index = to->index + sliver.first * pitch;
+      return (finish(sums[I], index + I / Vectors * pitch + I % Vectors * lanes), ...);
+    }
   }
   (store(sums[I], kept + I * lanes), ...);
   if (to != nullptr) to->take(kept, width, sliver.first, height);
