@@ -3,8 +3,10 @@
 import io
 import os
 
+import torch  # first, so that both get the C++ library that it was built with
+
+# isort: split
 import onnxruntime
-import torch
 
 from peers import Step
 from peers.models import INFERENCE

@@ -14,6 +14,7 @@
 
 namespace ember::detail {
 
+struct DeferredGradient;
 struct UpdateRule;
 struct UpdateTensors;
 

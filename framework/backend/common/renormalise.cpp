@@ -1,5 +1,7 @@
 // `max_norm`, out of other kernels.
 
+#include <algorithm>
+
 #include "framework/backend/common/tensor_ops.hpp"
 
 namespace ember::detail {
@@ -35,10 +37,20 @@ std::optional<TableRows> Backend::renormalise(const MaxNorm& plan, const Tensor&
   map_into(factors, Map::add, {norms, 1e-7});
   map_into(factors, Map::div, {plan.limit, factors});
   map_into(factors, Map::where, {too_long, factors, 1});
-  const Tensor scaled = rows.empty_like(rows.dtype());
-  const MapInput inputs[] = {rows, factors};
-  map(Map::mul, factors.dtype(), inputs, scaled);
-  overwrite_rows({looked_up, scaled}, table);
+  // In parts, since the rows are kept as they were.
+  const Tensor target = contiguous(table);
+  const std::int64_t count = rows.size(0);
+  const std::int64_t part = rows.numel() > (1 << 20) ? ceil_div(count, 8) : count;
+  for (std::int64_t first = 0; first < count; first += part) {
+    const std::int64_t length = std::min(part, count - first);
+    const Tensor old = rows.narrow(0, first, length);
+    const Tensor own_factors = factors.narrow(0, first, length);
+    const Tensor scaled = old.empty_like(old.dtype());
+    const MapInput inputs[] = {old, own_factors};
+    map(Map::mul, factors.dtype(), inputs, scaled);
+    put_rows(scaled, looked_up.narrow(1, first, length), target);
+  }
+  if (!table.is_contiguous()) copy_into(target, table);
   return TableRows{looked_up, rows};
 }
 

@@ -9,12 +9,6 @@
 namespace ember::detail::compiler {
 namespace {
 
-bool run_step(Step& step) {
-  const ProfileOperation profiled(step.operation.empty() ? step.kernel : step.operation);
-  for (const Feed& feed : step.feeds) std::memcpy(feed.to, feed.from, feed.bytes);
-  return step.run();
-}
-
 void point_tenants(const Block& block, std::byte* memory) {
   for (const auto& [buffer, offset] : block.tenants) buffer->stand_in->point_at(memory + offset);
 }
@@ -62,19 +56,22 @@ std::optional<Variables> Replay::run(const Given& given, Arenas& arenas) {
     const Tensor& tensor = *given.tensors[port->given].tensor;
     port->place(Ref<Storage>::share(&tensor.storage()), tensor.bytes() - tensor.storage().data());
   }
-  const auto replace_gradients = [&] {
-    effects_.drop_gradients(given);
-    allocate_results(true);
-  };
-
-  if (!effects_.replaces_after_guard) replace_gradients();
-  allocate_results(false);
+  if (!effects_.replaces_after_guard) effects_.drop_gradients(given);
   place_temporaries(arenas);
   if (!setup_.refresh() || !passes_guards()) return {};
-  if (effects_.replaces_after_guard) replace_gradients();
+  if (effects_.replaces_after_guard) effects_.drop_gradients(given);
   effects_.bump_versions(given);
-  for (const auto& step : std::span(program_->steps).subspan(guarded_)) (void)run_step(*step);
+  for (std::size_t i = guarded_; i < program_->steps.size(); ++i) (void)run_step(i);
+  allocate_results(SIZE_MAX);  // that nothing writes
   return effects_.finish(*program_, given);
+}
+
+bool Replay::run_step(std::size_t index) {
+  allocate_results(index);
+  Step& step = *program_->steps[index];
+  const ProfileOperation profiled(step.operation.empty() ? step.kernel : step.operation);
+  for (const Feed& feed : step.feeds) std::memcpy(feed.to, feed.from, feed.bytes);
+  return step.run();
 }
 
 bool Replay::passes_guards() {
@@ -84,7 +81,7 @@ bool Replay::passes_guards() {
     if (done == guarded_) return;
     while (done > 0) steps[--done]->undo();
   }};
-  while (done < guarded_ && run_step(*steps[done])) ++done;
+  while (done < guarded_ && run_step(done)) ++done;
   return done == guarded_;
 }
 
@@ -102,9 +99,10 @@ void Replay::place_temporaries(Arenas& arenas) {
   }
 }
 
-void Replay::allocate_results(bool late) {
-  for (const Block& block : plan_.results) {
-    if (block.is_late != late) continue;
+void Replay::allocate_results(std::size_t step) {
+  for (; allocated_ < plan_.results.size(); ++allocated_) {
+    const Block& block = plan_.results[allocated_];
+    if (block.first_step > step) return;
     block.result->place(Storage::allocate(block.bytes, block.device));
     point_tenants(block, block.result->memory->data());
   }
@@ -113,6 +111,7 @@ void Replay::allocate_results(bool late) {
 void Replay::release() {
   for (Buffer* const port : ports_) port->place({});
   for (const Block& block : plan_.results) block.result->place({});
+  allocated_ = 0;
 }
 
 std::int64_t Replay::planned_bytes() const {

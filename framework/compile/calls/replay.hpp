@@ -32,7 +32,9 @@ class Replay {
 
  private:
   void place_temporaries(Arenas& arenas);
-  void allocate_results(bool late);
+  /// Those that this step or an earlier one needs.
+  void allocate_results(std::size_t step);
+  [[nodiscard]] bool run_step(std::size_t index);
   [[nodiscard]] bool passes_guards();
   void release();
 
@@ -43,6 +45,7 @@ class Replay {
   Setup setup_;
   std::vector<Buffer*> ports_;
   std::vector<const std::byte*> arena_addresses_;
+  std::size_t allocated_ = 0;  ///< of the results, in this call
 };
 
 }  // namespace ember::detail::compiler

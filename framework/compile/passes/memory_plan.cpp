@@ -40,6 +40,7 @@ struct Room {
     }
     if (!grows && life.offset + life.bytes > block.bytes) return false;
     block.bytes = std::max(block.bytes, life.offset + life.bytes);
+    block.first_step = std::min(block.first_step, life.first);
     block.tenants.push_back({life.buffer, life.offset});
     lives.insert(std::ranges::upper_bound(lives, life.offset, {}, &Life::offset), life);
     return true;
@@ -68,7 +69,7 @@ void share_slots(std::span<Life> lives, Block& arena) {
 
 }  // namespace
 
-MemoryPlan plan_memory(Program& program, std::size_t late_from) {
+MemoryPlan plan_memory(Program& program, std::size_t freed_at) {
   const ByBuffer<Users> users = users_of(program, program.steps);
   std::vector<Life> lives;
   std::vector<Room> results;
@@ -77,9 +78,7 @@ MemoryPlan plan_memory(Program& program, std::size_t late_from) {
     const Users& own = users[&buffer];
     const Device device = buffer.stand_in->device();
     if (buffer.kind == Buffer::Kind::result) {
-      const bool is_late = own.first >= late_from;
-      results.push_back(
-          {{device, buffer.bytes(), &buffer, is_late}, is_late ? late_from : 0, own.first});
+      results.push_back({{device, buffer.bytes(), &buffer, own.first}, own.first >= freed_at ? freed_at : 0, own.first});
     }
     if (buffer.kind != Buffer::Kind::temporary || own.count() == 0 || buffer.bytes() == 0) continue;
     const std::int64_t alignment = device.is_cpu() ? 64 : 256;
@@ -98,6 +97,7 @@ MemoryPlan plan_memory(Program& program, std::size_t late_from) {
 
   MemoryPlan plan;
   for (Room& room : results) plan.results.push_back(std::move(room.block));
+  std::ranges::stable_sort(plan.results, {}, &Block::first_step);
   for (Room& room : arenas) {
     share_slots(std::span(lives).subspan(fitted), room.block);
     if (room.block.bytes > 0) plan.arenas.push_back(std::move(room.block));

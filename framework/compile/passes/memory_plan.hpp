@@ -16,17 +16,17 @@ struct Block {
   Device device;
   std::int64_t bytes = 0;
   Buffer* result = nullptr;
-  bool is_late = false;
+  std::size_t first_step = SIZE_MAX;  ///< that needs it
   std::vector<Tenant> tenants = {};
 };
 
 struct MemoryPlan {
   std::vector<Block> arenas;
-  std::vector<Block> results;
+  std::vector<Block> results;  ///< by their first steps
 };
 
-/// Places the temporaries by when they live. The results that no step before `late_from` uses are
-/// late: they are allocated only then, when the gradients that they replace have been freed.
-[[nodiscard]] MemoryPlan plan_memory(Program& program, std::size_t late_from);
+/// Places the temporaries by when they live. Old gradients are freed at step `freed_at`, so the
+/// results that are written after it take no tenant before it.
+[[nodiscard]] MemoryPlan plan_memory(Program& program, std::size_t freed_at);
 
 }  // namespace ember::detail::compiler
