@@ -121,7 +121,9 @@ Tile choose_tile(std::int64_t m, std::int64_t n, std::int64_t k) {
     if (product_cost(tile.rows, tile.columns, tile.depth) < min_parallel_cost * tiles) break;
     // Thin products stream through memory, which goes fastest in long rows.
     const bool thin = std::min(tile.rows, tile.depth) <= 16;
-    const bool wide = tile.columns >= (thin ? 1024 : tiles < 4 ? 128 : on_amx ? 1024 : 512);
+    // A lone panel would use each element of `a` too briefly to hide fetching it.
+    const std::int64_t two_halves = scale == 1 && tile.rows >= 192 ? 256 : 128;
+    const bool wide = tile.columns >= (thin ? 1024 : tiles < 4 ? two_halves : on_amx ? 1024 : 512);
     const bool tall = tile.rows >= (tiles < 4 ? 32 * scale : 256 * scale);
     if (tile.depth >= 1024 && tile.depth >= 16 * std::max(m, n)) {
       tile.depth = halved(tile.depth, 64);
@@ -193,6 +195,14 @@ void parallel_gemm(const Product<T, Out>& product, const PackedPanels<T>& panels
   const Product<T, Out> whole = oriented(product);
   const auto [m, n, k, a, b, c, addend] = whole;
   const Tile tile = choose_tile<T>(m, n, k);
+  if constexpr (std::floating_point<T>) {
+    // Each tile would pack the same small `b` again.
+    if (panels.data == nullptr && m > 3 * tile.rows && n * k <= 128 << 10) {
+      const Scratch<T> room(packed_size(whole));
+      if (room.data() != nullptr)
+        return multiply_tiles(whole, tile, pack_b(whole, room.data()), epilogue);
+    }
+  }
   if (std::same_as<Out, Widened<Out>> || tile.depth == k)
     return multiply_tiles(whole, tile, panels, epilogue);
   // Only a small result is cut along k. Its slices add up before they are rounded.

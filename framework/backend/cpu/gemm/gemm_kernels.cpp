@@ -44,17 +44,34 @@ PackedPanels<T> pack_panels(Matrix<const T> b, std::int64_t depth, std::int64_t 
   return {panels, width, depth};
 }
 
-/// Multiplies by one block of `b`: its columns before `in_place` from where they are, and the
-/// others from `panels`.
+/// Whether a matrix is so large that it is unlikely to be in L2.
 template <class T>
-void multiply_block(const Product<T>& block, std::int64_t in_place, PackedPanels<T> panels) {
+bool is_distant(std::int64_t rows, std::int64_t columns) {
+  return rows * columns * std::int64_t{sizeof(T)} >= block_bytes / 4;
+}
+
+/// Multiplies by one block of `b`: its columns before `in_place` from where they are, and the
+/// others from `panels`. Each sliver prefetches for the next, and a share of `later`.
+template <class T>
+void multiply_block(const Product<T>& block, std::int64_t in_place, PackedPanels<T> panels, Lookahead& later) {
   constexpr std::int64_t width = nr<T>;
+  const bool fetches_a = block.a.column_stride == 1 && is_distant<T>(block.m, block.k);
+  const bool fetches_c = block.addend.data != block.c.data && is_distant<T>(block.m, block.n);
+  later.divide(ceil_div(block.m, mr));
+  Lookahead next;
   for (std::int64_t i = 0, rows = 0; i < block.m; i += rows) {
     rows = sliver_height(block.m - i);
+    next.clear();
+    if (const std::int64_t more = sliver_height(block.m - i - rows); more > 0) {
+      if (fetches_a) next.add(block.a.from(i + rows, 0), more, block.k);
+      if (fetches_c) next.add(block.c.from(i + rows, 0), more, block.n);
+    }
+    next.add(later.take_share());
+    next.divide(ceil_div(block.n, width));
     for (std::int64_t j = 0; j < block.n; j += width) {
       Product<T> tile = block.tile(i, j, rows, width);
       if (j >= in_place) tile.b = {&panels(0, j - in_place), width};
-      multiply_tile(tile);
+      multiply_tile(tile, next.take_share());
     }
   }
 }
@@ -63,9 +80,11 @@ void multiply_block(const Product<T>& block, std::int64_t in_place, PackedPanels
 /// on a few elements each. Its rows are packed first, a band at a time.
 template <class T>
 void multiply_block_packing_a(const Product<T>& block, std::int64_t in_place,
-                              PackedPanels<T> panels) {
+                              PackedPanels<T> panels, Lookahead& later) {
   constexpr std::int64_t height = 48;
   const Scratch<T> copy(height * block.k);
+  later.divide(ceil_div(block.m, height));
+  Lookahead next;
   for (std::int64_t i = 0; i < block.m; i += height) {
     Product<T> band = block.tile(i, 0, height, block.n);
     for (std::int64_t p = 0; p < band.k; ++p) {
@@ -74,7 +93,10 @@ void multiply_block_packing_a(const Product<T>& block, std::int64_t in_place,
       }
     }
     band.a = {copy.data(), 1, height};
-    multiply_block(band, in_place, panels);
+    next.clear();
+    if (i + height < block.m) next.add(block.a.from(i + height, 0), std::min(height, block.m - i - height), block.k);
+    next.add(later.take_share());
+    multiply_block(band, in_place, panels, next);
   }
 }
 
@@ -107,17 +129,17 @@ void multiply_tail_columns(Product<T> block) {
 
 /// Takes a block's `b` from `packed`, or else packs those of its columns for which that pays.
 template <class T>
-void multiply_by_block(const Product<T>& block, PackedPanels<T> packed) {
+void multiply_by_block(const Product<T>& block, PackedPanels<T> packed, Lookahead& later) {
   constexpr std::int64_t width = nr<T>;
   const bool packs_a = block.a.row_stride == 1 && block.n > width &&
                        block.k * block.a.column_stride * std::int64_t{sizeof(T)} > block_bytes;
   const auto multiply = packs_a ? multiply_block_packing_a<T> : multiply_block<T>;
-  if (packed.data != nullptr) return multiply(block, 0, packed);
+  if (packed.data != nullptr) return multiply(block, 0, packed, later);
   const std::int64_t in_place = columns_in_place(block);
   const std::int64_t copied = block.n - in_place;
-  if (copied == 0) return multiply(block, in_place, {});
+  if (copied == 0) return multiply(block, in_place, {}, later);
   const auto pack_into = [&](T* room) HWY_ATTR {
-    multiply(block, in_place, pack_panels(block.b.from(0, in_place), block.k, copied, room));
+    multiply(block, in_place, pack_panels(block.b.from(0, in_place), block.k, copied, room), later);
   };
   // The allocator would take as long as a tiny product.
   alignas(64) T on_stack[4096];
@@ -134,6 +156,7 @@ void by_panels(const Product<T>& product, const PackedPanels<T>& packed) {
   const std::int64_t depth = product.k <= most ? product.k : even_share(product.k, most);
   const std::int64_t columns =
       product.n <= width ? width : block_bytes / std::int64_t{sizeof(T)} / depth / width * width;
+  Lookahead later;
   for (std::int64_t j = 0; j < product.n; j += columns) {
     for (std::int64_t p = 0; p < product.k; p += depth) {
       Product<T> block = product.tile(0, j, product.m, columns).k_slice(p, depth);
@@ -141,7 +164,13 @@ void by_panels(const Product<T>& product, const PackedPanels<T>& packed) {
       const std::int64_t tail = tail_columns(block);
       if (tail > 0) multiply_tail_columns(block.tile(0, block.n - tail, block.m, tail));
       block.n -= tail;
-      multiply_by_block(block, packed.from(p, j));
+      later.clear();
+      if (p + depth < product.k && product.m > 2 * mr) {
+        const Product<T> next = product.tile(0, j, 128, columns).k_slice(p + depth, depth);
+        if (packed.data == nullptr) later.add(next.b, next.k, next.n);
+        if (next.a.column_stride != 1) later.add(next.a, next.m, next.k);
+      }
+      multiply_by_block(block, packed.from(p, j), later);
     }
   }
 }

@@ -9,9 +9,11 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 #include <utility>
 
 #include "framework/backend/cpu/gemm/gemm.hpp"
+#include "framework/backend/cpu/gemm/lookahead.hpp"
 #include "framework/backend/cpu/vector/pack-inl.hpp"
 #include "framework/core/shape.hpp"
 
@@ -47,18 +49,21 @@ template <class T>
 inline constexpr std::int64_t nr = vectors_per_row * Pack<Sum<T>>::lanes;
 
 /// Computes `Rows` rows of a product whose `b` is readable for `Vectors` whole vectors per row.
+/// Meanwhile it fetches lines into L2, up to one for two values of k.
 template <class T, int Rows, int Vectors>
-void microkernel(const Product<T, Sum<T>>& tile) {
+void microkernel(const Product<T, Sum<T>>& tile, CacheLines ahead) {
   using P = Pack<Sum<T>>;
   constexpr std::int64_t lanes = P::lanes;
-  const auto [m, n, k, a, b, c, addend] = tile;
+  const std::int64_t k = tile.k;
+  const Matrix<const T> a = tile.a, b = tile.b;
   for (int row = 0; row < Rows; ++row) {
     for (std::int64_t j = 0; j < Vectors * lanes; j += 64 / sizeof(T))
-      hwy::Prefetch(c.data + row * c.row_stride + j);
+      hwy::Prefetch(tile.c.data + row * tile.c.row_stride + j);
   }
-  P sums[Rows][Vectors];
-#pragma GCC unroll 2
-  for (std::int64_t p = 0; p < k; ++p) {
+  hn::Vec<typename P::Tag> sums[Rows][Vectors];  // g++ would construct Packs in memory
+#pragma GCC unroll 24
+  for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = P().raw;
+  const auto step = [&](std::int64_t p) HWY_ATTR __attribute__((always_inline)) {
     P right[Vectors];
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v)
@@ -67,9 +72,19 @@ void microkernel(const Product<T, Sum<T>>& tile) {
     for (int row = 0; row < Rows; ++row) {
       const P left = Terms<T>::broadcast(a(row, p));
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) sums[row][v] = Terms<T>::add(left, right[v], sums[row][v]);
+      for (int v = 0; v < Vectors; ++v) sums[row][v] = Terms<T>::add(left, right[v], sums[row][v]).raw;
     }
+  };
+  std::int64_t p = 0;
+  for (const std::byte* line : ahead.first(std::min<std::size_t>(ahead.size(), k / 2))) {
+    __builtin_prefetch(line, 0, 2);
+    step(p++);
+    step(p++);
   }
+#pragma GCC unroll 2
+  for (; p < k; ++p) step(p);
+  asm volatile("" ::: "memory");  // or it would keep the addresses of the prefetches on the stack
+  const auto [n, c, addend] = std::tuple{tile.n, tile.c, tile.addend};
 #pragma GCC unroll 6
   for (int row = 0; row < Rows; ++row) {
 #pragma GCC unroll 4
@@ -90,8 +105,8 @@ inline constexpr auto microkernels = []<int... I>(std::integer_sequence<int, I..
 }(std::make_integer_sequence<int, mr * vectors_per_row>());
 
 template <class T>
-HWY_INLINE void multiply_tile(const Product<T, Sum<T>>& tile) {
-  microkernels<T>[(tile.m - 1) * vectors_per_row + (tile.n - 1) / Pack<Sum<T>>::lanes](tile);
+HWY_INLINE void multiply_tile(const Product<T, Sum<T>>& tile, CacheLines ahead = {}) {
+  microkernels<T>[(tile.m - 1) * vectors_per_row + (tile.n - 1) / Pack<Sum<T>>::lanes](tile, ahead);
 }
 
 /// The size of nearly equal pieces of `extent`, in whole units, that are about `most` or smaller.
