@@ -139,7 +139,9 @@ class Worker : Extents {
         long_totals.spill(since_spill);
         std::copy_n(maxima_, block_size, spilled_maxima);
       }
+      if (key == 0) prefetch_next(plan_.query, plan_.key);
       const std::int64_t rows = score(key);
+      if (key == 0) prefetch_next(plan_.out, plan_.value);
       for_lines(rows, [&](const auto& line, std::int64_t query) EMBER_INLINED {
         T* const x = scores_ + query;
         const Pack<T> old = load(maxima_ + query);
@@ -230,7 +232,9 @@ class Worker : Extents {
     const bool dropping = drops();
     for (std::int64_t key = 0; key < visible_; key += tile_keys_) {
       if (spills_before(key)) long_grad_query.spill();
+      if (key == 0) prefetch_next(plan_.query, plan_.key);
       const std::int64_t rows = score(key);
+      if (key == 0) prefetch_next(plan_.out, plan_.value);
       gemm<F, T>({rows,
                   count_,
                   out_width,
@@ -251,6 +255,7 @@ class Worker : Extents {
           at.put(weight * dropout_scale, x);
         });
       });
+      if (key == 0) prefetch_next(gradients.upstream, gradients.value);
       if (careful_) {
         set_hidden(scores_, rows, 0);
         set_hidden(grad_scores_, rows, 0);
@@ -261,6 +266,7 @@ class Worker : Extents {
                         grad_value.as_input()});
       const Matrix<const F> grad_scores = factors(grad_scores_, rows, scale());
       sum_over_queries({rows, width, count_, grad_scores, query_, grad_key, grad_key.as_input()});
+      if (key == 0) prefetch_next(gradients.query, gradients.key);
       sum_over_keys({count_, width, rows, grad_scores.transposed(), read(key_, key, rows),
                      grad_query, key > 0 ? grad_query.as_input() : Matrix<const T>()});
       for (std::int64_t i = 0; grad_mask.data != nullptr && i < count_; ++i) {
@@ -286,6 +292,13 @@ class Worker : Extents {
 
   [[nodiscard]] bool spills_before(std::int64_t key) const {
     return key > 0 && key % spill_every < tile_keys_;
+  }
+
+  /// Prefetches the block's rows in the next item, of a tensor of queries and one of keys.
+  HWY_INLINE void prefetch_next(const Tensor& by_query, const Tensor& by_key) const {
+    if (item_ + 1 == items || count_ < block_size) return;
+    ItemRows(by_query, item_ + 1).prefetch({first_, first_ + count_});
+    ItemRows(by_key, item_ + 1).prefetch({first_, std::min(keys, first_ + count_)});
   }
 
   /// Whether nothing hidden can have reached the block's results.

@@ -7,6 +7,8 @@
 
 #include "framework/backend/cpu/gemm/copy_kernels.hpp"
 #include "framework/backend/cpu/gemm/gemm.hpp"
+#include "framework/backend/cpu/rows/prefetch.hpp"
+#include "framework/backend/plans/window.hpp"
 #include "framework/core/tensor/tensor.hpp"
 
 namespace ember::detail::cpu {
@@ -61,6 +63,13 @@ class ItemRows {
         copy_kernels<S>().narrow(computed.as_input(), as<S>().from(first, 0), count, width_);
       });
     }
+  }
+
+  /// Rows with gaps between them defeat the processor's own prefetcher.
+  [[gnu::always_inline]] void prefetch(IndexRange rows) const {
+    const std::int64_t size = size_of(dtype_);
+    for (std::int64_t i = rows.begin; stride_ > width_ && i < rows.end; ++i)
+      prefetch_row(data_ + i * stride_ * size, width_ * size);
   }
 
  private:

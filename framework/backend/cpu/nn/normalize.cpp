@@ -21,10 +21,53 @@ using Kind = Normalization::Kind;
 /// The fewest elements per task.
 constexpr std::int64_t grain = 16384;
 
-template <class T, class Term>
-HWY_INLINE T sum_of(std::int64_t length, Term term) {
-  return hn::GetLane(RowWalk<T>{length}.fold(SumOp(), term).raw);
-}
+/// `count` runs of `length` elements, which start `stride` apart.
+template <class T>
+struct Runs {
+  static constexpr std::int64_t lanes = Pack<T>::lanes;
+  std::int64_t length;
+  std::int64_t count = 1;
+  std::int64_t stride = 0;
+  /// What to prefetch: the next run, or where they are short, what follows each for the next set.
+  std::int64_t ahead = count == 1 ? 0 : length > 64 ? stride : std::max(length, lanes);
+
+  /// How many runs to sum at once: enough to pay for adding up the lanes, and few enough for L1.
+  [[nodiscard]] std::int64_t together() const {
+    return std::clamp<std::int64_t>(4096 / length, 1, 64);
+  }
+  [[nodiscard]] Runs some_from(std::int64_t first) const {
+    return {length, std::min(together(), count - first), stride, ahead};
+  }
+
+  /// The stride often makes runs evict one another, so every pass needs this.
+  template <class S>
+  HWY_INLINE void prefetch(Cursor at, const S* from) const {
+    if (ahead > 0) __builtin_prefetch(from + at.offset + ahead, 0, 2);
+  }
+
+  template <class Term>
+  [[nodiscard]] HWY_INLINE T sum(Term term) const {
+    const std::int64_t whole = length / lanes, rest = length % lanes;
+    Pack<T> total;
+    for (std::int64_t run = 0; run < count; ++run) {
+      const auto at = [&](std::int64_t i, std::int64_t used) EMBER_INLINED {
+        return term(Cursor{i * lanes, run * stride + i * lanes, used});
+      };
+      total = total + reduce_terms<SumOp, T>(
+                          whole, [&](std::int64_t i) EMBER_INLINED { return at(i, lanes); });
+      if (rest > 0) total = total + select(lane_indices<T>() < rest, at(whole, rest), 0);
+    }
+    return hn::GetLane(reduce_lanes<SumOp>(total).raw);
+  }
+
+  template <class Body>
+  HWY_INLINE void each(Body body) const {
+    for (std::int64_t run = 0; run < count; ++run) {
+      for (std::int64_t i = 0; i < length; i += lanes)
+        body(Cursor{i, run * stride + i, length - i});
+    }
+  }
+};
 
 /// Whether a set lies so far from 0 that the rounding error of its sum shows beside its spread. It
 /// is then summed again with its first element as the pivot, which is exact for a constant set.
@@ -49,39 +92,41 @@ struct Args : NormalizationArgs<S> {
     return this->bias == nullptr ? 0 : this->bias[channel];
   }
 
-  /// Finds a set's statistics from `runs` runs of `length` elements, `stride` apart.
-  HWY_INLINE void compute_stats(std::int64_t set, const S* x, std::int64_t length,
-                                std::int64_t runs = 1, std::int64_t stride = 0) const {
-    stats_about(0, set, x, length, runs, stride);
+  HWY_INLINE void compute_stats(std::int64_t set, const S* x, Runs<T> runs) const {
+    stats_about(0, set, x, runs);
     if (HWY_UNLIKELY(this->kind != Kind::rms &&
                      is_ill_conditioned<double>(this->mean[set], this->variance[set])))
-      stats_about(x[0], set, x, length, runs, stride);
+      stats_about(x[0], set, x, runs);
   }
 
  private:
-  /// Each run is read twice while it is in cache, and the runs' means are shifted by the first
-  /// one's to avoid cancellation.
-  HWY_INLINE void stats_about(T pivot, std::int64_t set, const S* x, std::int64_t length,
-                              std::int64_t runs, std::int64_t stride) const {
-    const auto count = static_cast<T>(length);
+  /// A few runs at a time are read twice while they are in cache, and their means are shifted by
+  /// the first ones' to avoid cancellation.
+  HWY_INLINE void stats_about(T pivot, std::int64_t set, const S* x, Runs<T> runs) const {
     double origin = 0;
     double shifts = 0;
     double squares = 0;
-    for (std::int64_t run = 0; run < runs; ++run) {
-      const S* const own = x + run * stride;
-      const auto offset = [&](Cursor at) EMBER_INLINED { return at(own) - pivot; };
-      const T centre = this->kind == Kind::rms ? 0 : pivot + sum_of<T>(length, offset) / count;
-      const T squared_deviations = sum_of<T>(length, [&](Cursor at) EMBER_INLINED {
+    for (std::int64_t first = 0; first < runs.count; first += runs.together()) {
+      const Runs<T> some = runs.some_from(first);
+      const auto size = static_cast<T>(some.count * some.length);
+      const S* const own = x + first * runs.stride;
+      const auto offset = [&](Cursor at) EMBER_INLINED {
+        some.prefetch(at, own);
+        return at(own) - pivot;
+      };
+      const T centre = this->kind == Kind::rms ? 0 : pivot + some.sum(offset) / size;
+      const T squared_deviations = some.sum([&](Cursor at) EMBER_INLINED {
         const Pack<T> distance = at(own) - centre;
         return distance * distance;
       });
-      if (run == 0) origin = centre;
-      shifts += centre - origin;
-      squares += squared_deviations / count + (centre - origin) * (centre - origin);
+      if (first == 0) origin = centre;
+      const auto share = static_cast<double>(some.count);
+      shifts += share * (centre - origin);
+      squares += share * (squared_deviations / size + (centre - origin) * (centre - origin));
     }
-    const double shift = shifts / static_cast<double>(runs);
+    const double shift = shifts / static_cast<double>(runs.count);
     this->mean[set] = static_cast<T>(origin + shift);
-    this->variance[set] = static_cast<T>(squares / static_cast<double>(runs) - shift * shift);
+    this->variance[set] = static_cast<T>(squares / static_cast<double>(runs.count) - shift * shift);
   }
 };
 
@@ -147,7 +192,7 @@ struct Rows : Args<S> {
     const T* const w = slice_for(this->weight, set);
     const T* const b = slice_for(this->bias, set);
     S* const y = out + set * length;
-    this->compute_stats(set, x, length);
+    this->compute_stats(set, x, {length});
     const Pack<T> centre = this->mean[set];
     const Pack<T> rstd = this->inverse_std_of(set);
     RowWalk<T>{length}.each([&](Cursor at) EMBER_INLINED {
@@ -193,24 +238,24 @@ struct Planes : Args<S> {
       : Args<S>(plan),
         spans_batch(plan.spans_batch()),
         sets(plan.sets()),
-        count(this->batch * this->channels / sets),
-        step(spans_batch ? this->channels : 1) {}
+        members(spans_batch ? 1 : this->batch * this->channels / sets),
+        planes{this->inner, spans_batch ? this->batch : 1, this->channels * this->inner} {}
 
-  [[nodiscard]] static std::int64_t part_size() { return 1; }
+  [[nodiscard]] std::int64_t part_size() const { return std::min(planes.together(), planes.count); }
 
   void forward(S* out) const {
     if (this->kind == Kind::fixed) {  // which can go through memory in order
-      return parallel_for(sets * count, ceil_div(grain, this->inner),
+      return parallel_for(this->batch * this->channels, ceil_div(grain, this->inner),
                           [&](std::int64_t begin, std::int64_t end) HWY_ATTR {
                             for (std::int64_t plane = begin; plane < end; ++plane)
-                              forward_plane(plane % sets, plane, out);
+                              forward_planes(plane % sets, plane, {this->inner}, out);
                           });
     }
     for_each_set([&](std::int64_t set) HWY_ATTR {
-      const S* const x = this->input + plane_of(set, 0) * this->inner;
-      this->compute_stats(set, x, this->inner * (spans_batch ? 1 : count), spans_batch ? count : 1,
-                          step * this->inner);
-      for (std::int64_t i = 0; i < count; ++i) forward_plane(set, plane_of(set, i), out);
+      this->compute_stats(set, this->input + set * members * this->inner,
+                          {members * planes.length, planes.count, planes.stride});
+      for (std::int64_t i = 0; i < members; ++i)
+        forward_planes(set, set * members + i, planes, out);
     });
   }
 
@@ -220,66 +265,72 @@ struct Planes : Args<S> {
 
   bool spans_batch;
   std::int64_t sets;
-  std::int64_t count;  ///< of a set's planes
-  std::int64_t step;   ///< from one of them to the next
+  std::int64_t members;  ///< the channels of a set
+  Runs<T> planes;        ///< that a set has of each
 
  private:
-  [[nodiscard]] std::int64_t plane_of(std::int64_t set, std::int64_t i) const {
-    return (spans_batch ? set : set * count) + i * step;
-  }
-
   template <class Body>
   void for_each_set(Body body) const {
-    parallel_for(sets, ceil_div(grain, count * this->inner),
+    parallel_for(sets, ceil_div(grain, members * planes.count * planes.length),
                  [&](std::int64_t begin, std::int64_t end) HWY_ATTR {
                    for (std::int64_t set = begin; set < end; ++set) body(set);
                  });
   }
 
-  HWY_INLINE void forward_plane(std::int64_t set, std::int64_t plane, S* out) const {
+  HWY_INLINE void forward_planes(std::int64_t set, std::int64_t plane, Runs<T> runs, S* out) const {
     const std::int64_t channel = plane % this->channels;
     const S* const x = this->input + plane * this->inner;
     S* const y = out + plane * this->inner;
     const Pack<T> centre = this->mean[set];
     const Pack<T> scale = this->inverse_std_of(set) * this->weight_of(channel);
     const Pack<T> offset = this->bias_of(channel);
-    RowWalk<T>{this->inner}.each(
-        [&](Cursor at) EMBER_INLINED { at.put((at(x) - centre) * scale + offset, y); });
+    runs.each([&](Cursor at) EMBER_INLINED {
+      runs.prefetch(at, x);
+      runs.prefetch(at, y);
+      at.put((at(x) - centre) * scale + offset, y);
+    });
   }
 
   HWY_INLINE void backward_set(std::int64_t set, const Gradients<S>& grads) const {
-    const std::int64_t length = this->inner;
+    const Runs<T> runs = planes;  // a local, which stores cannot alias
     const Pack<T> centre = this->mean[set];
     const T rstd = this->inverse_std_of(set);
     double sum_grad = 0;
     double sum_grad_x_hat = 0;
-    for (std::int64_t i = 0; i < count; ++i) {
-      const std::int64_t plane = plane_of(set, i);
+    for (std::int64_t plane = set * members; plane < (set + 1) * members; ++plane) {
       const std::int64_t channel = plane % this->channels;
-      const S* const x = this->input + plane * length;
-      const S* const g = grads.upstream + plane * length;
-      const T grad_weight = rstd * sum_of<T>(length, [&](Cursor at) EMBER_INLINED {
-                              return at(g) * (at(x) - centre);
-                            });
-      const T grad_bias = sum_of<T>(length, [&](Cursor at) EMBER_INLINED { return at(g); });
-      T* const part = grads.parts + 2 * plane - channel;
-      part[0] = grad_weight;
-      part[this->channels] = grad_bias;
-      sum_grad_x_hat += this->weight_of(channel) * grad_weight;
-      sum_grad += this->weight_of(channel) * grad_bias;
+      T* part = grads.parts + 2 * plane - channel;
+      for (std::int64_t first = 0; first < runs.count; first += runs.together()) {
+        const Runs<T> some = runs.some_from(first);
+        const S* const x = this->input + plane * runs.length + first * runs.stride;
+        const S* const g = grads.upstream + plane * runs.length + first * runs.stride;
+        const T grad_weight = rstd * some.sum([&](Cursor at) EMBER_INLINED {
+          some.prefetch(at, x);
+          some.prefetch(at, g);
+          return at(g) * (at(x) - centre);
+        });
+        const T grad_bias = some.sum([&](Cursor at) EMBER_INLINED { return at(g); });
+        part[0] = grad_weight;
+        part[this->channels] = grad_bias;
+        part += 2 * this->channels;
+        sum_grad_x_hat += this->weight_of(channel) * grad_weight;
+        sum_grad += this->weight_of(channel) * grad_bias;
+      }
     }
     if (grads.input == nullptr) return;
-    const auto size = static_cast<double>(count * length);
+    const auto size = static_cast<double>(members * runs.count * runs.length);
     const Pack<T> mean_grad = this->kind == Kind::rms ? 0 : sum_grad / size;
     const Pack<T> mean_grad_x_hat = sum_grad_x_hat / size;
     const bool is_fixed = this->kind == Kind::fixed;
-    for (std::int64_t i = 0; i < count; ++i) {
-      const std::int64_t plane = plane_of(set, i);
+    for (std::int64_t plane = set * members; plane < (set + 1) * members; ++plane) {
       const Pack<T> w = this->weight_of(plane % this->channels);
-      const S* const x = this->input + plane * length;
-      const S* const g = grads.upstream + plane * length;
-      S* const result = grads.input + plane * length;
-      RowWalk<T>{length}.each([&](Cursor at) EMBER_INLINED {
+      const S* const x = this->input + plane * runs.length;
+      const S* const g = grads.upstream + plane * runs.length;
+      S* const result = grads.input + plane * runs.length;
+      runs.each([&](Cursor at) EMBER_INLINED {
+        runs.prefetch(at, x);
+        runs.prefetch(at, g);
+        runs.prefetch(at, result);
         const Pack<T> weighted = at(g) * w;
         at.put(is_fixed ? weighted * rstd
                         : input_gradient(weighted, (at(x) - centre) * rstd, mean_grad,
