@@ -9,6 +9,7 @@
 
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/backend/cpu/conv/algorithms.hpp"
+#include "framework/backend/cpu/conv/batch_last.hpp"
 #include "framework/backend/cpu/conv/partition.hpp"
 #include "tests/support/layouts.hpp"
 #include "tests/support/multipliers.hpp"
@@ -158,11 +159,12 @@ void check_everywhere(const Problem& problem, DType dtype, const Dice& layouts) 
 /// Checks `count` of the plans that `draw` makes: those that `suits` the route under test, and that
 /// are large enough for several threads, but not slow.
 template <class Draw, class Suits>
-void check_route(int count, const Draw& draw, const Suits& suits) {
+void check_route(int count, const Draw& draw, const Suits& suits, int most_tasks = 12) {
   Dice dice(count);
   for (int trial = 0; trial < count; ++trial) {
     Convolution plan = draw(dice);
-    while (!suits(plan) || cpu::tasks_for(plan, 100) < 2 || cpu::tasks_for(plan, 100) > 12) {
+    while (!suits(plan) || cpu::tasks_for(plan, 100) < 2 ||
+           cpu::tasks_for(plan, 100) > most_tasks) {
       plan = draw(dice);
     }
     INFO("trial ", trial, ": ", plan.input_shape(), " * ", plan.weight_shape(), " = ",
@@ -244,6 +246,19 @@ TEST_CASE("convolution by products agrees with a plain loop") {
       });
 }
 
+TEST_CASE("convolution with the batch last agrees with a plain loop") {
+  const auto draw = [](Dice& dice) {
+    Convolution plan{from_to(dice, 8, 70), from_to(dice, 1, 2), from_to(dice, 5, 40),
+                     from_to(dice, 5, 20), 1 + dice.below(2)};
+    for (int i = max_window_axes - plan.rank; i < max_window_axes; ++i)
+      plan.axes[i] = any_axis(dice, 6);
+    return plan;
+  };
+  check_route(12, draw, [](const Convolution& plan) {
+    return is_by_products(plan) && cpu::with_batch_last(plan);
+  });
+}
+
 TEST_CASE("direct convolution agrees with a plain loop") {
   check_route(16, [](Dice& dice) { return any_plan(dice, 12, 1, 2); }, is_direct);
   check_route(14, [](Dice& dice) { return any_plan(dice, 2, 4, 20); }, is_direct);
@@ -260,6 +275,27 @@ TEST_CASE("Winograd's convolution agrees with a plain loop") {
     return plan;
   };
   check_route(24, draw, cpu::suits_winograd);
+
+  // Each extent in turn is cut up: the batch of small planes, the channels, the filters, a row.
+  const auto check_cuts = [](std::int64_t batch, std::int64_t channels, std::int64_t filters,
+                             std::int64_t width) {
+    const auto draw_large = [=](Dice& dice) {
+      Convolution plan{from_to(dice, batch, 2 * batch), 1, channels + dice.below(8),
+                       filters + dice.below(8), 2};
+      plan.axes[1] = completed(dice, {.kernel = 3}, 3);
+      plan.axes[2] = completed(dice, {.kernel = 3}, width);
+      return plan;
+    };
+    const auto suits = [=](const Convolution& plan) {
+      return cpu::suits_winograd(plan) && !cpu::direct_beats_winograd(plan) &&
+             2 * plan.axes[2].output > width;
+    };
+    check_route(5, draw_large, suits, 16);
+  };
+  check_cuts(65, 12, 12, 3);
+  check_cuts(3, 65, 9, 8);
+  check_cuts(3, 9, 65, 8);
+  check_cuts(1, 8, 65, 260);
 }
 
 TEST_SUITE_END();

@@ -171,9 +171,11 @@ TEST_CASE("a prepared product takes batches") {
 
 TEST_CASE("a prepared convolution has convolve's bits, and finishes each element once") {
   const WindowAxis same{.input = 17, .kernel = 3, .padding = 1};
-  const Convolution winograd = square_plan({3, 2, 9, 11}, 13, same);
+  const Convolution winograd = square_plan({3, 2, 9, 59}, 13, same);
   for (const Convolution& plan :
        {winograd, square_plan({2, 1, 8, 8}, 7, {.input = 150, .kernel = 3}),
+        square_plan({2, 1, 8, 70}, 7, {.input = 150, .kernel = 3}),
+        square_plan({24, 2, 9, 11}, 3, {.input = 5, .kernel = 3, .stride = 2, .padding = 1}),
         square_plan({3, 2, 9, 31}, 15, {.input = 19, .kernel = 3, .stride = 2, .padding = 1}),
         square_plan({2, 1, 19, 50}, 15, {.input = 15}), square_plan({5, 23, 1, 1}, 7, same),
         square_plan({2, 2, 2, 5}, 40, {.input = 70, .kernel = 3, .padding = 1}),
@@ -199,7 +201,7 @@ TEST_CASE("nothing is prepared where nothing would be saved") {
   CHECK(packing->packed_bytes() >= 40 * 64 * 4);
 
   const auto prepare = [&](std::int64_t kernel) {
-    const Convolution plan = square_plan({1, 1, 8, 8}, 30, {.input = 30, .kernel = kernel});
+    const Convolution plan = square_plan({1, 1, 24, 24}, 30, {.input = 30, .kernel = kernel});
     const ConvolutionTensors tensors{of(plan.input_shape()), of(plan.weight_shape()),
                                      of(plan.output_shape())};
     return cpu::prepare_convolution({plan, Unknown::output, tensors, true});
@@ -208,7 +210,7 @@ TEST_CASE("nothing is prepared where nothing would be saved") {
   const auto transforming = prepare(3);
   REQUIRE(transforming);
   transforming->pack();
-  CHECK(transforming->packed_bytes() >= 16 * 8 * 8 * 4);
+  CHECK(transforming->packed_bytes() >= 16 * 24 * 24 * 4);
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 // The algorithms that a convolution can take. The tensors are contiguous and not empty, `bias` may
 // be null, and each algorithm runs in parallel. Elements of type `S` are read where they lie, and
-// sums are taken in `Widened<S>`. The weight's gradient is added to `weight`. An epilogue sees
+// sums are taken in `Widened<S>`. An epilogue sees
 // each element of the result once.
 
 #include <algorithm>
@@ -12,6 +12,7 @@
 
 #include "framework/backend/cpu/gemm/epilogue.hpp"
 #include "framework/backend/plans/convolution.hpp"
+#include "framework/core/function_ref.hpp"
 
 /// Applies a macro to each type of element that the algorithms are compiled for.
 #define EMBER_FOR_EACH_FLOAT(apply) apply(Float16) apply(BFloat16) apply(float) apply(double)
@@ -34,10 +35,6 @@ template <class T>
 template <class S>
 void forward_im2col(const Convolution& plan, const S* input, const S* weight,
                     const Widened<S>* bias, S* output, const BoundEpilogue& epilogue);
-/// The same for some windows of one group, counted through the batch, on the calling thread.
-template <class S>
-void forward_im2col(const Convolution& plan, std::int64_t group, IndexRange windows, const S* input,
-                    const S* weight, const Widened<S>* bias, S* output);
 template <class S>
 void backward_data_im2col(const Convolution& plan, const S* output, const S* weight,
                           const Widened<S>* bias, S* input, const BoundEpilogue& epilogue);
@@ -52,6 +49,8 @@ using InputDilation = std::array<std::int64_t, max_window_axes>;
 inline constexpr InputDilation undilated{1, 1, 1};
 
 [[nodiscard]] bool suits_direct(const Convolution& plan, const InputDilation& input_dilation);
+/// Whether a convolution that suits Winograd's algorithm has so few channels that this one is faster.
+[[nodiscard]] bool direct_beats_winograd(const Convolution& plan);
 template <class S>
 void forward_direct(const Convolution& plan, const InputDilation& input_dilation, const S* input,
                     const S* weight, const Widened<S>* bias, S* output,
@@ -63,16 +62,20 @@ void backward_weight_direct(const Convolution& plan, const S* input, const S* ou
 // Winograd's algorithm, for 3x3 kernels. It subtracts, which would turn infinities into NaN, so
 // results that are not finite are left to im2col.
 
+/// A transposed weight has its channels and filters swapped, and its kernels flipped.
+enum class WeightOrder : bool { plain, transposed };
+
 [[nodiscard]] bool suits_winograd(const Convolution& plan);
-/// The number of a weight's points.
+/// The number of a weight's points, or 0 where they are too many, or too seldom read, to keep.
 [[nodiscard]] std::int64_t winograd_weight_size(const Convolution& plan);
 template <class S>
-void transform_weight_winograd(const Convolution& plan, const S* weight, Widened<S>* points);
+void transform_weight_winograd(const Convolution& plan, WeightOrder order, const S* weight, Widened<S>* points);
+/// `points` may be null. `by_other_means` computes the whole output, without an epilogue.
 template <class S>
-void forward_winograd(const Convolution& plan, const S* input, const S* weight,
+void forward_winograd(const Convolution& plan, WeightOrder order, const S* input, const S* weight,
                       const Widened<S>* points, const Widened<S>* bias, S* output,
-                      const BoundEpilogue& epilogue);
-/// Returns false where the gradient is not finite. It has then added nothing.
+                      const BoundEpilogue& epilogue, FunctionRef<void(S*)> by_other_means);
+/// Returns false where the gradient is not finite, and must be computed again.
 template <class S>
 [[nodiscard]] bool backward_weight_winograd(const Convolution& plan, const S* input,
                                             const S* output, Widened<S>* weight);

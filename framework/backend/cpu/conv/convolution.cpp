@@ -52,8 +52,7 @@ Tensor widened_bias(const Tensor& bias) {
   return bias.defined() ? contiguous(bias, widened(bias.dtype())) : bias;
 }
 
-/// Takes contiguous tensors of S, but for the bias and an unknown weight, which are widened. It
-/// adds to the latter.
+/// Takes contiguous tensors of S, but for the bias and an unknown weight, which are widened.
 template <class S, class T = Widened<S>>
 void convolve_contiguous(const Convolution& plan, Unknown unknown,
                          const ConvolutionTensors& tensors, const BoundEpilogue& epilogue) {
@@ -79,15 +78,19 @@ void convolve_in_slices(const Convolution& plan, Unknown unknown, const Convolut
   const bool widens_weight = unknown == Unknown::weight && weight.dtype() != wide;
   ConvolutionTensors slice{
       {}, widens_weight ? weight.empty_like(wide) : contiguous(weight), {}, widened_bias(bias)};
-  if (unknown == Unknown::weight) fill(slice.weight, 0);
+  const Tensor total = slice.weight;
   for (std::int64_t first = 0; first < plan.batch; first += images) {
     part.batch = std::min(images, plan.batch - first);
     slice.input = contiguous(input.narrow(0, first, part.batch));
     slice.output = contiguous(output.narrow(0, first, part.batch));
-    dispatch_floating("convolve", input.dtype(),
-                      [&]<class S>() { convolve_contiguous<S>(part, unknown, slice, epilogue); });
+    const bool adds = unknown == Unknown::weight && first > 0;
+    if (adds) slice.weight = total.empty_like(wide);
+    dispatch_floating("convolve", input.dtype(), [&]<class S>() {
+      convolve_contiguous<S>(part, unknown, slice, epilogue);
+    });
+    if (adds) map_into(total, Map::add, {total, slice.weight});
   }
-  if (widens_weight) copy_into(slice.weight, weight);
+  if (widens_weight) copy_into(total, weight);
 }
 
 template <class S>

@@ -10,6 +10,7 @@
 #include "framework/backend/cpu/conv/direct_kernels.hpp"
 #include "framework/backend/cpu/conv/partition.hpp"
 #include "framework/backend/cpu/gemm/copy_kernels.hpp"
+#include "framework/backend/simd.hpp"
 
 namespace ember::detail::cpu {
 namespace {
@@ -213,6 +214,12 @@ bool suits_direct(const Convolution& plan, const InputDilation& input_dilation) 
   return layout.planes * layout.plane <= largest_patch;
 }
 
+bool direct_beats_winograd(const Convolution& plan) {
+  const std::int64_t width = plan.axes[2].output;
+  const std::int64_t most = simd_target() == SimdTarget::avx512 ? 512 : 128;
+  return plan.channels * plan.filters <= most && plan.axes[0].kernel <= 3 && 3 * whole_vectors(width) <= 4 * width;
+}
+
 template <class S>
 void forward_direct(const Convolution& plan, const InputDilation& input_dilation, const S* input,
                     const S* weight, const Widened<S>* bias, S* output,
@@ -259,6 +266,7 @@ void backward_weight_direct(const Convolution& plan, const S* input, const S* ou
     const auto at = [&](std::int64_t i) {
       return Corner(layout, i / layout.per_image * plan.groups + group, i % layout.per_image);
     };
+    std::fill_n(total + group * per_group, per_group, T{0});
     for (std::int64_t i = boxes.begin; i < boxes.end; ++i) {
       const Corner corner = at(i);
       patch.load(input, output, corner, at(std::min(i + 1, boxes.end - 1)));

@@ -21,22 +21,6 @@ constexpr std::int64_t tile_columns = 192;
 template <class S>
 constexpr std::int64_t pitch_of = tile_columns + (sizeof(S) == 2 ? 32 : 16);
 
-/// The cuts of a range into nearly equal pieces, of whole units.
-struct Partition {
-  Partition(IndexRange range, std::int64_t most, std::int64_t unit = 1)
-      : whole(range),
-        size(ceil_div(range.size(), ceil_div(range.size(), most / unit * unit) * unit) * unit),
-        count(ceil_div(range.size(), size)) {}
-
-  IndexRange operator[](std::int64_t i) const {
-    return {whole.begin + i * size, std::min(whole.end, whole.begin + (i + 1) * size)};
-  }
-
-  IndexRange whole;
-  std::int64_t size;
-  std::int64_t count;
-};
-
 IndexRange columns_of_tile(std::int64_t tile, IndexRange all) {
   const std::int64_t begin = all.begin + tile * tile_columns;
   return {begin, std::min(begin + tile_columns, all.end)};
@@ -272,21 +256,13 @@ void forward_im2col(const Convolution& plan, const S* input, const S* weight,
 }
 
 template <class S>
-void forward_im2col(const Convolution& plan, std::int64_t group, IndexRange windows, const S* input,
-                    const S* weight, const Widened<S>* bias, S* output) {
-  for (std::int64_t i = 0; i < ceil_div(windows.size(), tile_columns); ++i) {
-    forward_tile(plan, group, {0, plan.filters}, columns_of_tile(i, windows), input, weight, bias,
-                 output);
-  }
-}
-
-template <class S>
 void backward_data_im2col(const Convolution& plan, const S* output, const S* weight,
                           const Widened<S>* bias, S* input, const BoundEpilogue& epilogue) {
   using T = Widened<S>;
   // Windows overlap, so a task owns whole channels of whole images.
   const Partition images({0, plan.batch}, ceil_div(2 * tile_columns, plan.outputs()));
-  const std::int64_t rows = images.count * plan.groups < 8 ? tile_rows<S> / 4 : tile_rows<S>;
+  const std::int64_t share = plan.channels * plan.taps() * images.count * plan.groups / 8;
+  const std::int64_t rows = std::clamp(share, tile_rows<S> / 4, tile_rows<S>);
   const Partition channels({0, plan.channels}, std::max<std::int64_t>(1, rows / plan.taps()));
   const std::int64_t count = plan.groups * images.count * channels.count;
   parallel_pieces(plan, count, [&](std::int64_t begin, std::int64_t end) {
@@ -344,7 +320,7 @@ void backward_weight_im2col(const Convolution& plan, const S* input, const S* ou
                   .a = {outputs.data(), pitch},
                   .b = {unfolded.data(), 1, pitch},
                   .c = part,
-                  .addend = part.as_input()});
+                  .addend = i == tiles.begin ? Matrix<const T>() : part.as_input()});
     }
   });
 }
@@ -352,8 +328,6 @@ void backward_weight_im2col(const Convolution& plan, const S* input, const S* ou
 #define EMBER_INSTANTIATE(S)                                                                     \
   template void forward_im2col(const Convolution&, const S*, const S*, const Widened<S>*, S*,    \
                                const BoundEpilogue&);                                            \
-  template void forward_im2col(const Convolution&, std::int64_t, IndexRange, const S*, const S*, \
-                               const Widened<S>*, S*);                                           \
   template void backward_data_im2col(const Convolution&, const S*, const S*, const Widened<S>*,  \
                                      S*, const BoundEpilogue&);                                  \
   template void backward_weight_im2col(const Convolution&, const S*, const S*, Widened<S>*);

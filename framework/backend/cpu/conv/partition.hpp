@@ -12,6 +12,22 @@
 
 namespace ember::detail::cpu {
 
+/// The cuts of a range into nearly equal pieces, of whole units.
+struct Partition {
+  Partition(IndexRange range, std::int64_t most, std::int64_t unit = 1)
+      : whole(range),
+        size(ceil_div(range.size(), ceil_div(range.size(), most / unit * unit) * unit) * unit),
+        count(ceil_div(range.size(), size)) {}
+
+  IndexRange operator[](std::int64_t i) const {
+    return {whole.begin + i * size, std::min(whole.end, whole.begin + (i + 1) * size)};
+  }
+
+  IndexRange whole;
+  std::int64_t size;
+  std::int64_t count;
+};
+
 /// How many tasks, up to `most`, a convolution has work for.
 [[nodiscard]] inline std::int64_t tasks_for(const Convolution& plan, std::int64_t most) {
   // A channel or filter also costs memory traffic.
@@ -58,19 +74,17 @@ struct SplitReduction {
   std::int64_t size;
 };
 
-/// Adds a long sum to `total`, through `body(block, terms, sum)`, which adds one block of a range
-/// of terms to the array `sum`. Where the blocks are too few to occupy the threads, ranges of terms
-/// get arrays of their own, which are added up in order.
+/// Writes a long sum to `total`, through `body(block, terms, sum)`, which writes one block of the sum
+/// of a range of terms to the array `sum`. Where the blocks are too few to occupy the threads, ranges
+/// of terms get arrays of their own, which are added up in order.
 template <class T, class Body>
 void split_reduce(const Convolution& plan, const SplitReduction& sum, T* total, const Body& body) {
   constexpr std::int64_t max_partial_elements = 1 << 22;
   const std::int64_t tasks = tasks_for(plan, 32);
+  constexpr std::int64_t min_windows = 512;  // beside which a pass over the array is cheap
   const std::int64_t parts =
-      std::min({ceil_div(tasks, sum.blocks), sum.terms, 1 + max_partial_elements / sum.size});
+      std::min({ceil_div(tasks, sum.blocks), sum.terms, ceil_div(plan.batch * plan.outputs(), min_windows), 1 + max_partial_elements / sum.size});
   const Scratch<T> spare((parts - 1) * sum.size);
-  parallel_for(parts - 1, 1, [&](std::int64_t part, std::int64_t /*end*/) {
-    std::fill_n(&spare[part * sum.size], sum.size, T{0});
-  });
   parallel_pieces(plan, parts * sum.blocks, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t task = begin; task < end; ++task) {
       const std::int64_t part = task / sum.blocks;

@@ -2,17 +2,21 @@
 
 #include <algorithm>
 
+#include "framework/backend/cpu/conv/batch_last.hpp"
 #include "framework/backend/cpu/gemm/bfloat16_unit.hpp"
 
 namespace ember::detail::cpu {
 namespace {
 
+bool fills_products(const Convolution& plan) {
+  return plan.filters >= 16 && plan.channels * plan.taps() >= 16;
+}
+
 /// The dot product of bfloat16 doubles the speed of im2col alone, which then beats the other
 /// algorithms wherever its products fill their tiles.
 template <class S>
 bool prefers_im2col(const Convolution& plan) {
-  return std::same_as<S, BFloat16> && bfloat16_unit() != BFloat16Unit::none && plan.filters >= 16 &&
-         plan.channels * plan.taps() >= 16;
+  return std::same_as<S, BFloat16> && bfloat16_unit() != BFloat16Unit::none && fills_products(plan);
 }
 
 /// Whether some but not all of a channel's taps are zero in every filter, or a filter's in every
@@ -74,80 +78,97 @@ InputDilation strides_of(const Convolution& plan) {
   return {plan.axes[0].stride, plan.axes[1].stride, plan.axes[2].stride};
 }
 
-bool transpose_suits_winograd(const Convolution& plan) {
-  return strides_of(plan) == undilated && suits_winograd(transposed_convolution(plan));
+bool prefers_direct(const Convolution& plan, const InputDilation& input_dilation) {
+  return suits_direct(plan, input_dilation) ||
+         (input_dilation == undilated && suits_winograd(plan) && direct_beats_winograd(plan));
 }
 
-bool transpose_suits_direct(const Convolution& plan) {
-  return suits_direct(transposed_convolution(plan), strides_of(plan));
+template <class S>
+void solve_by_im2col(const Convolution& plan, WeightOrder order, const S* known, const S* weight,
+                     const Widened<S>* bias, S* result, const BoundEpilogue& epilogue) {
+  const bool forward = order == WeightOrder::plain;
+  const auto solve = forward ? forward_im2col<S> : backward_data_im2col<S>;
+  const std::optional<Convolution> moved = with_batch_last(plan);
+  if (!moved) return solve(plan, known, weight, bias, result, epilogue);
+  const BatchLast<S> input(*moved, plan.input_shape()), output(*moved, plan.output_shape());
+  const BatchLast<S>& unknown = forward ? output : input;
+  solve(*moved, (forward ? input : output).read(known), weight, bias, unknown.data(), {});
+  unknown.write(result, epilogue);
 }
 
 }  // namespace
 
 template <class S>
 Route<S>::Route(const Convolution& plan, Convolution::Unknown unknown, const S* weight)
-    : plan_(plan) {
-  unknown == Convolution::Unknown::output ? choose_forward(weight) : choose_backward(weight);
-  if (algorithm_ != Algorithm::winograd) return;
-  const std::int64_t size = winograd_weight_size(plan_);
-  bytes_ += size * std::int64_t{sizeof(T)};
-  transform_weight_winograd(plan_, flipped_ ? flipped_->data() : weight,
-                            points_.emplace(size).data());
+    : plan_(plan),
+      order_(unknown == Convolution::Unknown::output ? WeightOrder::plain : WeightOrder::transposed),
+      forward_(order_ == WeightOrder::plain ? plan : transposed_convolution(plan)) {
+  if (prefers_im2col<S>(plan)) return;
+  order_ == WeightOrder::plain ? choose_forward(weight) : choose_backward(weight);
+  const std::int64_t size = algorithm_ == Algorithm::winograd ? winograd_weight_size(forward_) : 0;
+  if (size == 0) return;
+  bytes_ = size * std::int64_t{sizeof(T)};
+  transform_weight_winograd(forward_, order_, weight, points_.emplace(size).data());
 }
 
 template <class S>
 bool Route<S>::transforms_weight(const Convolution& plan, Convolution::Unknown unknown) {
   if (prefers_im2col<S>(plan)) return false;
-  if (unknown == Convolution::Unknown::output) return suits_winograd(plan);
-  return transpose_suits_winograd(plan) || transpose_suits_direct(plan);
+  const bool is_backward = unknown != Convolution::Unknown::output;
+  const Convolution forward = is_backward ? transposed_convolution(plan) : plan;
+  const InputDilation input_dilation = is_backward ? strides_of(plan) : undilated;
+  if (prefers_direct(forward, input_dilation)) return is_backward;
+  return input_dilation == undilated && suits_winograd(forward) && winograd_weight_size(forward) > 0;
 }
 
 template <class S>
 void Route<S>::choose_forward(const S* weight) {
-  if (prefers_im2col<S>(plan_)) return;
-  if (suits_winograd(plan_) && !has_masked_tap(plan_, weight)) {
-    algorithm_ = Algorithm::winograd;
-  } else if (suits_direct(plan_, undilated)) {
+  if (prefers_direct(plan_, undilated)) {
     algorithm_ = Algorithm::direct;
+  } else if (suits_winograd(plan_) && !has_masked_tap(plan_, weight)) {
+    algorithm_ = Algorithm::winograd;
   }
 }
 
 template <class S>
 void Route<S>::choose_backward(const S* weight) {
-  algorithm_ = Algorithm::col2im;
-  if (prefers_im2col<S>(plan_)) return;
-  const bool winograd = transpose_suits_winograd(plan_) && !has_masked_tap(plan_, weight);
   const std::int64_t size = plan_.weight_shape().numel();
-  // The transposed convolution has terms that the gradient lacks: zeros times the weight.
-  if (!(winograd || transpose_suits_direct(plan_)) || !all_finite(weight, size)) return;
-  algorithm_ = winograd ? Algorithm::winograd : Algorithm::direct;
-  bytes_ += size * std::int64_t{sizeof(S)};
-  flip_weight(plan_, weight, flipped_.emplace(size).data());
-  input_dilation_ = strides_of(plan_);
-  plan_ = transposed_convolution(plan_);
+  if (prefers_direct(forward_, strides_of(plan_))) {
+    // The transposed convolution has terms that the gradient lacks: zeros times the weight.
+    if (!all_finite(weight, size)) return;
+    algorithm_ = Algorithm::direct;
+    bytes_ = size * std::int64_t{sizeof(S)};
+    flip_weight(plan_, weight, flipped_.emplace(size).data());
+  } else if (strides_of(plan_) == undilated && suits_winograd(forward_) && !has_masked_tap(plan_, weight)) {
+    algorithm_ = Algorithm::winograd;
+  }
 }
 
 template <class S>
 void Route<S>::run(const S* known, const S* weight, const T* bias, S* result,
                    const BoundEpilogue& epilogue) const {
-  if (flipped_) weight = flipped_->data();
   switch (algorithm_) {
-    case Algorithm::im2col: return forward_im2col(plan_, known, weight, bias, result, epilogue);
-    case Algorithm::col2im:
-      return backward_data_im2col(plan_, known, weight, bias, result, epilogue);
+    case Algorithm::im2col: return solve_by_im2col(plan_, order_, known, weight, bias, result, epilogue);
     case Algorithm::direct:
-      return forward_direct(plan_, input_dilation_, known, weight, bias, result, epilogue);
+      return forward_direct(forward_, flipped_ ? strides_of(plan_) : undilated, known,
+                            flipped_ ? flipped_->data() : weight, bias, result, epilogue);
     case Algorithm::winograd:
-      return forward_winograd(plan_, known, weight, points_->data(), bias, result, epilogue);
+      return forward_winograd<S>(forward_, order_, known, weight, points_ ? points_->data() : nullptr, bias,
+                              result, epilogue,
+                              [&](S* exact) { solve_by_im2col(plan_, order_, known, weight, bias, exact, {}); });
   }
 }
 
 template <class S>
 void backward_weight(const Convolution& plan, const S* input, const S* output, Widened<S>* weight) {
-  if (prefers_im2col<S>(plan)) return backward_weight_im2col(plan, input, output, weight);
-  if (suits_winograd(plan) && backward_weight_winograd(plan, input, output, weight)) return;
-  if (suits_direct(plan, undilated)) return backward_weight_direct(plan, input, output, weight);
-  backward_weight_im2col(plan, input, output, weight);
+  if (!prefers_im2col<S>(plan)) {
+    if (suits_winograd(plan) && backward_weight_winograd(plan, input, output, weight)) return;
+    if (suits_direct(plan, undilated) && !(fills_products(plan) && plan.channels * plan.taps() >= 32)) return backward_weight_direct(plan, input, output, weight);
+  }
+  const std::optional<Convolution> moved = with_batch_last(plan);
+  if (!moved) return backward_weight_im2col(plan, input, output, weight);
+  backward_weight_im2col(*moved, BatchLast<S>(*moved, plan.input_shape()).read(input),
+                         BatchLast<S>(*moved, plan.output_shape()).read(output), weight);
 }
 
 #define EMBER_INSTANTIATE(S) \

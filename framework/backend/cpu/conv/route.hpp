@@ -28,20 +28,21 @@ class Route {
            const BoundEpilogue& epilogue) const;
 
  private:
-  enum class Algorithm : std::uint8_t { im2col, col2im, direct, winograd };
+  enum class Algorithm : std::uint8_t { im2col, direct, winograd };
 
   void choose_forward(const S* weight);
   void choose_backward(const S* weight);
 
-  Convolution plan_;  ///< transposed, if the weight is flipped
+  Convolution plan_;
+  WeightOrder order_;  ///< transposed for an unknown input
+  Convolution forward_;  ///< the one whose output is unknown
   Algorithm algorithm_ = Algorithm::im2col;
-  InputDilation input_dilation_ = undilated;
   std::optional<Scratch<S>> flipped_;
   std::optional<Scratch<T>> points_;
   std::int64_t bytes_ = 0;
 };
 
-/// Adds the weight's gradient to `weight`.
+/// Writes the weight's gradient to `weight`.
 template <class S>
 void backward_weight(const Convolution& plan, const S* input, const S* output, Widened<S>* weight);
 

@@ -5,6 +5,7 @@
 #include <hwy/foreach_target.h>
 
 #include "framework/backend/cpu/vector/interleave-inl.hpp"
+#include "framework/backend/cpu/vector/transpose-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
@@ -81,6 +82,11 @@ void copy(Matrix<const From> from, Matrix<To> to, std::int64_t rows, std::int64_
   }
 }
 
+template <class S>
+void copy_transposed(Matrix<const S> from, Matrix<S> to, std::int64_t rows, std::int64_t columns) {
+  transpose(from.data, from.row_stride, to.data, to.row_stride, rows, columns);
+}
+
 template <class T>
 void add(Matrix<const T> from, Matrix<T> to, std::int64_t rows, std::int64_t columns) {
   constexpr std::int64_t lanes = Pack<T>::lanes;
@@ -101,7 +107,7 @@ void add(Matrix<const T> from, Matrix<T> to, std::int64_t rows, std::int64_t col
 
 template <class S, class T = Widened<S>>
 CopyKernels<S> kernels() {
-  return {copy<S, S>, copy<S, T>, copy<T, S>, add<T>};
+  return {copy<S, S>, copy_transposed<S>, copy<S, T>, copy<T, S>, add<T>};
 }
 
 }  // namespace

@@ -17,6 +17,7 @@ using CopyKernel = void (*)(Matrix<const From> from, Matrix<To> to, std::int64_t
 template <class S>
 struct CopyKernels {
   CopyKernel<S, S> copy;
+  CopyKernel<S, S> transpose;  ///< the extents are those of `from`, and both column strides 1
   CopyKernel<S, Widened<S>> widen;
   CopyKernel<Widened<S>, S> narrow;
   CopyKernel<Widened<S>, Widened<S>> add;  ///< `from` has a column stride of 1
