@@ -53,10 +53,23 @@ bool is_distant(std::int64_t rows, std::int64_t columns) {
 /// Multiplies by one block of `b`: its columns before `in_place` from where they are, and the
 /// others from `panels`. Each sliver prefetches for the next, and a share of `later`.
 template <class T>
-void multiply_block(const Product<T>& block, std::int64_t in_place, PackedPanels<T> panels, Lookahead& later) {
+void multiply_block(const Product<T>& block, std::int64_t in_place, PackedPanels<T> panels,
+                    Lookahead& later) {
   constexpr std::int64_t width = nr<T>;
   const bool fetches_a = block.a.column_stride == 1 && is_distant<T>(block.m, block.k);
   const bool fetches_c = block.addend.data != block.c.data && is_distant<T>(block.m, block.n);
+  const auto for_each_tile = [&](std::int64_t i, std::int64_t rows, auto lines) HWY_ATTR {
+    for (std::int64_t j = 0; j < block.n; j += width) {
+      Product<T> tile = block.tile(i, j, rows, width);
+      if (j >= in_place) tile.b = {&panels(0, j - in_place), width};
+      multiply_tile(tile, lines());
+    }
+  };
+  if (!fetches_a && !fetches_c && later.empty()) {
+    for (std::int64_t i = 0; i < block.m; i += sliver_height(block.m - i))
+      for_each_tile(i, sliver_height(block.m - i), [] { return CacheLines(); });
+    return;
+  }
   later.divide(ceil_div(block.m, mr));
   Lookahead next;
   for (std::int64_t i = 0, rows = 0; i < block.m; i += rows) {
@@ -68,11 +81,7 @@ void multiply_block(const Product<T>& block, std::int64_t in_place, PackedPanels
     }
     next.add(later.take_share());
     next.divide(ceil_div(block.n, width));
-    for (std::int64_t j = 0; j < block.n; j += width) {
-      Product<T> tile = block.tile(i, j, rows, width);
-      if (j >= in_place) tile.b = {&panels(0, j - in_place), width};
-      multiply_tile(tile, next.take_share());
-    }
+    for_each_tile(i, rows, [&] { return next.take_share(); });
   }
 }
 
@@ -94,7 +103,8 @@ void multiply_block_packing_a(const Product<T>& block, std::int64_t in_place,
     }
     band.a = {copy.data(), 1, height};
     next.clear();
-    if (i + height < block.m) next.add(block.a.from(i + height, 0), std::min(height, block.m - i - height), block.k);
+    if (i + height < block.m)
+      next.add(block.a.from(i + height, 0), std::min(height, block.m - i - height), block.k);
     next.add(later.take_share());
     multiply_block(band, in_place, panels, next);
   }
@@ -156,6 +166,7 @@ void by_panels(const Product<T>& product, const PackedPanels<T>& packed) {
   const std::int64_t depth = product.k <= most ? product.k : even_share(product.k, most);
   const std::int64_t columns =
       product.n <= width ? width : block_bytes / std::int64_t{sizeof(T)} / depth / width * width;
+  const bool b_is_distant = product.k * product.n * std::int64_t{sizeof(T)} >= 2 * block_bytes;
   Lookahead later;
   for (std::int64_t j = 0; j < product.n; j += columns) {
     for (std::int64_t p = 0; p < product.k; p += depth) {
@@ -165,7 +176,7 @@ void by_panels(const Product<T>& product, const PackedPanels<T>& packed) {
       if (tail > 0) multiply_tail_columns(block.tile(0, block.n - tail, block.m, tail));
       block.n -= tail;
       later.clear();
-      if (p + depth < product.k && product.m > 2 * mr) {
+      if (p + depth < product.k && product.m > 2 * mr && b_is_distant) {
         const Product<T> next = product.tile(0, j, 128, columns).k_slice(p + depth, depth);
         if (packed.data == nullptr) later.add(next.b, next.k, next.n);
         if (next.a.column_stride != 1) later.add(next.a, next.m, next.k);

@@ -28,7 +28,8 @@ class Lookahead {
     }
     if (rows > 1 && matrix.row_stride == columns) return add(matrix, 1, rows * columns);
     constexpr std::int64_t line = 64, size = sizeof(T);
-    const auto skipped = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(matrix.data) % line);
+    const auto skipped =
+        static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(matrix.data) % line);
     const std::int64_t count = ceil_div(skipped + columns * size, line);
     const std::byte** to = extend(rows * count);
     for (std::int64_t i = 0; i < rows; ++i) {
@@ -37,6 +38,7 @@ class Lookahead {
     }
   }
   void add(CacheLines lines) { std::ranges::copy(lines, extend(std::ssize(lines))); }
+  [[nodiscard]] bool empty() const { return size_ == 0; }
   void clear() { size_ = taken_ = 0; }
 
   void divide(std::int64_t shares) { share_ = size_ == 0 ? 0 : ceil_div(size_, shares); }
