@@ -49,7 +49,8 @@ using InputDilation = std::array<std::int64_t, max_window_axes>;
 inline constexpr InputDilation undilated{1, 1, 1};
 
 [[nodiscard]] bool suits_direct(const Convolution& plan, const InputDilation& input_dilation);
-/// Whether a convolution that suits Winograd's algorithm has so few channels that this one is faster.
+/// Whether a convolution that suits Winograd's algorithm has so few channels that this one is
+/// faster.
 [[nodiscard]] bool direct_beats_winograd(const Convolution& plan);
 template <class S>
 void forward_direct(const Convolution& plan, const InputDilation& input_dilation, const S* input,
@@ -69,7 +70,8 @@ enum class WeightOrder : bool { plain, transposed };
 /// The number of a weight's points, or 0 where they are too many, or too seldom read, to keep.
 [[nodiscard]] std::int64_t winograd_weight_size(const Convolution& plan);
 template <class S>
-void transform_weight_winograd(const Convolution& plan, WeightOrder order, const S* weight, Widened<S>* points);
+void transform_weight_winograd(const Convolution& plan, WeightOrder order, const S* weight,
+                               Widened<S>* points);
 /// `points` may be null. `by_other_means` computes the whole output, without an epilogue.
 template <class S>
 void forward_winograd(const Convolution& plan, WeightOrder order, const S* input, const S* weight,

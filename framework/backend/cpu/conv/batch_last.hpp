@@ -17,7 +17,7 @@ namespace ember::detail::cpu {
   std::int64_t images = std::min<std::int64_t>(plan.batch, 32);
   while (plan.batch % images != 0) --images;
   if (depth != WindowAxis() || width.output >= 16 || images < 2 * width.output || images < 8 ||
- plan.taps() < height.stride * width.stride)
+      plan.taps() < height.stride * width.stride)
     return {};
   plan.batch /= images;
   plan.axes = {height, width, {.input = images, .output = images}};

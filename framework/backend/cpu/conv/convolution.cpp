@@ -85,9 +85,8 @@ void convolve_in_slices(const Convolution& plan, Unknown unknown, const Convolut
     slice.output = contiguous(output.narrow(0, first, part.batch));
     const bool adds = unknown == Unknown::weight && first > 0;
     if (adds) slice.weight = total.empty_like(wide);
-    dispatch_floating("convolve", input.dtype(), [&]<class S>() {
-      convolve_contiguous<S>(part, unknown, slice, epilogue);
-    });
+    dispatch_floating("convolve", input.dtype(),
+                      [&]<class S>() { convolve_contiguous<S>(part, unknown, slice, epilogue); });
     if (adds) map_into(total, Map::add, {total, slice.weight});
   }
   if (widens_weight) copy_into(total, weight);

@@ -217,7 +217,8 @@ bool suits_direct(const Convolution& plan, const InputDilation& input_dilation) 
 bool direct_beats_winograd(const Convolution& plan) {
   const std::int64_t width = plan.axes[2].output;
   const std::int64_t most = simd_target() == SimdTarget::avx512 ? 512 : 128;
-  return plan.channels * plan.filters <= most && plan.axes[0].kernel <= 3 && 3 * whole_vectors(width) <= 4 * width;
+  return plan.channels * plan.filters <= most && plan.axes[0].kernel <= 3 &&
+         3 * whole_vectors(width) <= 4 * width;
 }
 
 template <class S>

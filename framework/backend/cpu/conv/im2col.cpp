@@ -325,11 +325,11 @@ void backward_weight_im2col(const Convolution& plan, const S* input, const S* ou
   });
 }
 
-#define EMBER_INSTANTIATE(S)                                                                     \
-  template void forward_im2col(const Convolution&, const S*, const S*, const Widened<S>*, S*,    \
-                               const BoundEpilogue&);                                            \
-  template void backward_data_im2col(const Convolution&, const S*, const S*, const Widened<S>*,  \
-                                     S*, const BoundEpilogue&);                                  \
+#define EMBER_INSTANTIATE(S)                                                                    \
+  template void forward_im2col(const Convolution&, const S*, const S*, const Widened<S>*, S*,   \
+                               const BoundEpilogue&);                                           \
+  template void backward_data_im2col(const Convolution&, const S*, const S*, const Widened<S>*, \
+                                     S*, const BoundEpilogue&);                                 \
   template void backward_weight_im2col(const Convolution&, const S*, const S*, Widened<S>*);
 EMBER_FOR_EACH_FLOAT(EMBER_INSTANTIATE)
 #undef EMBER_INSTANTIATE

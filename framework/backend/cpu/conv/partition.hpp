@@ -74,16 +74,17 @@ struct SplitReduction {
   std::int64_t size;
 };
 
-/// Writes a long sum to `total`, through `body(block, terms, sum)`, which writes one block of the sum
-/// of a range of terms to the array `sum`. Where the blocks are too few to occupy the threads, ranges
-/// of terms get arrays of their own, which are added up in order.
+/// Writes a long sum to `total`, through `body(block, terms, sum)`, which writes one block of the
+/// sum of a range of terms to the array `sum`. Where the blocks are too few to occupy the threads,
+/// ranges of terms get arrays of their own, which are added up in order.
 template <class T, class Body>
 void split_reduce(const Convolution& plan, const SplitReduction& sum, T* total, const Body& body) {
   constexpr std::int64_t max_partial_elements = 1 << 22;
   const std::int64_t tasks = tasks_for(plan, 32);
   constexpr std::int64_t min_windows = 512;  // beside which a pass over the array is cheap
-  const std::int64_t parts =
-      std::min({ceil_div(tasks, sum.blocks), sum.terms, ceil_div(plan.batch * plan.outputs(), min_windows), 1 + max_partial_elements / sum.size});
+  const std::int64_t parts = std::min({ceil_div(tasks, sum.blocks), sum.terms,
+                                       ceil_div(plan.batch * plan.outputs(), min_windows),
+                                       1 + max_partial_elements / sum.size});
   const Scratch<T> spare((parts - 1) * sum.size);
   parallel_pieces(plan, parts * sum.blocks, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t task = begin; task < end; ++task) {

@@ -101,7 +101,8 @@ void solve_by_im2col(const Convolution& plan, WeightOrder order, const S* known,
 template <class S>
 Route<S>::Route(const Convolution& plan, Convolution::Unknown unknown, const S* weight)
     : plan_(plan),
-      order_(unknown == Convolution::Unknown::output ? WeightOrder::plain : WeightOrder::transposed),
+      order_(unknown == Convolution::Unknown::output ? WeightOrder::plain
+                                                     : WeightOrder::transposed),
       forward_(order_ == WeightOrder::plain ? plan : transposed_convolution(plan)) {
   if (prefers_im2col<S>(plan)) return;
   order_ == WeightOrder::plain ? choose_forward(weight) : choose_backward(weight);
@@ -118,7 +119,8 @@ bool Route<S>::transforms_weight(const Convolution& plan, Convolution::Unknown u
   const Convolution forward = is_backward ? transposed_convolution(plan) : plan;
   const InputDilation input_dilation = is_backward ? strides_of(plan) : undilated;
   if (prefers_direct(forward, input_dilation)) return is_backward;
-  return input_dilation == undilated && suits_winograd(forward) && winograd_weight_size(forward) > 0;
+  return input_dilation == undilated && suits_winograd(forward) &&
+         winograd_weight_size(forward) > 0;
 }
 
 template <class S>
@@ -139,7 +141,8 @@ void Route<S>::choose_backward(const S* weight) {
     algorithm_ = Algorithm::direct;
     bytes_ = size * std::int64_t{sizeof(S)};
     flip_weight(plan_, weight, flipped_.emplace(size).data());
-  } else if (strides_of(plan_) == undilated && suits_winograd(forward_) && !has_masked_tap(plan_, weight)) {
+  } else if (strides_of(plan_) == undilated && suits_winograd(forward_) &&
+             !has_masked_tap(plan_, weight)) {
     algorithm_ = Algorithm::winograd;
   }
 }
@@ -148,14 +151,16 @@ template <class S>
 void Route<S>::run(const S* known, const S* weight, const T* bias, S* result,
                    const BoundEpilogue& epilogue) const {
   switch (algorithm_) {
-    case Algorithm::im2col: return solve_by_im2col(plan_, order_, known, weight, bias, result, epilogue);
+    case Algorithm::im2col:
+      return solve_by_im2col(plan_, order_, known, weight, bias, result, epilogue);
     case Algorithm::direct:
       return forward_direct(forward_, flipped_ ? strides_of(plan_) : undilated, known,
                             flipped_ ? flipped_->data() : weight, bias, result, epilogue);
     case Algorithm::winograd:
-      return forward_winograd<S>(forward_, order_, known, weight, points_ ? points_->data() : nullptr, bias,
-                              result, epilogue,
-                              [&](S* exact) { solve_by_im2col(plan_, order_, known, weight, bias, exact, {}); });
+      return forward_winograd<S>(
+          forward_, order_, known, weight, points_ ? points_->data() : nullptr, bias, result,
+          epilogue,
+          [&](S* exact) { solve_by_im2col(plan_, order_, known, weight, bias, exact, {}); });
   }
 }
 
@@ -163,7 +168,9 @@ template <class S>
 void backward_weight(const Convolution& plan, const S* input, const S* output, Widened<S>* weight) {
   if (!prefers_im2col<S>(plan)) {
     if (suits_winograd(plan) && backward_weight_winograd(plan, input, output, weight)) return;
-    if (suits_direct(plan, undilated) && !(fills_products(plan) && plan.channels * plan.taps() >= 32)) return backward_weight_direct(plan, input, output, weight);
+    if (suits_direct(plan, undilated) &&
+        !(fills_products(plan) && plan.channels * plan.taps() >= 32))
+      return backward_weight_direct(plan, input, output, weight);
   }
   const std::optional<Convolution> moved = with_batch_last(plan);
   if (!moved) return backward_weight_im2col(plan, input, output, weight);

@@ -34,7 +34,7 @@ class Route {
   void choose_backward(const S* weight);
 
   Convolution plan_;
-  WeightOrder order_;  ///< transposed for an unknown input
+  WeightOrder order_;    ///< transposed for an unknown input
   Convolution forward_;  ///< the one whose output is unknown
   Algorithm algorithm_ = Algorithm::im2col;
   std::optional<Scratch<S>> flipped_;

@@ -68,7 +68,9 @@ template <class T>
 struct PointsAt {
   T* first;
 
-  HWY_INLINE auto operator()(int i, int j) const { return load(first + (4 * i + j) * point_stride); }
+  HWY_INLINE auto operator()(int i, int j) const {
+    return load(first + (4 * i + j) * point_stride);
+  }
   template <class P>
   HWY_INLINE void operator()(int i, int j, P value) const {
     store(value, first + (4 * i + j) * point_stride);
@@ -97,7 +99,9 @@ struct Stage {
 
   // Rows that follow one another are one run.
   [[nodiscard]] std::int64_t runs() const { return columns == row_stride ? 1 : rows; }
-  [[nodiscard]] std::int64_t length() const { return columns == row_stride ? rows * columns : columns; }
+  [[nodiscard]] std::int64_t length() const {
+    return columns == row_stride ? rows * columns : columns;
+  }
 
   std::int64_t rows;
   std::int64_t columns;
@@ -144,11 +148,12 @@ bool to_output(const TilePatch& shared, const T* points, const T* bias, S* outpu
     const T* from = points + c;
     for (std::int64_t y = 0; y < patch.rows; y += 2) {
       for (std::int64_t x = 0; x < patch.columns; x += 2, from += panel_channels) {
-        transform<ToOutput, T>(PointsAt<const T>{from}, [&](int i, int j, Pack<T> sum) EMBER_INLINED {
-          if (!stage.holds(y + i, x + j)) return;
-          nan_check = mul_add(sum, 0, nan_check);
-          store(sum + offset, stage.at(y + i, x + j));
-        });
+        transform<ToOutput, T>(PointsAt<const T>{from},
+                               [&](int i, int j, Pack<T> sum) EMBER_INLINED {
+                                 if (!stage.holds(y + i, x + j)) return;
+                                 nan_check = mul_add(sum, 0, nan_check);
+                                 store(sum + offset, stage.at(y + i, x + j));
+                               });
       }
     }
     stage.write(output + c * patch.channel_stride, std::min(lanes, patch.channels - c));
@@ -170,7 +175,8 @@ void from_kernels(const KernelPanel& shared, const S* kernels, T* points) {
                  std::min(lanes, panel.filters - f));
       for (std::int64_t row = 0; row < stage.rows; ++row) {
         const T* const taps = stage.at(row, 0) + first;
-        transform<FromKernel, T>([&](int i, int j) EMBER_INLINED { return load(taps + (3 * i + j) * step); },
+        transform<FromKernel, T>([&](int i, int j)
+                                     EMBER_INLINED { return load(taps + (3 * i + j) * step); },
                                  PointsAt<T>{points + (c + row) * panel_channels + f});
       }
     }
@@ -222,8 +228,8 @@ void multiply(const Product<T>& first, Lookahead& next) {
 
 template <class S, class T = Widened<S>>
 WinogradKernels<S> kernels() {
-  return {multiply<T>, from_images<FromInput, S>,  from_kernels<S>,
-          to_output<S>,   from_images<FromOutput, S>, to_kernels<T>};
+  return {multiply<T>,  from_images<FromInput, S>,  from_kernels<S>,
+          to_output<S>, from_images<FromOutput, S>, to_kernels<T>};
 }
 
 }  // namespace

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "framework/backend/cpu/gemm/lookahead.hpp"
 #include "framework/backend/cpu/gemm/gemm.hpp"
+#include "framework/backend/cpu/gemm/lookahead.hpp"
 #include "framework/core/dtype.hpp"
 
 namespace ember::detail::cpu {

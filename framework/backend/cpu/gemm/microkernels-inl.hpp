@@ -72,7 +72,8 @@ void microkernel(const Product<T, Sum<T>>& tile, CacheLines ahead) {
     for (int row = 0; row < Rows; ++row) {
       const P left = Terms<T>::broadcast(a(row, p));
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) sums[row][v] = Terms<T>::add(left, right[v], sums[row][v]).raw;
+      for (int v = 0; v < Vectors; ++v)
+        sums[row][v] = Terms<T>::add(left, right[v], sums[row][v]).raw;
     }
   };
   std::int64_t p = 0;
