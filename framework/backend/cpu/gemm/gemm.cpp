@@ -123,7 +123,11 @@ Tile choose_tile(std::int64_t m, std::int64_t n, std::int64_t k) {
     const bool thin = std::min(tile.rows, tile.depth) <= 16;
     // A lone panel would use each element of `a` too briefly to hide fetching it.
     const std::int64_t two_halves = scale == 1 && tile.rows >= 192 ? 256 : 128;
-    const bool wide = tile.columns >= (thin ? 1024 : tiles < 4 ? two_halves : on_amx ? 1024 : 512);
+    const std::int64_t long_rows = tiles == 1 ? 256 : 1024;
+    const bool wide = tile.columns >= (thin        ? long_rows
+                                       : tiles < 4 ? two_halves
+                                       : on_amx    ? 1024
+                                                   : 512);
     const bool tall = tile.rows >= (tiles < 4 ? 32 * scale : 256 * scale);
     if (tile.depth >= 1024 && tile.depth >= 16 * std::max(m, n)) {
       tile.depth = halved(tile.depth, 64);
