@@ -40,6 +40,11 @@ bool ignores_zeros(const UpdateRule& rule) {
          (rule.kind == sgd || rule.kind == adagrad || rule.kind == rowwise_adagrad);
 }
 
+/// Whether the states and rows that suit one suit the other.
+bool are_alike(const UpdateRule& a, const UpdateRule& b) {
+  return a.kind == b.kind && ignores_zeros(a) == ignores_zeros(b);
+}
+
 }  // namespace
 
 void Optimizer::revise() {
@@ -148,7 +153,11 @@ void Optimizer::zero_grad(const ZeroGradOptions& options) {
 
 void Optimizer::step() {
   const ProfileOperation profiled(name_);
-  require_for_capture();
+  for (std::size_t group = 0; capture_listener != nullptr && group < group_count(); ++group) {
+    require_for_capture([group, then = next_rule({{}, group, {}})](const Optimizer& self) {
+      return are_alike(then, self.rule(group, 1));
+    });
+  }
   // Each gradient is read once, since a backward on another thread may change it.
   SmallBlockVector<Variable> gradients(slots_.size());
   std::vector<TableUpdate> tables;
@@ -286,19 +295,12 @@ UpdateRule Optimizer::next_rule(const Slot& slot) const {
 
 void Optimizer::log_step(const Slot& slot, const UpdateRule& step) {
   if (capture_listener == nullptr) return;
-  // The kernel was given states and rows that suit these.
-  const auto is_alike = [kind = step.kind, sparing = ignores_zeros(step)](const UpdateRule& other) {
-    return other.kind == kind && ignores_zeros(other) == sparing;
-  };
-  require_for_capture([is_alike, group = slot.group](const Optimizer& self) {
-    return is_alike(self.rule(group, 1));
-  });
   const OptimizerRef self(*this);
   const auto index = static_cast<std::size_t>(&slot - slots_.data());
   const int counted = state_count(step.kind) > 0 ? 1 : 0;
   const auto run = [=](void* value) {
     Slot& own = self->slots_[index];
-    if (!is_alike(*new (value) UpdateRule(self->next_rule(own))))
+    if (!are_alike(step, *new (value) UpdateRule(self->next_rule(own))))
       fail("{}: a schedule cannot turn momentum on or off within a compiled function", self->name_);
     own.steps += counted;
   };
