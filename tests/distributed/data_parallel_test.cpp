@@ -4,6 +4,7 @@
 
 #include "tests/distributed/support.hpp"
 #include "tests/support/checks.hpp"
+#include "tests/support/warnings.hpp"
 
 using namespace ember;
 using namespace ember::test;
@@ -47,6 +48,23 @@ TEST_CASE("every rank starts with rank 0's parameters and buffers") {
   const Variable x = drawn(group.rank(), {6, 3}).to(DType::float32).to(device_for(group));
   model(x).square().sum().backward();
   for (const Variable& buffer : model.buffers()) CHECK(is_same_everywhere(buffer, group));
+}
+
+TEST_CASE("a compiled step that exchanges gradients runs eagerly, and says so") {
+  ProcessGroup group;
+  Weights model(device_for(group));
+  const DataParallel parallel(model, group);
+  const Warnings warnings;
+  const auto step = compile([&](const Variables& in) {
+    model.zero_grad();
+    (model.c * in[0]).sum().backward();
+  });
+  for (int i = 0; i < 6; ++i) {
+    step({full({}, 1.0 * i * group.rank(), {.device = device_for(group)})});
+    CHECK(numbers(model.c.grad())[0] == doctest::Approx(i * mean_rank(group)));
+  }
+  CHECK(warnings.only("between ranks") == (group.size() > 1));
+  CHECK((step.stats().replays == 0) == (group.size() > 1));
 }
 
 TEST_CASE("under Autocast, ranks average float32 gradients and stay equal") {

@@ -140,24 +140,26 @@ HWY_INLINE void multiply_band(const Product<BFloat16, Out>& band, Sliver a, Pane
 }
 
 template <class Out>
-void multiply(const Product<BFloat16, Out>& product) {
+void multiply(const Product<BFloat16, Out>& product, const PackedPanels<BFloat16>& packed) {
   constexpr std::int64_t max_steps = 18;     // for a sliver of 36 KiB
   constexpr std::int64_t block_steps = 384;  // for 768 KiB of panels
   const std::int64_t steps = even_share(ceil_div(product.k, 2 * tile_side), max_steps);
   const std::int64_t depth = 2 * tile_side * steps;
   const std::int64_t columns = even_share(ceil_div(product.n, side), block_steps / steps) * side;
-  const Scratch<Pair> packed((columns / side + 2) * steps * step_size);
-  const Panels panels{packed.data(), side, steps * step_size};
-  Pair* const sliver = panels.column(columns);
-  Pair* const room = sliver + panels.size;
+  const bool packs = packed.data == nullptr;
+  const std::int64_t size = steps * step_size;
+  const Scratch<Pair> scratch((2 + (packs ? columns / side : 0)) * size);
+  Pair* const sliver = scratch.data();
+  Pair* const room = sliver + size;
   const Scratch<float> kept(depth < product.k ? ceil_div(product.m, side) * side * columns : 0);
   const ConfiguredTiles configured;
 
   for (std::int64_t j = 0; j < product.n; j += columns) {
     for (std::int64_t p = 0; p < product.k; p += depth) {
       const auto block = product.tile(0, j, product.m, columns).k_slice(p, depth);
-      pack_pairs<side>(panels, block.b, block.k, block.n, room);
-      for (std::int64_t left = 0; left < block.n; left += side)
+      const Panels panels = packs ? Panels{room + size, side, size} : panels_in(packed, p, j);
+      if (packs) pack_pairs<side>(panels, block.b, block.k, block.n, room);
+      for (std::int64_t left = 0; packs && left < block.n; left += side)
         pad_to_steps(panels.column(left), block.k);
       for (std::int64_t top = 0; top < block.m; top += side) {
         const auto band = block.tile(top, 0, side, block.n);

@@ -68,7 +68,7 @@ void multiply(const Product<T, Out>& product, const PackedPanels<T>& panels) {
     return multiply(gathered, panels);
   }
   if constexpr (!std::same_as<T, Widened<T>>) {
-    multiply_halves(product, by_dots);
+    multiply_halves(product, panels, by_dots);
   } else if (by_dots) {
     multiply_by_dots(product);
   } else if (!suits_blas(product.m, product.n, product.k) || !multiply_by_blas(product)) {
@@ -213,7 +213,7 @@ void parallel_gemm(const Product<T, Out>& product, const PackedPanels<T>& panels
   const Scratch<Widened<Out>> room(m * n);
   const Matrix<Widened<Out>> sums{room.data(), n};
   copy_matrix(addend, sums, m, n);
-  multiply_tiles<T, Widened<Out>>({m, n, k, a, b, sums, sums.as_input()}, tile);
+  multiply_tiles<T, Widened<Out>>({m, n, k, a, b, sums, sums.as_input()}, tile, panels);
   copy_matrix(sums.as_input(), c, m, n);
   finish(whole, epilogue);
 }
@@ -227,6 +227,7 @@ std::int64_t packed_size(const Product<T>& product) {
 
 template std::int64_t packed_size(const Product<float>&);
 template std::int64_t packed_size(const Product<double>&);
+template std::int64_t packed_size(const Product<BFloat16>&);
 
 #define EMBER_INSTANTIATE(T, Out)                                     \
   template void gemm(const Product<T, Out>&, const PackedPanels<T>&); \

@@ -68,8 +68,9 @@ struct Product {
 /// Below this cost, waking another thread takes longer than it saves.
 inline constexpr std::int64_t min_parallel_cost = 1 << 18;
 
-/// A copy of a product's `b` as the microkernel reads it, or null. `from` takes any row, and
-/// columns that are multiples of 64. A product has the same bits with and without it.
+/// A copy of a product's `b` as the microkernel reads it, or null. `from` takes any row (for
+/// bfloat16, an even one), and columns that are multiples of 64. A product has the same bits with
+/// and without it.
 template <class T>
 using PackedPanels = Matrix<const T>;
 
@@ -83,12 +84,14 @@ template <class T, class Out = T>
 void parallel_gemm(const Product<T, Out>& product, const PackedPanels<T>& panels = {},
                    const BoundEpilogue& epilogue = {});
 
-/// The elements that panels of `b` take, or 0 where they would save nothing. For float and double.
+/// The elements that panels of `b` take, or 0 where they would save nothing. Not for float16.
 template <class T>
 [[nodiscard]] std::int64_t packed_size(const Product<T>& product);
 
 /// Packs `b` into that many elements, for the target in use.
 template <class T>
 [[nodiscard]] PackedPanels<T> pack_b(const Product<T>& product, T* room);
+template <>
+[[nodiscard]] PackedPanels<BFloat16> pack_b(const Product<BFloat16>& product, BFloat16* room);
 
 }  // namespace ember::detail::cpu

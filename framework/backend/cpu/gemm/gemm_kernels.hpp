@@ -14,6 +14,8 @@ void multiply_by_panels(const Product<T>& product, const PackedPanels<T>& panels
 /// As `packed_size`, for a product that `multiply_by_panels` takes.
 template <class T>
 [[nodiscard]] std::int64_t size_of_panels(const Product<T>& product);
+template <>
+[[nodiscard]] std::int64_t size_of_panels(const Product<BFloat16>& product);
 
 /// Takes dot products, which needs no copy of `b`. Both operands have a stride of 1 along k.
 template <class T>
@@ -21,6 +23,6 @@ void multiply_by_dots(const Product<T>& product);
 
 /// Either of those, for 16-bit floats.
 template <class T, class Out>
-void multiply_halves(const Product<T, Out>& product, bool by_dots);
+void multiply_halves(const Product<T, Out>& product, const PackedPanels<T>& panels, bool by_dots);
 
 }  // namespace ember::detail::cpu

@@ -113,13 +113,43 @@ void by_rows(const Product<T, Out>& product) {
 }
 
 template <class T, class Out>
-void panels_route(const Product<T, Out>& product) {
-  if (product.m <= max_streamed_rows && product.b.column_stride == 1) return by_rows(product);
+bool suits_rows(const Product<T, Out>& product) {
+  return product.m <= max_streamed_rows && product.b.column_stride == 1;
+}
+
+/// The depth of packed panels, in whole steps of AMX.
+std::int64_t padded_depth(std::int64_t k) { return ceil_div(k, 32) * 32; }
+
+/// Only the units that multiply pairs read packed panels.
+std::int64_t paired_size(const Product<BFloat16>& product) {
+  if (HWY_TARGET != HWY_AVX3 || bfloat16_unit() == BFloat16Unit::none || suits_rows(product))
+    return 0;
+  return ceil_div(product.n, 64) * 64 * padded_depth(product.k);
+}
+
+PackedPanels<BFloat16> pack_paired([[maybe_unused]] const Product<BFloat16>& product,
+                                   [[maybe_unused]] BFloat16* to) {
+#if HWY_TARGET == HWY_AVX3
+  const bool on_amx = bfloat16_unit() == BFloat16Unit::amx;
+  const PackedPanels<BFloat16> packed{to, on_amx ? amx::side : nr<Pair>, padded_depth(product.k)};
+  const Scratch<Pair> room(lanes * packed.column_stride / 2);
+  std::fill_n(to, paired_size(product), BFloat16{});
+  (on_amx ? pack_pairs<amx::side> : pack_pairs<nr<Pair>>)(panels_in(packed, 0, 0), product.b,
+                                                          product.k, product.n, room.data());
+  return packed;
+#else
+  return {};
+#endif
+}
+
+template <class T, class Out>
+void panels_route(const Product<T, Out>& product, [[maybe_unused]] const PackedPanels<T>& packed) {
+  if (suits_rows(product)) return by_rows(product);
 #if HWY_TARGET == HWY_AVX3
   if constexpr (std::same_as<T, BFloat16>) {
     const BFloat16Unit unit = bfloat16_unit();
-    if (unit == BFloat16Unit::amx) return amx::multiply(product);
-    if (unit == BFloat16Unit::dot) return by_panels_of_pairs(product);
+    if (unit == BFloat16Unit::amx) return amx::multiply(product, packed);
+    if (unit == BFloat16Unit::dot) return by_panels_of_pairs(product, packed);
   }
 #endif
   by_widened_blocks(product);
@@ -141,8 +171,8 @@ void dots_route(const Product<T, Out>& product) {
 }
 
 template <class HalfProduct>
-void multiply(const HalfProduct& product, bool by_dots) {
-  by_dots ? dots_route(product) : panels_route(product);
+void multiply(const HalfProduct& product, const decltype(HalfProduct::b)& packed, bool by_dots) {
+  by_dots ? dots_route(product) : panels_route(product, packed);
 }
 
 }  // namespace
@@ -153,15 +183,25 @@ HWY_AFTER_NAMESPACE();
 namespace ember::detail::cpu {
 
 template <class T, class Out>
-void multiply_halves(const Product<T, Out>& product, bool by_dots) {
+void multiply_halves(const Product<T, Out>& product, const PackedPanels<T>& panels, bool by_dots) {
   using HalfProduct = Product<T, Out>;
-  EMBER_FOR_TARGET(multiply<HalfProduct>)(product, by_dots);
+  EMBER_FOR_TARGET(multiply<HalfProduct>)(product, panels, by_dots);
 }
 
-template void multiply_halves(const Product<Float16>&, bool);
-template void multiply_halves(const Product<Float16, float>&, bool);
-template void multiply_halves(const Product<BFloat16>&, bool);
-template void multiply_halves(const Product<BFloat16, float>&, bool);
+template <>
+std::int64_t size_of_panels(const Product<BFloat16>& product) {
+  return EMBER_FOR_TARGET(paired_size)(product);
+}
+
+template <>
+PackedPanels<BFloat16> pack_b(const Product<BFloat16>& product, BFloat16* room) {
+  return EMBER_FOR_TARGET(pack_paired)(product, room);
+}
+
+template void multiply_halves(const Product<Float16>&, const PackedPanels<Float16>&, bool);
+template void multiply_halves(const Product<Float16, float>&, const PackedPanels<Float16>&, bool);
+template void multiply_halves(const Product<BFloat16>&, const PackedPanels<BFloat16>&, bool);
+template void multiply_halves(const Product<BFloat16, float>&, const PackedPanels<BFloat16>&, bool);
 
 }  // namespace ember::detail::cpu
 #endif

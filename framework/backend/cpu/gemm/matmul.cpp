@@ -131,13 +131,13 @@ class PreparedProduct final : public PreparedKernel {
     const bool shares_b = std::all_of(
         batch_.axes.begin(), batch_.axes.begin() + batch_.rank,
         [](const LoopPlan::Axis& axis) { return axis.extent == 1 || axis.strides[right] == 0; });
-    if constexpr (std::floating_point<T>) {
+    if constexpr (!std::same_as<T, Float16>) {
       if (plan.constant_b && shares_b) packed_size_ = packed_size(first_);
     }
   }
 
   void pack() override {
-    if constexpr (std::floating_point<T>) {
+    if constexpr (!std::same_as<T, Float16>) {
       if (packed_size_ == 0) return;
       if (!room_) room_.emplace(packed_size_);
       first_.b.data = plan_.b.data<T>();

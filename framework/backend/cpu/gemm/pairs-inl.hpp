@@ -107,6 +107,13 @@ void pack_pairs(Panels to, Matrix<const BFloat16> b, std::int64_t depth, std::in
   }
 }
 
+/// The panels of a packed `b` from this row and column on.
+inline Panels panels_in(const PackedPanels<BFloat16>& packed, std::int64_t row,
+                        std::int64_t column) {
+  return {reinterpret_cast<Pair*>(const_cast<BFloat16*>(&packed(row, column))), packed.row_stride,
+          packed.row_stride * packed.column_stride / 2};
+}
+
 template <class Out>
 HWY_INLINE void prefetch_result(const Product<BFloat16, Out>& tile) {
   for (std::int64_t i = 0; i < tile.m; ++i) {
@@ -132,7 +139,8 @@ HWY_INLINE void finish_tile(Matrix<const float> sums, const Product<BFloat16, Ou
 }
 
 template <class Out>
-void by_panels_of_pairs(const Product<BFloat16, Out>& product) {
+void by_panels_of_pairs(const Product<BFloat16, Out>& product,
+                        const PackedPanels<BFloat16>& packed) {
   constexpr bool rounds = std::same_as<Out, BFloat16>;
   constexpr std::int64_t width = nr<Pair>;
   constexpr std::int64_t band_height = 48;
@@ -142,15 +150,18 @@ void by_panels_of_pairs(const Product<BFloat16, Out>& product) {
   const std::int64_t pairs = even_share(all_pairs, max_pairs);
   const std::int64_t columns =
       even_share(ceil_div(product.n, width), block_pairs / pairs / width) * width;
-  const Scratch<Pair> panels((columns + band_height) * pairs);
-  Pair* const room = &panels[columns * pairs];
+  const bool packs = packed.data == nullptr;
+  const Scratch<Pair> scratch(((packs ? columns : 0) + band_height) * pairs);
+  Pair* const room = &scratch[packs ? columns * pairs : 0];
   const Scratch<float> unrounded(rounds && pairs < all_pairs ? product.m * columns : 0);
   for (std::int64_t j = 0; j < product.n; j += columns) {
     for (std::int64_t p = 0; p < product.k; p += 2 * pairs) {
       const auto block = product.tile(0, j, product.m, columns).k_slice(p, 2 * pairs);
       const bool finishes = rounds && p + block.k == product.k;
       Product<Pair, float> paired{block.m, block.n, ceil_div(block.k, 2)};
-      pack_pairs<width>({panels.data(), width, width * paired.k}, block.b, block.k, block.n, room);
+      const Panels panels =
+          packs ? Panels{scratch.data(), width, width * paired.k} : panels_in(packed, p, j);
+      if (packs) pack_pairs<width>(panels, block.b, block.k, block.n, room);
       if constexpr (rounds) {
         paired.c = {unrounded.data(), columns};
       } else {
@@ -171,7 +182,7 @@ void by_panels_of_pairs(const Product<BFloat16, Out>& product) {
           rows = sliver_height(band.m - i);
           for (std::int64_t left = 0; left < band.n; left += width) {
             Product<Pair, float> tile = band.tile(i, left, rows, width);
-            tile.b = {&panels[left * band.k], width};
+            tile.b = {panels.data + left / width * panels.size, width};
             if (!finishes) {
               multiply_tile(tile);
               continue;
