@@ -98,7 +98,7 @@ TEST_CASE("no gradient is cut") {
   SUBCASE("by a second backward, which throws as in eager mode") {
     const auto step = compile([&](const Variables& in) {
       w.set_grad({});
-      const Variable loss = (in[0] * w).sum();
+      const Variable loss = (in[0] * w).sum() + w.sum();
       loss.backward();
       return loss;
     });

@@ -146,7 +146,7 @@ TEST_CASE("a guard undoes the writes that it depends on") {
         step({ids, full({}, 1.0)});
       }
       twin.note(total);
-      twin.note(table.weight);
+      twin.note(table);
     }
   });
   CHECK(stats.replays == 2);

@@ -61,7 +61,10 @@ std::optional<Variables> Replay::run(const Given& given, Arenas& arenas) {
   if (!setup_.refresh() || !passes_guards()) return {};
   if (effects_.replaces_after_guard) effects_.drop_gradients(given);
   effects_.bump_versions(given);
-  for (std::size_t i = guarded_; i < program_->steps.size(); ++i) (void)run_step(i);
+  for (std::size_t i = 0; i < program_->steps.size(); ++i) {
+    if (i >= guarded_) (void)run_step(i);
+    program_->steps[i]->commit();
+  }
   allocate_results(SIZE_MAX);  // that nothing writes
   return effects_.finish(*program_, given);
 }

@@ -89,13 +89,12 @@ class RenormaliseStep final : public Call<&Backend::renormalise> {
   using Call::Call;
   bool run() override {
     old_rows_ = call();
-    if (!old_rows_) return true;
-    if (is_guard) {
-      undo();
-      return false;
-    }
-    if (table->memory) table->memory->bump_version();
-    return true;
+    if (!old_rows_ || !is_guard) return true;
+    undo();
+    return false;
+  }
+  void commit() override {
+    if (std::exchange(old_rows_, {}) && table->memory) table->memory->bump_version();
   }
   void undo() override {
     if (old_rows_) overwrite_rows(*old_rows_, std::get<2>(arguments));

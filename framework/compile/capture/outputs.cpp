@@ -10,14 +10,13 @@ namespace ember::detail::compiler {
 bool is_differentiable(const Variable& result) {
   if (!result.defined() || !result.requires_grad()) return false;
   const Graph graph({&result.state().current_edge(), 1});
-  std::vector<bool> is_reached(graph.size());
-  is_reached[0] = true;
+  std::vector<bool> is_behind_spent(graph.size());
   for (const Graph::Index index : graph.newest_first()) {
     const Node& node = graph.node(index);
-    if (!is_reached[index] || node.is_spent()) continue;
-    if (node.is_leaf()) return true;
+    if (node.is_leaf() && !is_behind_spent[index]) return true;
+    if (!node.is_spent() && !is_behind_spent[index]) continue;
     for (const Graph::Index source : graph.sources(index)) {
-      if (source != Graph::none) is_reached[source] = true;
+      if (source != Graph::none) is_behind_spent[source] = true;
     }
   }
   return false;

@@ -12,7 +12,7 @@ inline constexpr const char* returns_differentiable =
     "returns a result that could still be differentiated; call backward inside it, or call it "
     "under NoGrad, or detach the result";
 
-/// Whether a gradient could get from it to some leaf without the values that backward has freed.
+/// Whether its gradient by some leaf needs none of the values that backward has freed.
 [[nodiscard]] bool is_differentiable(const Variable& result);
 
 /// Describes the Variables that outlive a captured call, so that a replay can make their like.

@@ -38,6 +38,8 @@ class Step {
   /// False if it is a guard and the data are unlike those that were captured.
   [[nodiscard]] virtual bool run() = 0;
   virtual void undo() {}
+  /// Is called after `run`, once no guard can undo it.
+  virtual void commit() {}
 
   [[nodiscard]] virtual std::int64_t packed_bytes() const { return 0; }
 
