@@ -110,9 +110,9 @@ void print_timing(const std::string& command, const Workload& workload, double s
   // A median would hide a compiled function's checks.
   std::cout << (command == "time" && !workload.compilation ? timing.median : timing.mean) * 1e6;
   if (command == "costs") {
-    const Compilation state = workload.compilation ? workload.compilation() : Compilation();
+    const Compilation compiled = workload.compilation ? workload.compilation() : Compilation();
     std::cout << ' ' << timing.start * 1e6 << ' ' << timing.starting_steps << ' '
-              << take_peak_bytes() << ' ' << state.packed_bytes << ' ' << state.replays;
+              << take_peak_bytes() << ' ' << compiled.packed_bytes << ' ' << compiled.replays;
   }
   std::cout << '\n' << std::flush;
 }
