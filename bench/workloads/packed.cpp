@@ -29,6 +29,7 @@ Workload add_into_existing() {
 
 Workload add_eight() {
   std::vector<Batches> terms;
+  terms.reserve(8);
   for (int i = 0; i < 8; ++i) terms.emplace_back(near_one());
   return calling(terms, [](const Tensors& in) { return add_all(in); });
 }

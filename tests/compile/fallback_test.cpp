@@ -122,8 +122,8 @@ TEST_CASE("a rate or an epoch that the function reads is never stale") {
         compile([&](const Variables& in) { return in[0] * (schedule.last_epoch() / 5); });
     for (int i = 1; i <= 14; ++i) {
       if (!steps_first) schedule.step();
-      CHECK(numbers(rate({ones({1})})) == Numbers{std::pow(0.5, i / 5)});
-      CHECK(numbers(stage({ones({1})})) == Numbers(1, i / 5));
+      CHECK(numbers(rate({ones({1})})) == Numbers{std::ldexp(1.0, -(i / 5))});
+      CHECK(numbers(stage({ones({1})})) == Numbers(1, std::floor(i / 5.0)));
     }
     CHECK(warnings.only("after a schedule's step") == steps_first);
   }
@@ -140,7 +140,10 @@ TEST_CASE("a number that changed while one input was reused is an error at the n
   double scale = 1;
   const auto step = compile([&](const Variables& in) { return in[0] * scale; });
   const Variables same{ones({1})};
-  for (; step.stats().replays < 2; scale += step.stats().replays) (void)step(same);
+  for (int call = 1; call <= 5; ++call) {
+    if (call == 5) scale = 2;
+    (void)step(same);
+  }
   CHECK_REFUSED(step({ones({1})}), "the last 2 calls may have been stale");
 }
 
@@ -164,7 +167,10 @@ TEST_CASE("a number that changes from the start means eager mode") {
   const Warnings warnings;
   double scale = 0;
   const auto step = compile([&](const Variables& in) { return exp(in[0]) * scale; });
-  for (; scale < 10; ++scale) CHECK(numbers(step({zeros({1})})) == Numbers{scale});
+  for (int i = 0; i < 10; ++i) {
+    scale = i;
+    CHECK(numbers(step({zeros({1})})) == Numbers{scale});
+  }
   CHECK(warnings.only("at mul, so it captures something that changes"));
 }
 

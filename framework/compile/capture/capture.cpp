@@ -16,7 +16,7 @@ namespace {
 
 /// Hears of all that one run does. Kernels go to the recording, and what it finds and changes on
 /// the host to the precondition and the effects.
-class Listener final : public CaptureListener, private TableWatcher {
+class Listener final : public CaptureListener, public TableWatcher {
  public:
   Listener(const Variables& inputs, Capture& capture)
       : capture_(capture), precondition_(capture.precondition), recording_(*capture.program) {
@@ -32,8 +32,7 @@ class Listener final : public CaptureListener, private TableWatcher {
   ~Listener() { current_capture = 0; }
 
   Backend& backend(Backend& real) override {
-    TableWatcher& tables = *this;
-    return backends_.try_emplace(&real, real, recording_, tables).first->second;
+    return backends_.try_emplace(&real, real, recording_, *this).first->second;
   }
 
   void on_created(const Storage& storage) override { recording_.on_created(storage); }
@@ -87,6 +86,18 @@ class Listener final : public CaptureListener, private TableWatcher {
   }
   void discard() override { capture_.only_warmed_up = true; }
   void refuse(const char* cause) override { recording_.refuse(cause); }
+
+  bool may_be_saved(const Tensor& table) const override {
+    const auto place = storage_places_.find(&table.storage());
+    return place == storage_places_.end() ||
+           table.storage().owners() >
+               storages_[place->second].owners + (recording_.holds(table.storage()) ? 1 : 0);
+  }
+
+  void on_renormalised(const Tensor& table) override {
+    if (const auto place = storage_places_.find(&table.storage()); place != storage_places_.end())
+      ++storages_[place->second].version;
+  }
 
   /// Still under the capture, since reading a gradient may finish adding it up.
   void finish(const Variables& results) {
@@ -174,18 +185,6 @@ class Listener final : public CaptureListener, private TableWatcher {
     precondition_.variables.emplace_back(state);
     see(state, {&state});
     return {&state};
-  }
-
-  bool may_be_saved(const Tensor& table) const override {
-    const auto place = storage_places_.find(&table.storage());
-    return place == storage_places_.end() ||
-           table.storage().owners() >
-               storages_[place->second].owners + (recording_.holds(table.storage()) ? 1 : 0);
-  }
-
-  void on_renormalised(const Tensor& table) override {
-    if (const auto place = storage_places_.find(&table.storage()); place != storage_places_.end())
-      ++storages_[place->second].version;
   }
 
   void with_parts(const Effects::Gradient& gradient, FunctionRef<void(GradientSum&)> use) {

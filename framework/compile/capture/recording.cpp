@@ -60,9 +60,6 @@ class Recording::Translator final : public OperandVisitor {
       *out = recording.translated(*out, Access::write, step.is_guard ? outcome : digest);
   }
 
-  Digest digest;
-
- private:
   void tensor(Tensor& tensor, Access access) override {
     if (access == Access::write) return written_.push_back(&tensor);
     tensor = recording_.translated(tensor, access, digest);
@@ -88,6 +85,9 @@ class Recording::Translator final : public OperandVisitor {
     step_.feeds.push_back({next.from, &rule, sizeof(rule), next.source});
   }
 
+  Digest digest;
+
+ private:
   Recording& recording_;
   Step& step_;
   std::vector<Tensor*> written_;

@@ -78,7 +78,9 @@ MemoryPlan plan_memory(Program& program, std::size_t freed_at) {
     const Users& own = users[&buffer];
     const Device device = buffer.stand_in->device();
     if (buffer.kind == Buffer::Kind::result) {
-      results.push_back({{device, buffer.bytes(), &buffer, own.first}, own.first >= freed_at ? freed_at : 0, own.first});
+      results.push_back({{device, buffer.bytes(), &buffer, own.first},
+                         own.first >= freed_at ? freed_at : 0,
+                         own.first});
     }
     if (buffer.kind != Buffer::Kind::temporary || own.count() == 0 || buffer.bytes() == 0) continue;
     const std::int64_t alignment = device.is_cpu() ? 64 : 256;
@@ -88,7 +90,7 @@ MemoryPlan plan_memory(Program& program, std::size_t freed_at) {
       arenas.push_back({{device}});
   }
 
-  std::ranges::stable_sort(lives, std::greater(), &Life::bytes);
+  std::ranges::sort(lives, {}, [](const Life& life) { return std::pair(-life.bytes, life.first); });
   const std::size_t fitted = std::min(lives.size(), most_fitted);
   for (const Life& life : std::span(lives).first(fitted)) {
     const auto fits = [&](Room& room) { return room.try_fit(life); };
@@ -97,7 +99,7 @@ MemoryPlan plan_memory(Program& program, std::size_t freed_at) {
 
   MemoryPlan plan;
   for (Room& room : results) plan.results.push_back(std::move(room.block));
-  std::ranges::stable_sort(plan.results, {}, &Block::first_step);
+  std::ranges::sort(plan.results, {}, &Block::first_step);
   for (Room& room : arenas) {
     share_slots(std::span(lives).subspan(fitted), room.block);
     if (room.block.bytes > 0) plan.arenas.push_back(std::move(room.block));

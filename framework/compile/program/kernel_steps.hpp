@@ -15,7 +15,7 @@ namespace ember::detail::compiler {
 template <class Argument>
 struct Owning {
   using type = Argument;
-  static const Argument& from(const Argument& argument) { return argument; }
+  static Argument from(const Argument& argument) { return argument; }
 };
 
 template <class Element>

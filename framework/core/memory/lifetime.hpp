@@ -11,7 +11,7 @@ class Lifetime {
   Lifetime() = default;
   Lifetime(const Lifetime& /*other*/) noexcept {}
   Lifetime(Lifetime&& other) noexcept { other.token_.reset(); }
-  Lifetime& operator=(Lifetime /*other*/) noexcept {
+  Lifetime& operator=(Lifetime /*other*/) noexcept {  // NOLINT(performance-*): copy or move
     token_.reset();
     return *this;
   }

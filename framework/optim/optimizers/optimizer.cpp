@@ -305,7 +305,7 @@ void Optimizer::log_step(const Slot& slot, const UpdateRule& step) {
     own.steps += counted;
   };
   const auto undo = [=](const void* /*value*/) { self->slots_[index].steps -= counted; };
-  capture_listener->log_rule({"next_rule", handle().get(), run, undo});
+  capture_listener->log_rule({"next_rule", this, run, undo});
 }
 
 void Optimizer::count_step(Slot& slot, const UpdateRule& step) {

@@ -198,7 +198,7 @@ void LRScheduler::step() {
     listener->require([life = lifetime_.watch()] {
       return life.expired() ? detail::Validity::expired : detail::Validity::valid;
     });
-    listener->log({"schedule", optimizer_->handle().get(), [this](void* /*value*/) { step(); }},
+    listener->log({"schedule", &*optimizer_, [this](void* /*value*/) { step(); }},
                   reinterpret_cast<std::uintptr_t>(this));
   }
   const detail::CaptureScope paused;
