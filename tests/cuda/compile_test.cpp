@@ -29,7 +29,7 @@ TEST_CASE("a compiled step on a GPU has the bits of an eager one, through a bad 
     twin.note(model);
     twin.note(table.weight);
   });
-  CHECK(stats.replays == 4);
+  CHECK(stats.replays == 3);  // calls 4, 6 and 7: the fifth throws, and the eighth is a check
 }
 
 }  // namespace
