@@ -46,7 +46,7 @@ class ModelTest(TestInFolder):
         return done.stderr + done.stdout
 
     def check_against(
-        self, name: str, ours: Tensors, logits: Any, parameters: Tensors, each: float | None
+        self, name: str, ours: Tensors, logits: Any, parameters: Tensors, each: float
     ) -> None:
         """Logits within 1e-3, the gradient within 1e-3 of its norm, and each part within `each`."""
         self.assertEqual(ours["logits"].shape, logits.shape)
@@ -59,5 +59,4 @@ class ModelTest(TestInFolder):
         )
         self.assertLess(difference, 1e-3)
         self.assertLess(whole, 1e-3)
-        if each is not None:
-            self.assertLess(worst, each)
+        self.assertLess(worst, each)

@@ -5,11 +5,13 @@
 
 #include <map>
 #include <string>
+#include <utility>
 
 #include "examples/models/image_model.hpp"
 #include "examples/models/language_model.hpp"
 #include "examples/models/picture.hpp"
 #include "examples/support/command_line.hpp"
+#include "framework/autograd/tape/saved.hpp"
 
 using namespace ember;
 using example::ImageModel;
@@ -62,7 +64,18 @@ StateDict picture(const std::string& folder, StateDict paths) {
   return paths;
 }
 
-/// The images' dtype is also that of the weights. With labels, there are gradients.
+/// Keeps what the tape saves for backward, which shows on which side of a kink each element lay.
+struct SavedValues : detail::SaveObserver {
+  StateDict values;
+
+  detail::Ref<detail::Recomputed> observe(const detail::Value& value) override {
+    values["saved." + std::to_string(values.size())] = Variable(value);
+    return {};
+  }
+};
+
+/// The images' dtype is also that of the weights. With labels, there are gradients and saved
+/// values.
 StateDict vision(const std::string& folder, StateDict input) {
   ImageModel model = ImageModel::load(folder);
   const Variable& images = input.at("images");
@@ -70,11 +83,16 @@ StateDict vision(const std::string& folder, StateDict input) {
   model.network.train(input.contains("training"));
   const EnableGrad recording(input.contains("labels"));
   reset_peak_memory();
-  const Variable logits = model.network(images);
   StateDict output;
+  const Variable logits = [&] {
+    SavedValues saved;
+    Variable result = model.network(images);
+    output = std::move(saved.values);
+    return result;
+  }();
   if (input.contains("labels")) {
     cross_entropy(logits, input.at("labels")).backward();
-    output = gradients_of(model.network);
+    output.merge(gradients_of(model.network));
   }
   output["logits"] = logits.detach();
   output["peak"] = full({}, memory_stats().peak_bytes_in_use);

@@ -1,12 +1,13 @@
 """The classify_image example's models against timm's."""
 
 import gzip
+import itertools
 import os
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from models import MODELS, ModelTest, as_tensor, report
+from models import MODELS, ModelTest, Tensors, as_tensor, report
 
 # isort: split
 import timm
@@ -47,30 +48,44 @@ def batch_for(model: Any) -> Any:
     return torch.stack([transform_of(model)(picture) for picture in pictures])
 
 
+def take_our_sides(model: Any, ours: Tensors) -> None:
+    """Makes each ReLU of the model see our value, which must be within 1e-3 of its own.
+
+    In float32, rounding takes a few elements across a kink, and one in a late layer moves the whole
+    gradient by several thousandths. timm's own float32 does the same, at other elements.
+    """
+    names = (f"saved.{i}" for i in itertools.count())
+    saved = (ours[name] for name in itertools.takewhile(ours.__contains__, names))
+
+    def substitute(relu: Any, inputs: tuple[Any]) -> Any:
+        (x,) = inputs
+        for value in saved:
+            if (
+                value.shape == x.shape
+                and (relu.forward(value) - relu.forward(x)).abs().max() < 1e-3
+            ):
+                return value + (x - x.detach())
+        raise AssertionError(f"Ember saved nothing like the activation {x.shape}")
+
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.ReLU | torch.nn.ReLU6):
+            layer.inplace = False
+            layer.register_forward_pre_hook(substitute)
+
+
 class VisionTest(ModelTest):
     def check_model(self, folder: Path) -> None:
-        runs = {}
-        for dtype in (torch.float64, torch.float32):
+        labels = torch.tensor([1, 610, 770, 414])
+        for dtype, limit in ((torch.float64, 1e-8), (torch.float32, 1e-3)):
             theirs = load(folder).to(dtype)
-            inputs = {
-                "images": batch_for(theirs).to(dtype),
-                "labels": torch.tensor([1, 610, 770, 414]),
-            }
-            logits = theirs(inputs["images"])
-            torch.nn.functional.cross_entropy(logits, inputs["labels"]).backward()
-            ours = self.run_model("vision", folder, inputs)
-            runs[dtype] = ours, logits, dict(theirs.named_parameters())
-        ours, logits, exact = runs[torch.float64]
-        self.check_against(folder.name, ours, logits, exact, 1e-8)
-
-        # In float32 a few elements land on either side of a ReLU's kink. On some processors that
-        # puts timm's own gradient 3e-3 from its float64 one, so ours may be near either.
-        ours, logits, rounded = runs[torch.float32]
-        nearer = min(
-            (exact, rounded),
-            key=lambda theirs: sum((ours[k] - p.grad).square().sum() for k, p in theirs.items()),
-        )
-        self.check_against(folder.name, ours, logits, nearer, None)
+            images = batch_for(theirs).to(dtype)
+            ours = self.run_model("vision", folder, {"images": images, "labels": labels})
+            with torch.no_grad():
+                logits = theirs(images)
+            if dtype == torch.float32:
+                take_our_sides(theirs, ours)
+            torch.nn.functional.cross_entropy(theirs(images), labels).backward()
+            self.check_against(folder.name, ours, logits, dict(theirs.named_parameters()), limit)
 
     def test_published_models(self) -> None:
         for folder in (RESNET, MOBILENET):
