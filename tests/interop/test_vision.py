@@ -76,7 +76,7 @@ def take_our_sides(model: Any, ours: Tensors) -> None:
 class VisionTest(ModelTest):
     def check_model(self, folder: Path) -> None:
         labels = torch.tensor([1, 610, 770, 414])
-        for dtype, limit in ((torch.float64, 1e-8), (torch.float32, 1e-3)):
+        for dtype, limit in ((torch.float64, 1e-8), (torch.float32, 1e-4)):
             theirs = load(folder).to(dtype)
             images = batch_for(theirs).to(dtype)
             ours = self.run_model("vision", folder, {"images": images, "labels": labels})
