@@ -66,7 +66,8 @@ class Backend {
   virtual void add_n(DType compute, std::span<const Tensor> terms, const Tensor& out) = 0;
 
   /// Fills a contiguous tensor. Element i depends on `state` and i alone.
-  virtual void random(const Distribution& distribution, RandomState state, const Tensor& out) = 0;
+  virtual void random(const Distribution& distribution, const RandomState& state,
+                      const Tensor& out) = 0;
 
   /// Fills a contiguous tensor with `start + i * step`.
   virtual void arange(Scalar start, Scalar step, const Tensor& out) = 0;
@@ -212,6 +213,22 @@ class Backend {
 
   /// One optimizer step on one parameter, in one pass.
   virtual void update(const UpdateRule& rule, const UpdateTensors& tensors) = 0;
+
+  /// `update` of parameters that do not overlap, with its bits. By default it is one for each.
+  virtual void update_all(std::span<const ParameterUpdate> updates);
+
+  /// The norm of each float tensor, in the contiguous float64 `out` [tensors]. None is empty. By
+  /// default it is a `reduce` of each.
+  virtual void norm_all(std::span<const Tensor> tensors, double order, const Tensor& out);
+
+  /// Multiplies float tensors by the 0-d `factor`, which has their widened dtype. Each of `to` has
+  /// the shape and dtype of its source, and may be that very view. By default it is a `map` of
+  /// each.
+  virtual void scale_all(std::span<const Tensor> from, const Tensor& factor,
+                         std::span<const Tensor> to);
+
+  /// Likewise clamps them to [-limit, limit].
+  virtual void clamp_all(std::span<const Tensor> from, double limit, std::span<const Tensor> to);
 
   /// One step on each of several tables, which do not overlap. It has the bits of `reduce_by_id`
   /// and then `update`.

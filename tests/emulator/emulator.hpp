@@ -8,6 +8,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "framework/core/function_ref.hpp"
@@ -29,6 +30,10 @@ class [[nodiscard]] OnDevice {
  private:
   int device_;
 };
+
+/// Queues one launch, during which `work` plays the stream's device. It may run much later, and in
+/// a graph many times, so it must own all that it uses of the host's.
+void enqueue(cudaStream_t stream, std::function<void()> work);
 
 [[nodiscard]] int device_of(cudaStream_t stream);
 /// The device whose memory holds `address`, or -1.

@@ -41,6 +41,12 @@ cudaError_t copy(void* to, int to_device, const void* from, int from_device, std
 
 }  // namespace
 
+void enqueue(cudaStream_t stream, std::function<void()> work) {
+  ++counts().launches;
+  const OnDevice on_device(stream);
+  work();
+}
+
 int device_of(cudaStream_t stream) { return stream == nullptr ? current_device : stream->device; }
 
 cudaError_t refuse(cudaError_t status, const char* why) {

@@ -67,6 +67,11 @@ struct UpdateTensors {
   std::array<Tensor, max_update_states> states = {};
 };
 
+struct ParameterUpdate {
+  UpdateRule rule;
+  UpdateTensors tensors;
+};
+
 /// A step whose gradient has not been built.
 struct TableUpdate {
   UpdateRule rule;

@@ -6,7 +6,7 @@ void copy_all(std::span<const Tensor> from, std::span<const Tensor> to) override
 void map(Map map, DType compute, std::span<const MapInput> inputs, const Tensor& out) override;
 void add_n(DType compute, std::span<const Tensor> terms, const Tensor& out) override;
 
-void random(const Distribution& distribution, RandomState state, const Tensor& out) override;
+void random(const Distribution& distribution, const RandomState& state, const Tensor& out) override;
 void arange(Scalar start, Scalar step, const Tensor& out) override;
 
 void reduce(const Reduce& plan, const Tensor& input, DimSet dims, const Tensor& out) override;

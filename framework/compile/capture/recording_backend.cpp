@@ -45,7 +45,7 @@ void RecordingBackend::add_n(DType compute, std::span<const Tensor> terms, const
   run<&Backend::add_n>("add_n", {r, r, w}, compute, terms, out);
 }
 
-void RecordingBackend::random(const Distribution& distribution, RandomState state,
+void RecordingBackend::random(const Distribution& distribution, const RandomState& state,
                               const Tensor& out) {
   run<&Backend::random>("random", {r, r, w}, distribution, state, out);
 }

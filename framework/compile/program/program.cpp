@@ -12,7 +12,7 @@ void Buffer::place(Ref<Storage> storage, std::int64_t first_byte) {
 
 Buffer& Program::add_buffer(Buffer::Kind kind, std::int64_t bytes, Device device) {
   Buffer& buffer = buffers.emplace_back(
-      Buffer{kind, static_cast<int>(buffers.size()), Storage::borrow(nullptr, bytes, device, {})});
+      Buffer{kind, static_cast<int>(buffers.size()), Storage::stand_in(bytes, device)});
   by_stand_in_[buffer.stand_in.get()] = &buffer;
   return buffer;
 }

@@ -5,6 +5,7 @@
 
 #include "framework/core/device.hpp"
 #include "framework/core/memory/ref.hpp"
+#include "framework/core/tensor/known_values.hpp"
 #include "framework/core/tensor/shard.hpp"
 
 namespace ember::detail {
@@ -22,6 +23,8 @@ class Storage : public RefCounted {
   /// Wraps memory that belongs to someone else. `external_owner` may be null.
   [[nodiscard]] static Ref<Storage> borrow(void* data, std::int64_t bytes, Device device,
                                            Ref<ExternalOwner> external_owner);
+  /// Borrows no memory yet: see `point_at`. Whoever moves it keeps its `known_values` true.
+  [[nodiscard]] static Ref<Storage> stand_in(std::int64_t bytes, Device device);
   static void destroy(Storage* storage);
 
   [[nodiscard]] std::byte* data() const { return data_; }
@@ -69,6 +72,14 @@ class Storage : public RefCounted {
   [[nodiscard]] bool is_owned_only_by_caches() const {
     return owners() <= __atomic_load_n(&cache_owners_, __ATOMIC_RELAXED);
   }
+
+  /// Of all its elements, or null. Nothing is known on the host, or of memory that is borrowed or
+  /// lent, to which others may write unseen.
+  [[nodiscard]] const KnownValues* known_values() const;
+  void set_known_values(const KnownValues& values);
+  void forget_values() noexcept;
+  /// Code outside Ember is given its address.
+  void lend();
 
   /// Null, unless this is one rank's rows of a larger tensor.
   [[nodiscard]] const Ref<Shard>& shard() const { return shard_; }

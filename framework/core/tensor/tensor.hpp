@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "framework/core/device.hpp"
 #include "framework/core/dtype.hpp"
@@ -37,13 +38,24 @@ class Tensor {
   [[nodiscard]] bool is_contiguous() const { return contiguous_; }
   [[nodiscard]] Storage& storage() const { return *storage_; }
 
-  /// The first element, in the device's address space.
-  [[nodiscard]] std::byte* bytes() const {
+  /// The first element, in the device's address space, for reading.
+  [[nodiscard]] const std::byte* address() const {
     return storage_->data() + layout_.offset * size_of(dtype_);
   }
+  /// The same for writing, so the storage forgets its `known_values`: no kernel can fail to.
+  [[nodiscard]] std::byte* bytes() const {
+    if (device_.is_cuda()) [[unlikely]]
+      storage_->forget_values();
+    return const_cast<std::byte*>(address());
+  }
+  /// `address` for a const `T`, and otherwise `bytes`.
   template <class T>
   [[nodiscard]] T* data() const {
-    return reinterpret_cast<T*>(bytes());
+    if constexpr (std::is_const_v<T>) {
+      return reinterpret_cast<T*>(address());
+    } else {
+      return reinterpret_cast<T*>(bytes());
+    }
   }
   /// As `data`, but null for an undefined tensor.
   template <class T>

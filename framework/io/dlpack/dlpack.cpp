@@ -62,6 +62,7 @@ struct Export {
   explicit Export(const Tensor& tensor)
       : guard(tensor.storage(), true), shape(tensor.shape()), strides(tensor.strides()) {
     refuse_capture("uses raw memory, through DLPack");
+    tensor.storage().lend();
     const Device device = tensor.device();
     managed.dl_tensor = {.data = tensor.numel() > 0 ? tensor.bytes() : nullptr,
                          .device = {device.is_cpu() ? kDLCPU : kDLCUDA, device.index()},

@@ -52,7 +52,8 @@ void fill_with_floats(const Distribution& distribution, RandomState state, const
 
 }  // namespace
 
-void CpuBackend::random(const Distribution& distribution, RandomState state, const Tensor& out) {
+void CpuBackend::random(const Distribution& distribution, const RandomState& state,
+                        const Tensor& out) {
   if (distribution.kind != Distribution::Kind::integer) {
     dispatch_floating("random", out.dtype(),
                       [&]<class S>() { fill_with_floats<S>(distribution, state, out); });

@@ -57,7 +57,8 @@ void fill_sequence(Queue& queue, T first, T step, const Tensor& out) {
 
 }  // namespace
 
-void CudaBackend::random(const Distribution& distribution, RandomState state, const Tensor& out) {
+void CudaBackend::random(const Distribution& distribution, const RandomState& state,
+                         const Tensor& out) {
   if (distribution.kind == Distribution::Kind::integer) {
     return draw_integers(queue_, distribution.a.to<std::int64_t>(),
                          distribution.b.to<std::int64_t>(), state, out);

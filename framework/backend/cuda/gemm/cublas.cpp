@@ -17,12 +17,12 @@ void check(cublasStatus_t status, const char* call) {
 }
 
 struct Cublas {
-  explicit Cublas(const Queue& queue) {
+  explicit Cublas(const Queue& /*queue*/) {
     EMBER_CUBLAS(cublasCreate, &handle);
-    EMBER_CUBLAS(cublasSetStream, handle, queue.stream());
     // Otherwise partial sums of 16-bit floats may be rounded to 16 bits.
     EMBER_CUBLAS(cublasSetMathMode, handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
   }
+  void set_stream(cudaStream_t stream) const { EMBER_CUBLAS(cublasSetStream, handle, stream); }
 
   cublasHandle_t handle = nullptr;
 };

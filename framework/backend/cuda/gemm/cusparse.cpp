@@ -23,10 +23,8 @@ void check(cusparseStatus_t status, const char* call) {
 }
 
 struct Cusparse {
-  explicit Cusparse(const Queue& queue) {
-    EMBER_CUSPARSE(cusparseCreate, &handle);
-    EMBER_CUSPARSE(cusparseSetStream, handle, queue.stream());
-  }
+  explicit Cusparse(const Queue& /*queue*/) { EMBER_CUSPARSE(cusparseCreate, &handle); }
+  void set_stream(cudaStream_t stream) const { EMBER_CUSPARSE(cusparseSetStream, handle, stream); }
 
   cusparseHandle_t handle = nullptr;
 };

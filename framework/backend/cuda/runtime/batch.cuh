@@ -4,8 +4,8 @@
 
 #include <vector>
 
+#include "framework/backend/cuda/runtime/arguments.hpp"
 #include "framework/backend/cuda/runtime/launch.cuh"
-#include "framework/core/tensor/tensor.hpp"
 
 namespace ember::detail::cuda {
 
@@ -22,9 +22,7 @@ class Batch {
   void run(Queue& queue) const {
     if (loops_.empty()) return;
     if (loops_.size() == 1) return for_each(queue, count_, loops_[0].body);
-    const std::size_t bytes = loops_.size() * sizeof(Loop);
-    const Tensor loops = Tensor::empty({bytes}, DType::uint8, queue.device());
-    queue.upload(loops_.data(), loops.bytes(), bytes);
+    const Tensor loops = argument_table(queue, std::as_bytes(std::span(loops_)));
     for_each(queue, count_, Dispatch{loops.data<const Loop>(), std::ssize(loops_)});
   }
 

@@ -14,10 +14,9 @@ void check(cudnnStatus_t status, const char* call) {
        details.data());
 }
 
-Cudnn::Cudnn(const Queue& queue) {
-  EMBER_CUDNN(cudnnCreate, &handle);
-  EMBER_CUDNN(cudnnSetStream, handle, queue.stream());
-}
+Cudnn::Cudnn(const Queue& /*queue*/) { EMBER_CUDNN(cudnnCreate, &handle); }
+
+void Cudnn::set_stream(cudaStream_t stream) const { EMBER_CUDNN(cudnnSetStream, handle, stream); }
 
 cudnnDataType_t cudnn_type(DType dtype) {
   switch (dtype) {

@@ -18,6 +18,7 @@ void check(cudnnStatus_t status, const char* call);
 
 struct Cudnn {
   explicit Cudnn(const Queue& queue);
+  void set_stream(cudaStream_t stream) const;
 
   cudnnHandle_t handle = nullptr;
 };

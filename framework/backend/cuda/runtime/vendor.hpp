@@ -16,14 +16,16 @@
 namespace ember::detail::cuda {
 
 /// Locks a device's `State`, which holds a library's handle: that belongs to one device and serves
-/// one thread at a time. The state is made from the queue on first use. It is never destroyed,
-/// because CUDA may not be called once the program is exiting.
+/// one thread at a time. The state is made on first use, and `set_stream` tells it where to work.
+/// It is never destroyed, because CUDA may not be called once the program is exiting.
 template <class State>
 class [[nodiscard]] LockedHandle {
  public:
   explicit LockedHandle(Queue& queue)
       : scope_(queue.device()), slot_(slot_for(queue)), lock_(slot_.mutex) {
     if (!slot_.state) slot_.state.emplace(queue);
+    if (slot_.stream != queue.stream()) slot_.state->set_stream(queue.stream());
+    slot_.stream = queue.stream();
   }
 
   State* operator->() const { return &*slot_.state; }
@@ -32,6 +34,7 @@ class [[nodiscard]] LockedHandle {
   struct Slot {
     std::mutex mutex;
     std::optional<State> state;
+    cudaStream_t stream = nullptr;
   };
 
   static Slot& slot_for(const Queue& queue) {
@@ -79,7 +82,7 @@ class ScalingFactor {
 /// Whether a tensor is contiguous and aligned to 16 bytes. Some of the libraries' kernels assume
 /// that, and no descriptor checks it.
 [[nodiscard]] inline bool is_aligned_contiguous(const Tensor& tensor) {
-  return tensor.is_contiguous() && reinterpret_cast<std::uintptr_t>(tensor.bytes()) % 16 == 0;
+  return tensor.is_contiguous() && reinterpret_cast<std::uintptr_t>(tensor.address()) % 16 == 0;
 }
 
 /// The tensor itself if it is contiguous and aligned, or else a copy.
