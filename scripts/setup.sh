@@ -44,6 +44,24 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+# install_cudnn_frontend: prints the folder of cuDNN's C++ front end, for EMBER_CUDNN_FRONTEND_INCLUDE_DIR.
+# It is header-only, and NVIDIA ships it inside a Python wheel.
+install_cudnn_frontend() {
+  local version=1.18.0
+  local folder=${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/ember/cudnn-frontend-$version scratch status=0
+  if [[ ! -f $folder/include/cudnn_frontend.h ]]; then
+    mkdir -p "$folder" && scratch=$(mktemp -d "$folder/scratch.XXXXXX") || return
+    # Any Python's wheel has the same headers. They move into place at once, or not at all.
+    python3 -m venv "$scratch/venv" >&2 &&
+      "$scratch/venv/bin/pip" install --quiet --disable-pip-version-check --no-deps --no-compile \
+        --only-binary :all: --python-version 3.11 --target "$scratch/wheel" "nvidia-cudnn-frontend==$version" >&2 &&
+      { mv -T "$scratch/wheel/include" "$folder/include" || [[ -f $folder/include/cudnn_frontend.h ]]; } || status=$?
+    rm -rf "$scratch"
+    ((status == 0)) || return "$status"
+  fi
+  echo "$folder/include"
+}
+
 # configure FOLDER [OPTION...]: a folder that is already configured keeps its other settings.
 configure() {
   local folder=$1 first_time=()
