@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <new>
+#include <ranges>
 
 #include "framework/core/fail.hpp"
 #include "framework/core/memory/sanitizers.hpp"
@@ -87,6 +88,13 @@ void Allocator::release(void* block, std::size_t bytes) noexcept {
   poison_beyond(block, 0, rounded);
   cached_ += static_cast<std::int64_t>(rounded);
   shrink_to(limit_);
+}
+
+void Allocator::prefer(const void* block, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  auto idle = idle_[class_of(bytes)] | std::views::reverse;
+  const auto found = std::ranges::find(idle, block, &Idle::block);
+  if (found != idle.end()) std::swap(found->block, idle.front().block);
 }
 
 void Allocator::count(std::int64_t bytes) noexcept {

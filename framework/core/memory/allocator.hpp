@@ -27,6 +27,8 @@ class Allocator {
   /// When the system refuses, empties the cache and tries once more before it throws.
   [[nodiscard]] void* allocate(std::size_t bytes);
   void release(void* block, std::size_t bytes) noexcept;
+  /// Has the next allocation of this size take `block`, if that is in the cache.
+  void prefer(const void* block, std::size_t bytes);
 
   /// Counts memory that comes into use, or with a negative number leaves it.
   void count(std::int64_t bytes) noexcept;
