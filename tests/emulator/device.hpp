@@ -34,7 +34,11 @@ cudaError_t launch_kernel(const cudaLaunchConfig_t* config, void (*kernel)(Param
                 "a kernel's arguments are copied as bytes");
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "the arguments are too large");  // NOLINT
   (spoil_host_addresses(std::as_writable_bytes(std::span(&arguments, 1))), ...);
-  return run_grid(*config, [&] { kernel(arguments...); });
+  const auto call = [=] { kernel(arguments...); };
+  using Closure = decltype(call);
+  static_assert(alignof(Closure) <= alignof(std::max_align_t));
+  return launch_grid(
+      *config, [](const void* copy) { (*static_cast<Closure*>(copy))(); }, &call, sizeof call);
 }
 
 template <class T>

@@ -1,7 +1,7 @@
 #pragma once
 
-// Two pretended GPUs, on which the CUDA back end runs without hardware. runtime.cpp takes the place
-// of the CUDA runtime, and device.hpp that of nvcc. Work is done at once, one call at a time.
+// Two pretended GPUs, on which the CUDA back end runs without hardware. This folder takes the place
+// of the CUDA runtime, and device.hpp that of nvcc. One piece of work runs at a time.
 
 #include <cuda_runtime_api.h>
 
@@ -11,11 +11,31 @@
 #include <functional>
 #include <span>
 
-#include "framework/core/function_ref.hpp"
-
 namespace emulator {
 
 inline constexpr int device_count = 2;
+
+/// When a stream's work is done. `EMBER_STREAMS` names the default.
+enum class StreamMode : std::uint8_t {
+  immediate,  ///< as it is queued
+  deferred,   ///< once the host waits or keeps polling for it, so that a missing wait shows
+  dropped,    ///< never, but for copies and memsets of up to 4 KiB; a device then has 80 GiB
+};
+/// It first finishes all that is queued.
+void set_stream_mode(StreamMode mode);
+[[nodiscard]] StreamMode stream_mode();
+
+/// Waits that succeed without waiting, for tests to show that they would be missed.
+struct IgnoredWaits {
+  bool across_devices = false;   ///< a stream's, for an event of another device
+  bool between_streams = false;  ///< a stream's, for an event of its own device
+  bool for_streams = false;      ///< the host's, and its queries
+  bool for_events = false;       ///< the host's, and its queries
+};
+void ignore_waits(IgnoredWaits waits);
+
+/// Whether any thread has made the device's context, which on a real one takes much memory.
+[[nodiscard]] bool has_context(int device);
 
 /// A device's memory is closed to the host: touching it is a segmentation fault. While this lives,
 /// the calling thread plays the stream's device, and that device's memory alone is open.
@@ -51,18 +71,24 @@ cudaError_t refuse(cudaError_t status, const char* why);
 void set_reversed(bool reversed);
 [[nodiscard]] bool is_reversed();
 
-/// What this thread has asked of the devices. The host waits for each download.
+/// What the process has asked of the devices. Captured work counts when its graph is launched.
 struct Counts {
-  std::int64_t launches = 0;
+  std::int64_t waits = 0;     ///< of the host, whether or not any work was left
+  std::int64_t launches = 0;  ///< kernels, memsets, vendors' calls, copies on devices, and graphs
+  std::int64_t graph_launches = 0;
+  std::int64_t uploads = 0;
+  std::int64_t uploaded_bytes = 0;
   std::int64_t downloads = 0;
+  std::int64_t downloaded_bytes = 0;
 };
+/// A test may read or clear it while no other thread uses a device.
 [[nodiscard]] Counts& counts();
 
-/// Runs `thread` for every thread of a grid. It refuses what CUDA refuses or leaves undefined: a
-/// grid out of bounds, a stream of another device, a divergent barrier, a shuffle from an absent
-/// lane.
-[[nodiscard]] cudaError_t run_grid(const cudaLaunchConfig_t& config,
-                                   ember::FunctionRef<void()> thread);
+/// Queues `thread`, with a copy of `arguments`, for every thread of a grid. It refuses what CUDA
+/// refuses or leaves undefined: at once a grid out of bounds or a stream of another device, and
+/// when it runs a divergent barrier or a shuffle from an absent lane.
+[[nodiscard]] cudaError_t launch_grid(const cudaLaunchConfig_t& config, void (*thread)(const void*),
+                                      const void* arguments, std::size_t bytes);
 
 /// Makes each host address in a kernel's argument invalid, so that using it is a segmentation
 /// fault.

@@ -53,11 +53,7 @@ std::byte* new_stack() {
 
 }  // namespace
 
-Fiber::Fiber() : stack_(new_stack()) {}
-
-void Fiber::restart(void (*body)()) {
-  EMBER_TELL_SANITIZER(__asan_unpoison_memory_region(stack_, stack_bytes));
-  body_ = body;
+Fiber::Fiber(void (*body)()) : stack_(new_stack()), body_(body) {
   // Six registers, where to return to, and the null address that ends a backtrace.
   void** const frame = reinterpret_cast<void**>(stack_ + stack_bytes) - 8;
   std::fill_n(frame, 8, nullptr);

@@ -8,13 +8,12 @@ namespace emulator {
 /// `swapcontext` makes a system call.
 class Fiber {
  public:
-  Fiber();
+  /// The first `resume` calls `body`, which must never return.
+  explicit Fiber(void (*body)());
   Fiber(const Fiber&) = delete;
   Fiber& operator=(const Fiber&) = delete;
   ~Fiber() = delete;  // they are kept for reuse
 
-  /// Drops whatever ran here, so that the next `resume` calls `body`, which must never return.
-  void restart(void (*body)());
   /// Runs the fiber until it calls `suspend`.
   void resume();
   void suspend();
@@ -23,7 +22,7 @@ class Fiber {
   static void enter();
 
   std::byte* stack_;
-  void (*body_)() = nullptr;
+  void (*body_)();
   void* own_top_ = nullptr;
   void* caller_top_ = nullptr;
 

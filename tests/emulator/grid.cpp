@@ -4,12 +4,14 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <stdexcept>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "tests/emulator/emulator.hpp"
+#include "framework/core/function_ref.hpp"
 #include "tests/emulator/fiber.hpp"
+#include "tests/emulator/streams.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming)
 uint3 threadIdx;
@@ -60,7 +62,7 @@ class Scheduler {
       std::ranges::fill(shared_, std::byte{0xFF});
       run_block();
     }
-    if (fault_ != nullptr) recall_fibers();
+    if (fault_ != nullptr) retire_fibers();
     return fault_;
   }
 
@@ -204,20 +206,15 @@ class Scheduler {
   }
 
   Fiber* idle_fiber() {
-    if (idle_.empty()) make_idle(new Fiber);
+    if (idle_.empty()) return new Fiber([] { get().serve(); });
     Fiber* const fiber = idle_.back();
     idle_.pop_back();
     return fiber;
   }
 
-  void make_idle(Fiber* fiber) {
-    fiber->restart([] { get().serve(); });
-    idle_.push_back(fiber);
-  }
-
-  void recall_fibers() {
+  void retire_fibers() {
     for (Thread& thread : threads_) {
-      if (thread.fiber != nullptr) make_idle(std::exchange(thread.fiber, nullptr));
+      if (thread.fiber != nullptr) retired_.push_back(std::exchange(thread.fiber, nullptr));
     }
   }
 
@@ -232,6 +229,7 @@ class Scheduler {
   WarpValues values_ = {};
   std::vector<std::byte> shared_;
   std::vector<Fiber*> idle_;
+  std::vector<Fiber*> retired_;  ///< a fault left them in the middle of a kernel
 };
 
 bool is_valid(const cudaLaunchConfig_t& config) {
@@ -247,21 +245,16 @@ bool is_valid(const cudaLaunchConfig_t& config) {
 void set_reversed(bool reversed) { reversed_order() = reversed; }
 bool is_reversed() { return reversed_order(); }
 
-Counts& counts() {
-  thread_local Counts own;
-  return own;
-}
-
-cudaError_t run_grid(const cudaLaunchConfig_t& config, ember::FunctionRef<void()> thread) {
-  ++counts().launches;
+cudaError_t launch_grid(const cudaLaunchConfig_t& config, void (*thread)(const void*),
+                        const void* arguments, std::size_t bytes) {
   if (!is_valid(config)) return refuse(cudaErrorInvalidConfiguration, "the grid is out of bounds");
-  int device = 0;
-  cudaGetDevice(&device);
-  if (device != device_of(config.stream))
+  if (use_current_device() != device_of(config.stream))
     return refuse(cudaErrorInvalidResourceHandle, "the stream is not the current device's");
-  const OnDevice on_device(device);
-  const char* const fault = Scheduler::get().run(config, thread);
-  return fault == nullptr ? cudaSuccess : refuse(cudaErrorLaunchFailure, fault);
+  const auto* const first = static_cast<const std::byte*>(arguments);
+  return launch(config.stream, [config, thread, copy = std::vector(first, first + bytes)] {
+    const char* const fault = Scheduler::get().run(config, [&] { thread(copy.data()); });
+    if (fault != nullptr) throw std::runtime_error(fault);
+  });
 }
 
 int meet_block(bool vote, int line) { return Scheduler::get().meet_block(vote, line); }

@@ -6,12 +6,10 @@
 
 #include <algorithm>
 #include <cstring>
-#include <map>
-#include <mutex>
 #include <new>
 
 #include "framework/core/memory/sanitizers.hpp"
-#include "tests/emulator/emulator.hpp"
+#include "tests/emulator/streams.hpp"
 
 #if EMBER_ADDRESS_SANITIZER
 #include <sanitizer/asan_interface.h>
@@ -22,109 +20,146 @@ namespace {
 
 constexpr std::size_t alignment = 256;  // also the gap between blocks
 constexpr std::size_t page_bytes = 4096;
+constexpr std::size_t mapped_bytes = std::size_t{80} << 30;
+
+void set_poisoned([[maybe_unused]] std::byte* first, [[maybe_unused]] std::size_t bytes,
+                  [[maybe_unused]] bool poisoned) {
+#if EMBER_ADDRESS_SANITIZER
+  (poisoned ? __asan_poison_memory_region : __asan_unpoison_memory_region)(first, bytes);
+#endif
+}
 
 class Arena {
  public:
   Arena() {
     void* mapping =
-        mmap(nullptr, memory_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        mmap(nullptr, mapped_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapping == MAP_FAILED) throw std::bad_alloc();
     base_ = static_cast<std::byte*>(mapping);
-    madvise(base_, memory_bytes, MADV_HUGEPAGE);  // mprotect takes a step for each page
+    // mprotect takes a step for each page.
+    if (stream_mode() != StreamMode::dropped) madvise(base_, mapped_bytes, MADV_HUGEPAGE);
   }
 
   void open() {
-    if (++openings_ == 1) mprotect(base_, memory_bytes, PROT_READ | PROT_WRITE);
+    if (++openings_ == 1) mprotect(base_, mapped_bytes, PROT_READ | PROT_WRITE);
   }
   void close() {
-    if (--openings_ == 0) mprotect(base_, memory_bytes, PROT_NONE);
+    if (--openings_ == 0) mprotect(base_, mapped_bytes, PROT_NONE);
   }
 
-  [[nodiscard]] bool holds(const void* address) const { return offset_of(address) < memory_bytes; }
-
-  [[nodiscard]] bool is_allocated(const void* first, std::size_t bytes) const {
-    auto block = blocks_.upper_bound(offset_of(first));
-    if (!holds(first) || block == blocks_.begin()) return false;
-    --block;
-    return offset_of(first) + bytes <= block->first + block->second;
+  [[nodiscard]] bool holds(const void* address) const {
+    return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(base_) <
+           mapped_bytes;
   }
 
   /// The first gap that is wide enough.
   void* allocate(std::size_t bytes) {
-    if (bytes > memory_bytes) return nullptr;
+    if (bytes > memory_bytes()) return nullptr;
     std::size_t start = alignment;
-    for (const auto& [offset, size] : blocks_) {
+    for (const auto& [first, block] : blocks.all()) {
+      const std::size_t offset = first - reinterpret_cast<std::uintptr_t>(base_);
       if (start + bytes + alignment <= offset) break;
-      start = (offset + size + 2 * alignment - 1) / alignment * alignment;
+      start = (offset + block.bytes + 2 * alignment - 1) / alignment * alignment;
     }
-    if (start + bytes + alignment > memory_bytes) return nullptr;
-    blocks_[start] = bytes;
-#if EMBER_ADDRESS_SANITIZER
-    __asan_poison_memory_region(base_ + start - alignment, bytes + 2 * alignment);
-    __asan_unpoison_memory_region(base_ + start, bytes);
-#endif
-    open();
-    std::memset(base_ + start, 0xFF, std::min(bytes, std::size_t{1} << 20));
-    close();
+    if (start + bytes + alignment > memory_bytes()) return nullptr;
+    blocks.add(base_ + start, bytes);
+    set_poisoned(base_ + start - alignment, bytes + 2 * alignment, true);
+    set_poisoned(base_ + start, bytes, false);
     return base_ + start;
   }
 
-  bool release(void* block) { return blocks_.erase(offset_of(block)) == 1; }
+  Blocks blocks;
 
  private:
-  [[nodiscard]] std::size_t offset_of(const void* address) const {
-    return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(base_);
-  }
-
   std::byte* base_ = nullptr;
   int openings_ = 0;
-  std::map<std::size_t, std::size_t> blocks_;  ///< the size at each offset
 };
 
-struct Machine {
-  std::recursive_mutex mutex;
-  std::array<Arena, device_count> arenas;
-};
-
-Machine& machine() {
-  static Machine& all = *new Machine;
+std::array<Arena, device_count>& arenas() {
+  static auto& all = *new std::array<Arena, device_count>;
   return all;
 }
 
 }  // namespace
 
-OnDevice::OnDevice(cudaStream_t stream) : OnDevice(device_of(stream)) {}
+void Blocks::add(void* first, std::size_t bytes) {
+  blocks_[reinterpret_cast<std::uintptr_t>(first)] = {static_cast<std::byte*>(first), bytes,
+                                                      ++serials_};
+}
+
+void Blocks::remove(const void* first) { blocks_.erase(reinterpret_cast<std::uintptr_t>(first)); }
+
+Block Blocks::find(const void* first, std::size_t bytes) const {
+  const auto address = reinterpret_cast<std::uintptr_t>(first);
+  auto found = blocks_.upper_bound(address);
+  if (found == blocks_.begin()) return {};
+  --found;
+  const std::size_t size = found->second.bytes;
+  return bytes <= size && address - found->first <= size - bytes ? found->second : Block();
+}
+
+std::recursive_mutex& machine_mutex() {
+  static auto& mutex = *new std::recursive_mutex;
+  return mutex;
+}
+
+OnDevice::OnDevice(cudaStream_t stream) : OnDevice((drain(stream), device_of(stream))) {}
 
 OnDevice::OnDevice(int device) : device_(device) {
-  machine().mutex.lock();
-  machine().arenas[device].open();
+  machine_mutex().lock();
+  arenas()[device].open();
 }
 
 OnDevice::~OnDevice() {
-  machine().arenas[device_].close();
-  machine().mutex.unlock();
+  arenas()[device_].close();
+  machine_mutex().unlock();
+}
+
+std::size_t memory_bytes() {
+  return stream_mode() == StreamMode::dropped ? mapped_bytes : std::size_t{4} << 30;
 }
 
 int owner_of(const void* address) {
   for (int device = 0; device < device_count; ++device) {
-    if (machine().arenas[device].holds(address)) return device;
+    if (arenas()[device].holds(address)) return device;
   }
   return -1;
 }
 
 void* allocate(int device, std::size_t bytes) {
-  const std::lock_guard lock(machine().mutex);
-  return machine().arenas[device].allocate(bytes);
+  const std::lock_guard lock(machine_mutex());
+  return arenas()[device].allocate(bytes);
 }
 
-bool release(void* block) {
-  const std::lock_guard lock(machine().mutex);
-  return owner_of(block) >= 0 && machine().arenas[owner_of(block)].release(block);
+void scramble(const Block& block) {
+  if (stream_mode() == StreamMode::dropped) return;
+  const OnDevice on_device(owner_of(block.first));
+  std::memset(block.first, 0xFF, std::min(block.bytes, std::size_t{1} << 20));
 }
 
-bool is_allocated(int device, const void* first, std::size_t bytes) {
-  const std::lock_guard lock(machine().mutex);
-  return machine().arenas[device].is_allocated(first, bytes);
+void release(const Block& block) {
+  const std::lock_guard lock(machine_mutex());
+  set_poisoned(block.first, block.bytes, false);
+  scramble(block);
+  set_poisoned(block.first, block.bytes, true);
+  arenas()[owner_of(block.first)].blocks.remove(block.first);
+}
+
+Block find_block(int device, const void* first, std::size_t bytes) {
+  const std::lock_guard lock(machine_mutex());
+  return arenas()[device].blocks.find(first, bytes);
+}
+
+void unpoison_blocks() {
+#if EMBER_ADDRESS_SANITIZER
+  for (const Arena& arena : arenas()) {
+    for (const auto& [address, block] : arena.blocks.all()) {
+      // The Allocator poisons a block from some byte to its end.
+      if (__asan_address_is_poisoned(block.first + block.bytes - 1) != 0)
+        set_poisoned(block.first, block.bytes, false);
+    }
+  }
+#endif
 }
 
 // A word is taken for an address if it lies where Linux puts heaps and stacks, and is mapped.
