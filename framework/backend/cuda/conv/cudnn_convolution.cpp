@@ -87,6 +87,7 @@ struct AlgorithmChoice {
 /// A device's chosen algorithms, keyed by every parameter that affects the choice.
 struct AlgorithmCache {
   explicit AlgorithmCache(const Queue& /*queue*/) {}
+  void set_stream(cudaStream_t /*stream*/) const {}
 
   std::map<std::vector<std::int64_t>, std::optional<AlgorithmChoice>> known;
 };
