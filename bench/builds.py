@@ -8,6 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 EMBER_BUILD = ROOT / "build"
+EMULATED_BUILD = ROOT / "build-emulated"
 LIBTORCH_BUILD = EMBER_BUILD / "libtorch"
 LIBTORCH_VERSION = "2.14"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ember"
@@ -71,6 +72,16 @@ def find_libtorch() -> Path:
     )
 
 
+def pytorch_python() -> Path:
+    """The interpreter of the environment that libtorch comes from."""
+    folder = find_libtorch()
+    prefix = folder.parents[3] if folder.match("site-packages/torch") else folder
+    python = prefix / "bin/python"
+    if not python.exists():
+        sys.exit("this needs PyTorch, but EMBER_LIBTORCH names a libtorch without Python")
+    return python
+
+
 def configure(source: Path, folder: Path, *options: str) -> None:
     if not (folder / "CMakeCache.txt").exists():
         options += ("-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON")
@@ -95,6 +106,15 @@ def build_with_ember(program: str) -> Path:
     configure(ROOT, EMBER_BUILD, "-DEMBER_BUILD_BENCHMARKS=ON")
     build(EMBER_BUILD, f"{program}_ember")
     return EMBER_BUILD / "bench" / f"{program}_ember"
+
+
+def build_in_emulator() -> Path:
+    """Counts do not depend on optimisation, but they do on cuDNN's front end."""
+    frontend = run("bash", "-c", 'source "$0" && install_cudnn_frontend', ROOT / "scripts/setup.sh")
+    options = ("-DEMBER_CUDA=emulated", f"-DEMBER_CUDNN_FRONTEND_INCLUDE_DIR={frontend.strip()}")
+    configure(ROOT, EMULATED_BUILD, "-DEMBER_BUILD_BENCHMARKS=ON", *options)
+    build(EMULATED_BUILD, "bench_unoptimised")
+    return EMULATED_BUILD / "bench/bench_unoptimised"
 
 
 def build_with_libtorch(program: str) -> Path:

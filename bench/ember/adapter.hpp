@@ -25,6 +25,7 @@ using ember::BagMode;
 using ember::cross_entropy;
 using ember::optim::Adagrad;
 using ember::optim::Adam;
+using ember::optim::AdamW;
 using ember::optim::SGD;
 
 inline ember::Device chosen_device;
@@ -38,6 +39,8 @@ Tensor tensor_of(const std::vector<T>& values, const std::vector<std::int64_t>& 
 inline std::vector<float> values_of(const Tensor& tensor) {
   return (tensor.is_sparse() ? values(coalesce(tensor.detach())) : tensor).to_vector<float>();
 }
+
+inline Tensor on_host(const Tensor& tensor) { return tensor.to(ember::Device::cpu()); }
 
 inline Tensor trainable(const Tensor& tensor) { return tensor.requires_grad_(); }
 

@@ -1,5 +1,12 @@
+#include <stdexcept>
+#include <utility>
+
 #include "adapter.hpp"
 #include "bench/harness/harness.hpp"
+
+#ifdef EMBER_EMULATED
+#include "tests/emulator/emulator.hpp"
+#endif
 
 namespace bench {
 
@@ -14,6 +21,16 @@ std::int64_t take_peak_bytes() {
   const std::int64_t peak = ember::memory_stats(chosen_device).peak_bytes_in_use;
   ember::reset_peak_memory(chosen_device);
   return peak;
+}
+
+Counts take_counts() {
+#ifdef EMBER_EMULATED
+  const emulator::Counts counts = std::exchange(emulator::counts(), {});
+  return {counts.waits, counts.launches, counts.graph_launches,
+          counts.uploaded_bytes + counts.downloaded_bytes};
+#else
+  throw std::runtime_error("only a build with EMBER_CUDA=emulated can count");
+#endif
 }
 
 }  // namespace bench

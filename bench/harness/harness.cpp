@@ -27,12 +27,15 @@ constexpr const char* usage =
   costs NAME SECONDS   print that, the microseconds and the number of the steps that it takes to
                        start, the peak bytes, the packed bytes and the number of replays
   show NAME STEPS      print the compiled program after so many steps
+  count NAME STEPS     in the CUDA emulator, print the waits, launches, graph launches and transferred
+                       bytes of the step that follows so many, with the upload of its inputs
 With Ember, any NAME may end in :compiled. `time` then prints the mean. --after runs steps first.
 If a workload fails, the next command still runs, and `time` prints nan.
 )";
 
 constinit bool is_small = false;
 constinit bool wants_compiled = false;
+constinit bool wants_uploads = false;
 
 std::map<std::string, Workload (*)()>& registry() {
   static std::map<std::string, Workload (*)()> rows;
@@ -117,10 +120,21 @@ void print_timing(const std::string& command, const Workload& workload, double s
   std::cout << '\n' << std::flush;
 }
 
+void print_counts(const Workload& workload, int earlier_steps) {
+  for (int step = 0; step < earlier_steps; ++step) workload.step();
+  take_counts();
+  workload.step();
+  const Counts counts = take_counts();
+  wait_for_device();
+  std::cout << counts.waits << ' ' << counts.launches << ' ' << counts.graph_launches << ' '
+            << counts.transferred_bytes << '\n';
+}
+
 /// Returns whether it succeeded.
 bool perform(const std::string& command, const std::string& name, const std::string& argument,
              int earlier_steps) {
   try {
+    wants_uploads = command == "count";
     const Workload workload = prepare(name);
     for (int step = 0; step < earlier_steps; ++step) workload.step();
     if (command == "save") {
@@ -131,6 +145,8 @@ bool perform(const std::string& command, const std::string& name, const std::str
       if (!workload.compilation) throw std::runtime_error("only a compiled step has a program");
       for (int step = std::stoi(argument); step > 0; --step) workload.step();
       std::cout << workload.compilation().program() << '\n';
+    } else if (command == "count") {
+      print_counts(workload, std::stoi(argument));
     } else {
       print_timing(command, workload, std::stod(argument));
     }
@@ -162,7 +178,7 @@ int run(std::span<const std::string> words) {
     if (!take("list", 0).empty()) {
       for (const auto& row : registry()) std::cout << row.first << '\n';
     }
-    for (const char* name : {"save", "check", "time", "mean", "costs", "show"}) {
+    for (const char* name : {"save", "check", "time", "mean", "costs", "show", "count"}) {
       if (const auto command = take(name, 2); !command.empty())
         succeeded = perform(command[0], command[1], command[2], earlier_steps) && succeeded;
     }
@@ -179,6 +195,8 @@ int run(std::span<const std::string> words) {
 std::int64_t sized(std::int64_t full, std::int64_t small) { return is_small ? small : full; }
 
 bool is_compiled() { return wants_compiled; }
+
+bool starts_on_host() { return wants_uploads; }
 
 Group::Group(std::initializer_list<Row> rows) noexcept {
   for (const Row& row : rows) registry().emplace(row.name, row.prepare);

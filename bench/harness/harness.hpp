@@ -45,11 +45,24 @@ struct Setup {
 /// Whether the name of the workload that is being prepared ends in `:compiled`.
 [[nodiscard]] bool is_compiled();
 
+/// Whether a step uploads its inputs, other than sparse ones and those that need a gradient.
+[[nodiscard]] bool starts_on_host();
+
+/// What the host has asked of the emulated GPU.
+struct Counts {
+  std::int64_t waits = 0;
+  std::int64_t launches = 0;
+  std::int64_t graph_launches = 0;
+  std::int64_t transferred_bytes = 0;  ///< between the host and the GPU, in either direction
+};
+
 // Each library's device.cpp defines these.
 void set_up(const Setup& setup);
 void wait_for_device();
 /// The most bytes that were in use since the last call.
 std::int64_t take_peak_bytes();
+/// Since the last call. It throws unless the program is built with the emulator.
+Counts take_counts();
 
 /// A row of targets.tsv, and how to set it up.
 struct Row {

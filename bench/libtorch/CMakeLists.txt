@@ -15,6 +15,7 @@ target_link_libraries(libtorch INTERFACE torch_cpu c10)
 
 file(GLOB sources CONFIGURE_DEPENDS ../harness/*.cpp ../workloads/*.cpp)
 add_executable(bench_libtorch device.cpp ${sources})
+set_target_properties(bench_libtorch PROPERTIES UNITY_BUILD_BATCH_SIZE 0) # with CMAKE_UNITY_BUILD
 target_include_directories(bench_libtorch PRIVATE . ../..)
 target_link_libraries(bench_libtorch PRIVATE libtorch)
 if(EXISTS ${LIBTORCH}/lib/libtorch_cuda.so)

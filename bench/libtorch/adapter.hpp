@@ -25,6 +25,7 @@ using Step = std::function<Tensor(const Tensors&)>;
 using Inference = c10::InferenceMode;
 using Adagrad = torch::optim::Adagrad;
 using Adam = torch::optim::Adam;
+using AdamW = torch::optim::AdamW;
 using SGD = torch::optim::SGD;
 
 /// In the order of libtorch's numbers for them.
@@ -47,6 +48,8 @@ inline std::vector<float> values_of(const Tensor& tensor) {
                             .contiguous();
   return {packed.data_ptr<float>(), packed.data_ptr<float>() + packed.numel()};
 }
+
+inline Tensor on_host(const Tensor& tensor) { return tensor.cpu(); }
 
 inline Tensor trainable(const Tensor& tensor) { return tensor.requires_grad_(); }
 

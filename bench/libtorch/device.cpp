@@ -18,4 +18,6 @@ void wait_for_device() {
 
 std::int64_t take_peak_bytes() { return 0; }  // it does not count on the CPU
 
+Counts take_counts() { throw std::runtime_error("libtorch does not run in the emulator"); }
+
 }  // namespace bench

@@ -5,10 +5,8 @@ import argparse
 import importlib
 import os
 import sys
-import time
-from statistics import median
 
-from peers import Step
+from peers.timing import microseconds, seconds_for
 
 # A peer's module, and the arguments that its `prepare` takes after the workload's name.
 PEERS: dict[str, tuple[str, dict[str, object]]] = {
@@ -22,27 +20,6 @@ PEERS: dict[str, tuple[str, dict[str, object]]] = {
     "ort": ("with_onnx_runtime", {}),
     "fbgemm": ("with_fbgemm", {}),
 }
-
-
-def seconds_for(step: Step, steps: int) -> float:
-    start = time.perf_counter()
-    for _ in range(steps):
-        step()
-    return time.perf_counter() - start
-
-
-def sample(step: Step, seconds: float, least_samples: int) -> list[float]:
-    """The seconds per step of each sample, taken as in bench/harness/harness.cpp."""
-    samples: list[float] = []
-    steps = 1
-    while seconds > 0 or len(samples) < least_samples:
-        taken = seconds_for(step, steps)
-        seconds -= taken
-        if taken < 1e-3:
-            steps *= 2
-        else:
-            samples.append(taken / steps)
-    return samples
 
 
 def main() -> None:
@@ -63,8 +40,7 @@ def main() -> None:
     seconds_for(step, 3)  # compiles
     print("ready", file=answers, flush=True)
     for seconds in map(float, sys.stdin):
-        sample(step, seconds / 2, 2)
-        print(median(sample(step, seconds, 5)) * 1e6, file=answers, flush=True)
+        print(microseconds(step, seconds), file=answers, flush=True)
 
 
 if __name__ == "__main__":

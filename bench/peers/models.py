@@ -35,13 +35,13 @@ class SelfAttention(nn.Module):  # type: ignore[misc]
         return self.mix(attended.transpose(1, 2).flatten(2))
 
 
-def transformer(blocks: int, width: int, heads: int, causal: bool) -> nn.Module:
+def transformer(blocks: int, width: int, heads: int, causal: bool, gelu: str = "none") -> nn.Module:
     layers = []
     for _ in range(blocks):
         widen, narrow = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
         layers += [
             Residual(nn.LayerNorm(width), SelfAttention(width, heads, causal)),
-            Residual(nn.LayerNorm(width), widen, nn.GELU(), narrow),
+            Residual(nn.LayerNorm(width), widen, nn.GELU(gelu), narrow),
         ]
     return nn.Sequential(*layers)
 
@@ -61,6 +61,19 @@ class Gpt(nn.Module):  # type: ignore[misc]
         return self.head(self.blocks(self.tokens(ids) + self.positions)).flatten(0, 1)
 
 
+class Gpt2(nn.Module):  # type: ignore[misc]
+    def __init__(self, vocabulary: int, length: int, blocks: int, width: int, heads: int) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(vocabulary, width)
+        self.positions = nn.Embedding(length, width)
+        self.blocks = transformer(blocks, width, heads, causal=True, gelu="tanh")
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        x = self.norm(self.blocks(self.tokens(ids) + self.positions.weight))
+        return nn.functional.linear(x, self.tokens.weight).flatten(0, 1)
+
+
 def normalized_conv(
     inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1
 ) -> nn.Module:
@@ -73,10 +86,11 @@ def classifier(layers: list[nn.Module], channels: int, classes: int) -> nn.Modul
     return nn.Sequential(*layers, *head).to(memory_format=torch.channels_last)
 
 
-def resnet18(classes: int = 1000) -> nn.Module:
-    channels = 64
+def resnet18(classes: int = 1000, base: int = 64) -> nn.Module:
+    channels = base
     layers = [normalized_conv(3, channels, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)]
-    for outputs in (64, 64, 128, 128, 256, 256, 512, 512):
+    for times in (1, 1, 2, 2, 4, 4, 8, 8):
+        outputs = times * base
         stride = outputs // channels
         block = Residual(
             normalized_conv(channels, outputs, 3, stride),

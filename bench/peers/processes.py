@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from builds import CACHE, ROOT, find_libtorch, note, run
+from builds import CACHE, ROOT, note, pytorch_python, run
 
 REQUIREMENTS = ROOT / "bench/peers/requirements.txt"
 
@@ -19,16 +19,6 @@ SETTLING_SECONDS = 0.25
 
 Timer = Callable[[float], float]
 """Takes a turn of so many seconds, and returns the median microseconds of a step."""
-
-
-def pytorch_python() -> Path:
-    """The interpreter of the environment that libtorch comes from."""
-    folder = find_libtorch()
-    prefix = folder.parents[3] if folder.match("site-packages/torch") else folder
-    python = prefix / "bin/python"
-    if not python.exists():
-        sys.exit("the peers need PyTorch, but EMBER_LIBTORCH names a libtorch without Python")
-    return python
 
 
 @cache

@@ -92,12 +92,24 @@ Workload calling(const std::vector<Batches>& inputs, const Function& function,
   struct Turns {
     std::array<Tensors, Batches::count> inputs;
     std::size_t taken = 0;
+    bool uploads = starts_on_host();
+    Tensors uploaded;
 
-    const Tensors& next() { return inputs[taken++ % Batches::count]; }
+    const Tensors& next() {
+      const Tensors& batch = inputs[taken++ % Batches::count];
+      if (!uploads) return batch;
+      uploaded.clear();
+      for (const Tensor& input : batch) uploaded.push_back(input.to(chosen_device));
+      return uploaded;
+    }
   };
   const auto turns = std::make_shared<Turns>();
   for (std::size_t turn = 0; turn < Batches::count; ++turn) {
-    for (const Batches& input : inputs) turns->inputs[turn].push_back(input[turn]);
+    for (const Batches& batches : inputs) {
+      const Tensor& input = batches[turn];
+      const bool is_data = !input.requires_grad() && !input.is_sparse();
+      turns->inputs[turn].push_back(turns->uploads && is_data ? on_host(input) : input);
+    }
   }
   const auto workload_of = [&](const auto& step) -> Workload {
     return {.step = [turns, step] { static_cast<void>(step(turns->next())); },

@@ -10,6 +10,8 @@ namespace {
 
 enum class Attending : bool { everywhere, causally };
 
+Tensor exact_gelu(const Tensor& x) { return lib::gelu(x); }
+
 /// Makes layers as functions, and collects their parameters.
 struct Layers {
   Precision precision;
@@ -32,7 +34,8 @@ struct Layers {
   }
 
   /// A pre-norm transformer block, for [batch, length, width].
-  Layer block(std::int64_t width, std::int64_t heads, Attending attending) {
+  Layer block(std::int64_t width, std::int64_t heads, Attending attending,
+              const Layer& activation = exact_gelu) {
     const Layer first_norm = norm(width);
     const Layer project = linear(width, 3 * width);
     const Layer mix = linear(width, width);
@@ -49,7 +52,7 @@ struct Layers {
                                   ? causal_attention(parts[0], parts[1], parts[2])
                                   : lib::scaled_dot_product_attention(parts[0], parts[1], parts[2]);
       const Tensor x = input + mix(attended.transpose(1, 2).reshape({batch, length, width}));
-      return x + narrow(lib::gelu(widen(second_norm(x))));
+      return x + narrow(activation(widen(second_norm(x))));
     };
   }
 
@@ -74,6 +77,22 @@ struct Layers {
     const Layer shortcut = in == out ? Layer(std::identity()) : conv_with_norm(in, out, 1, stride);
     return [=](const Tensor& x) {
       return rectified(added_to(second(rectified(first(x))), shortcut(x)));
+    };
+  }
+
+  /// The published model has a `base` of 64 channels.
+  Layer resnet18(std::int64_t base, std::int64_t classes) {
+    std::vector<Layer> blocks = {[stem = conv_with_norm(3, base, 7, 2)](const Tensor& x) {
+      return max_pool(rectified(stem(x)), {.kernel = {3, 3}, .stride = 2, .padding = 1});
+    }};
+    std::int64_t in = base;
+    for (const std::int64_t times : {1, 1, 2, 2, 4, 4, 8, 8})
+      blocks.push_back(residual_block(std::exchange(in, times * base), times * base));
+    const Layer head = linear(in, classes);
+    return [=](const Tensor& images) {
+      Tensor x = images;
+      for (const Layer& layer : blocks) x = layer(x);
+      return head(lib::adaptive_avg_pool2d(x, {1, 1}).flatten(1));
     };
   }
 };
@@ -107,25 +126,82 @@ Workload wide_gpt_step(Precision precision) {
 Workload resnet18_step(Precision precision) {
   const std::int64_t batch = sized(32, 8);
   const std::int64_t side = sized(64, 40);
-  const std::int64_t base = sized(64, 2);
   Layers layers{precision};
-  std::vector<Layer> blocks = {[stem = layers.conv_with_norm(3, base, 7, 2)](const Tensor& x) {
-    return max_pool(rectified(stem(x)), {.kernel = {3, 3}, .stride = 2, .padding = 1});
-  }};
-  std::int64_t in = base;
-  for (const std::int64_t times : {1, 1, 2, 2, 4, 4, 8, 8})
-    blocks.push_back(layers.residual_block(std::exchange(in, times * base), times * base));
-  const Layer head = layers.linear(in, 10);
-  const auto model = [=](const Tensor& images) {
-    Tensor x = images;
-    for (const Layer& block : blocks) x = block(x);
-    return head(lib::adaptive_avg_pool2d(x, {1, 1}).flatten(1));
-  };
+  const Layer model = layers.resnet18(sized(64, 2), 10);
   const Batches inputs([=] { return channels_last(uniform({batch, 3, side, side})); });
   const Batches labels([=] { return tensor_of(uniform_ids(batch, 10), {batch}); });
   // Batch norms and ReLUs magnify rounding so much that only the first logits can be compared.
   return within(0.2, precision,
                 training_step(model, layers.parameters, inputs, labels, precision, 1));
+}
+
+/// A step of AdamW that returns the loss, since the logits would fill gigabytes. In bfloat16 single
+/// gradients are too noisy to compare, so two steps give their loss and each gradient's norm.
+Workload full_size_step(const Layer& model, const Layers& layers, const Batches& inputs,
+                        const Batches& labels) {
+  const auto optimizer = make_optimizer<AdamW>(layers.parameters, 1e-4);
+  const auto step = [=](const Tensors& in) {
+    optimizer->zero_grad();
+    Tensor loss = run_in(layers.precision, [&] { return cross_entropy(model(in[0]), in[1]); });
+    loss.backward();
+    optimizer->step();
+    return loss;
+  };
+  Workload workload = calling({inputs, labels}, step);
+  workload.results = [parameters = layers.parameters, next_loss = workload.results] {
+    Results results;
+    for (int call = 0; call < 2; ++call) {
+      results.push_back(next_loss().front());
+      Tensors norms;
+      for (const Tensor& weight : parameters)
+        norms.push_back(lib::sqrt((weight.grad() * weight.grad()).sum()));
+      results.push_back(values_of(lib::stack(norms)));
+    }
+    return results;
+  };
+  workload.tolerance = 0.01;
+  return workload;
+}
+
+/// The vocabulary of 50,257 is padded to a multiple of 128, as is usual in training.
+Workload gpt2_training(Precision precision) {
+  const std::int64_t batch = sized(16, 2);
+  const std::int64_t length = sized(1024, 16);
+  const std::int64_t width = sized(768, 32);
+  const std::int64_t vocabulary = sized(50304, 128);
+  Layers layers{precision};
+  const Tensor tokens = layers.add(parameter({vocabulary, width}, width));
+  const Tensor positions = layers.add(parameter({length, width}, width));
+  std::vector<Layer> blocks(sized(12, 2));
+  for (Layer& block : blocks)
+    block = layers.block(width, sized(12, 2), Attending::causally, gelu_by_tanh);
+  const Layer norm = layers.norm(width);
+  const auto model = [=](const Tensor& ids) {
+    Tensor x = look_up(ids, tokens) + positions;
+    for (const Layer& block : blocks) x = block(x);
+    return lib::linear(norm(x), tokens).view({batch * length, vocabulary});
+  };
+  const Batches inputs(
+      [=] { return tensor_of(uniform_ids(batch * length, vocabulary), {batch, length}); });
+  const Batches labels(
+      [=] { return tensor_of(uniform_ids(batch * length, vocabulary), {batch * length}); });
+  return within(0.02, precision, full_size_step(model, layers, inputs, labels));
+}
+
+Workload resnet18_training(Precision precision) {
+  const std::int64_t batch = sized(256, 8);
+  const std::int64_t side = sized(224, 40);
+  const std::int64_t classes = sized(1000, 16);
+  Layers layers{precision};
+  const Layer model = layers.resnet18(sized(64, 4), classes);
+  // Two batches of images already overflow every cache, and sixteen would take seconds to draw.
+  std::array<Tensor, 2> drawn;
+  for (Tensor& pictures : drawn) pictures = channels_last(uniform({batch, 3, side, side}));
+  std::size_t made = 0;
+  const Batches inputs([&] { return drawn[made++ % drawn.size()]; });
+  const Batches labels([=] { return tensor_of(uniform_ids(batch, classes), {batch}); });
+  // At the small size, PyTorch's own norms in bfloat16 lie 0.07 from those in float32.
+  return within(0.15, precision, full_size_step(model, layers, inputs, labels));
 }
 
 Workload encoding(Precision precision) {
@@ -151,6 +227,10 @@ const Group models{
     {"step-gpt-wide:mixed", [] { return wide_gpt_step(Precision::mixed); }},
     {"step-resnet18", [] { return resnet18_step(Precision::float32); }},
     {"step-resnet18:mixed", [] { return resnet18_step(Precision::mixed); }},
+    {"train-gpt2", [] { return gpt2_training(Precision::float32); }},
+    {"train-gpt2:mixed", [] { return gpt2_training(Precision::mixed); }},
+    {"train-resnet18", [] { return resnet18_training(Precision::float32); }},
+    {"train-resnet18:mixed", [] { return resnet18_training(Precision::mixed); }},
     {"infer-encoder", [] { return encoding(Precision::float32); }},
     {"infer-encoder:bf16", [] { return encoding(Precision::bf16); }},
     {"infer-encoder:mixed", [] { return encoding(Precision::mixed); }},
