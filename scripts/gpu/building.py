@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -30,15 +31,23 @@ def append_to(variable: str, *folders: Path) -> None:
     os.environ[variable] = os.pathsep.join(filter(None, entries))
 
 
-def dependency_prefixes(build: Path) -> list[Path]:
+def unpack_bundle(report: Report, folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    report.run("Unpacking the bundle", ["tar", "-xf", BUNDLE, "-C", folder])
+    # One from other scripts may lack something, but is still worth a try.
+    current: Command = ["env", "-C", ROOT, "sha256sum", "--check", folder / "made-by.sha256"]
+    report.run("The bundle is from this checkout's scripts/gpu-bundle", current)
+
+
+def dependency_prefixes(report: Report, build: Path) -> list[Path]:
     """NVIDIA's libraries that come with PyTorch, and the bundle, unpacked."""
     prefixes = [
         folder / name for folder in package_folders("nvidia") for name in ("cu13", "cudnn", "nccl")
     ]
     append_to("LD_LIBRARY_PATH", *(prefix / "lib" for prefix in prefixes))
     if BUNDLE.exists():
-        (build / "bundle").mkdir(parents=True, exist_ok=True)
-        subprocess.run(["tar", "-xf", BUNDLE, "-C", build / "bundle"], check=True)
+        unpack_bundle(report, build / "bundle")
         prefixes.append(build / "bundle/usr")
         append_to("PATH", build / "bundle/usr/sanitizer")
         # OpenBLAS is opened at run time, and does not say where its own dependencies are.
@@ -62,16 +71,22 @@ def build_project(
 
 
 def build_ember(report: Report, build: Path, targets: list[str], emulated: bool) -> None:
-    options = [f"-DCMAKE_PREFIX_PATH={';'.join(map(str, dependency_prefixes(build)))}"]
+    options = [f"-DCMAKE_PREFIX_PATH={';'.join(map(str, dependency_prefixes(report, build)))}"]
     if emulated:
         options += ["-DEMBER_CUDA=emulated"]
     else:
         options += ["-DEMBER_CUDA=ON", f"-DCMAKE_CUDA_ARCHITECTURES={architecture()}"]
     build_project(report, "Ember", ROOT, build, options, targets)
+    if "EMBER_CUDNN_FRONTEND_INCLUDE_DIR-NOTFOUND" in output_of("cmake", "-N", "-LA", str(build)):
+        report.leave_out("cuDNN's attention", "the build found no cudnn_frontend.h")
 
 
-def build_peer(report: Report, build: Path) -> None:
+def build_peer(report: Report, build: Path, rehearsal: bool) -> None:
     folders = [Path(sys.prefix), *package_folders("torch")]  # where conda and pip put the headers
     options = [f"-DLIBTORCH={folder}" for folder in folders if (folder / "include/torch").is_dir()]
+    if rehearsal:  # PyTorch's headers are then read once, and nothing is optimised
+        options += ["-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_CXX_FLAGS_RELEASE=-O0"]
     source = ROOT / "bench/libtorch"
-    build_project(report, "PyTorch's side", source, build / "libtorch", options, ["bench_libtorch"])
+    build_project(
+        report, "libtorch's side", source, build / "libtorch", options, ["bench_libtorch"]
+    )

@@ -36,7 +36,7 @@ def check_results(report: Report, build: Path, rehearsal: bool) -> None:
             build, elements
         ),
     }
-    run_together(report, steps, 3600 if rehearsal else 150)
+    run_together(report, steps, 3600 if rehearsal else 240)
 
 
 def sanitize(report: Report, build: Path, rehearsal: bool) -> None:

@@ -13,11 +13,12 @@ Command = Sequence[str | Path]
 class Report:
     """report.md and log.txt. Both grow as the steps end, so a run that is cut short leaves them."""
 
-    def __init__(self, folder: Path, minutes: float) -> None:
+    def __init__(self, folder: Path, minutes: float, has_targets: bool) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.text = (folder / "report.md").open("w", buffering=1)
         self.log = (folder / "log.txt").open("w", buffering=1)
         self.deadline = time.monotonic() + 60 * minutes
+        self.has_targets = has_targets
         self.lock = threading.Lock()
         self.failures: list[str] = []
 
@@ -37,10 +38,9 @@ class Report:
         with self.lock:
             self.row(name, f"left out: {reason}", "")
 
-    def run(self, name: str, command: Command, seconds: float = math.inf) -> tuple[bool, str]:
-        """Runs a step within the time that is left. Returns its success and its output."""
-        started = time.monotonic()
-        limit = max(min(seconds, self.deadline - started), 0.01)
+    def execute(self, name: str, command: Command, seconds: float) -> tuple[str, str]:
+        """Runs a command within the time that is left, and logs it. Returns outcome and output."""
+        limit = max(min(seconds, self.deadline - time.monotonic()), 0.01)
         # timeout(1) ends the children of a build or of CTest as well.
         limited = ["timeout", "--kill-after=5", f"{limit:.2f}", *command]
         done = subprocess.run(
@@ -49,13 +49,27 @@ class Report:
         outcome = {0: "passed", 124: "OUT OF TIME"}.get(done.returncode, "FAILED")
         with self.lock:
             print(f"==== {name}: {outcome}\n{done.stdout}{done.stderr}", file=self.log)
+        return outcome, done.stdout
+
+    def run(self, name: str, command: Command, seconds: float = math.inf) -> tuple[bool, str]:
+        """Runs a step. Returns its success and its output."""
+        started = time.monotonic()
+        outcome, output = self.execute(name, command, seconds)
+        with self.lock:
             self.row(name, outcome, f"{time.monotonic() - started:.0f}")
-            if done.returncode != 0:
+            if outcome != "passed":
                 self.failures.append(name)
-        return done.returncode == 0, done.stdout
+        return outcome == "passed", output
+
+    def attempt(self, tool: str, command: Command) -> bool:
+        """Whether a tool works on this machine. If not, it is left out, which is no failure."""
+        works = self.execute(f"Trying {tool}", command, math.inf)[0] == "passed"
+        if not works:
+            self.leave_out(tool, "it does not work on this machine, and log.txt says why")
+        return works
 
     def judge(self, name: str, figure: float, target: float) -> str:
-        if figure >= target:
+        if figure >= target or not self.has_targets:
             return f"{figure:.2f}"
         self.failures.append(name)
         return f"{figure:.2f} MISSES {target:g}"

@@ -1,15 +1,11 @@
-"""Times the workloads beside PyTorch, once their results agree."""
+"""Times the workloads beside PyTorch, and judges the times."""
 
-import csv
 import math
-import tempfile
-from pathlib import Path
+from dataclasses import dataclass
 from statistics import median
 
-from gpu.building import ROOT, output_of
 from gpu.report import Command, Report
-
-ROUNDS = 3
+from gpu.workloads import BAG_STEPS, COMPILED, FULL_SIZE, STEPS, WORKLOADS, Programs
 
 # How often each reads or writes a tensor of 256 MiB.
 PASSES = {
@@ -25,29 +21,20 @@ PASSES = {
 Times = dict[str, float]
 
 
-def workloads(program: Path) -> list[str]:
-    written = output_of(str(program), "list").split()
-    with (ROOT / "bench/targets.tsv").open() as file:
-        return [
-            row["name"]
-            for row in csv.DictReader(file, delimiter="\t")
-            if row["name"] in written and row["group"] != "neighbours"
-        ]
+@dataclass
+class Measurements:
+    """In microseconds."""
+
+    ember: Times
+    pytorch: Times
+    cudnn_pooling: Times
 
 
-def compare_results(report: Report, ember: Command, peer: Command, names: list[str]) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        for step, program, verb in (
-            ("PyTorch's results", peer, "save"),
-            ("Ember's results against them", ember, "check"),
-        ):
-            words = [word for name in names for word in (verb, name, f"{folder}/{name}")]
-            report.run(step, [*program, *words])
-
-
-def turn(report: Report, step: str, program: Command, names: list[str]) -> Times:
+def turn(
+    report: Report, step: str, program: Command, names: list[str], seconds: float = 0.04
+) -> Times:
     """One process times all workloads, since starting one can take seconds."""
-    commands = [word for name in names for word in ("time", name, "0.04")]
+    commands = [word for name in names for word in ("time", name, str(seconds))]
     figures = [float(word) for word in report.run(step, [*program, *commands])[1].split()]
     return dict(zip(names, figures + [math.nan] * len(names), strict=False))
 
@@ -57,44 +44,63 @@ def medians(turns: list[Times]) -> Times:
     return {name: median(times) if times else math.nan for name, times in measured.items()}
 
 
-def write_tables(report: Report, ours: Times, theirs: Times, cudnn: Times, large: Times) -> None:
-    report.table("Beside PyTorch", "Workload", "Ember, µs", "PyTorch, µs", "Ratio")
-    for name, time in ours.items():
-        target = 3 if name.startswith("bag-") and name.endswith(("-sgd", "-adagrad")) else 1
-        ratio = report.judge(f"{name} beside PyTorch", theirs[name] / time, target)
-        report.row(name, f"{time:.1f}", f"{theirs[name]:.1f}", ratio)
+def measure(
+    report: Report, programs: Programs, peer_training: list[str], rehearsal: bool
+) -> Measurements:
+    ember = programs.ember
+    # A full-size step is long and steady enough for one turn.
+    seconds = 0.04 if rehearsal else 1
+    training = [name + mode for name in FULL_SIZE for mode in ("", COMPILED)]
+    ours = turn(report, "Timing full-size training", ember, training, seconds)
+    theirs = turn(report, "Timing PyTorch's", programs.python, peer_training, seconds)
 
-    report.table("Pooling beside cuDNN", "Workload", "Ember, µs", "cuDNN, µs", "Ratio")
-    for name, time in cudnn.items():
-        ratio = report.judge(f"{name} beside cuDNN", time / ours[name], 2)
-        report.row(name, f"{ours[name]:.1f}", f"{time:.1f}", ratio)
-
-    report.table("Bandwidth", "Workload", "GB/s", "Share of a copy's")
-    rates = {name: passes * 2**28 / large[name] / 1000 for name, passes in PASSES.items()}
-    for name, rate in rates.items():
-        report.row(name, f"{rate:.0f}", report.judge(name, rate / rates["copy-large"], 0.8))
-
-
-def measure(report: Report, build: Path, rehearsal: bool) -> list[Times]:
-    """Ember's times, PyTorch's, those of cuDNN's pooling, and those of large tensors."""
-    small = ["--small"] if rehearsal else []
-    ember: Command = [build / "bench/bench_ember", "--device", "cuda", *small]
-    peer_device = "cpu" if rehearsal else "cuda"
-    peer: Command = [build / "libtorch/bench_libtorch", "--device", peer_device, *small]
-    names = workloads(build / "bench/bench_ember")
-    compare_results(report, ember, peer, names)
-
-    large = turn(report, "Timing large tensors", ember, list(PASSES))
+    ours |= turn(report, "Timing compiled steps", ember, [name + COMPILED for name in STEPS])
+    ours |= turn(report, "Timing large tensors", ember, list(PASSES))
     # The cuDNN engine takes no maximum that needs a gradient, so those would time Ember twice.
     pools = [
         name
-        for name in names
+        for name in WORKLOADS
         if name.startswith(("pool1d", "pool2d", "pool3d")) and not name.endswith("max-train")
     ]
     cudnn = turn(report, "Timing cuDNN's pooling", [*ember, "--cudnn-pooling"], pools)
     turns = [
-        turn(report, f"Timing {library}, round {number + 1}", program, names)
-        for number in range(1 if rehearsal else ROUNDS)
-        for library, program in (("Ember", ember), ("PyTorch", peer))
+        turn(report, f"Timing {library}, round {number + 1}", program, WORKLOADS)
+        for number in range(1 if rehearsal else 3)
+        for library, program in (("Ember", ember), ("libtorch", programs.libtorch))
     ]
-    return [medians(turns[0::2]), medians(turns[1::2]), cudnn, large]
+    return Measurements(ours | medians(turns[0::2]), theirs | medians(turns[1::2]), cudnn)
+
+
+def write_tables(report: Report, times: Measurements) -> None:
+    ours, theirs = times.ember, times.pytorch
+
+    report.table("Full-size training", "Workload", "Ember, ms", "PyTorch", "PyTorch, ms", "Ratio")
+    for name, target in FULL_SIZE.items():
+        for mode, peer_mode in (("", ""), (COMPILED, ""), (COMPILED, COMPILED)):
+            peer, time = "torch.compile" if peer_mode else "eager", ours[name + mode]
+            cells = ["", "left out"]
+            if (peer_time := theirs.get(name + peer_mode)) is not None:
+                ratio = report.judge(f"{name}{mode} beside {peer}", peer_time / time, target)
+                cells = [f"{peer_time / 1000:.2f}", ratio]
+            report.row(name + mode, f"{time / 1000:.2f}", peer, *cells)
+
+    report.table("Beside libtorch", "Workload", "Ember, µs", "libtorch, µs", "Ratio")
+    for name in WORKLOADS:
+        target = 3 if name in BAG_STEPS else 1
+        ratio = report.judge(f"{name} beside libtorch", theirs[name] / ours[name], target)
+        report.row(name, f"{ours[name]:.1f}", f"{theirs[name]:.1f}", ratio)
+
+    report.table("Compiled steps", "Workload", "Eager, µs", "Compiled, µs", "Ratio")
+    for name in STEPS:
+        eager, time = ours[name], ours[name + COMPILED]
+        report.row(name, f"{eager:.1f}", f"{time:.1f}", f"{eager / time:.2f}")
+
+    report.table("Pooling beside cuDNN", "Workload", "Ember, µs", "cuDNN, µs", "Ratio")
+    for name, time in times.cudnn_pooling.items():
+        ratio = report.judge(f"{name} beside cuDNN", time / ours[name], 2)
+        report.row(name, f"{ours[name]:.1f}", f"{time:.1f}", ratio)
+
+    report.table("Bandwidth", "Workload", "GB/s", "Share of a copy's")
+    rates = {name: passes * 2**28 / ours[name] / 1000 for name, passes in PASSES.items()}
+    for name, rate in rates.items():
+        report.row(name, f"{rate:.0f}", report.judge(name, rate / rates["copy-large"], 0.8))
