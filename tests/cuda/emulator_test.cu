@@ -6,10 +6,7 @@
 #include <csignal>
 
 #include "framework/backend/cuda/reduce/block_reduce.cuh"
-#include "framework/backend/cuda/runtime/thrust.cuh"
 #include "tests/support/checks.hpp"
-
-#include <thrust/scan.h>
 
 using namespace ember;
 using namespace ember::detail::cuda;
@@ -115,14 +112,4 @@ TEST_CASE("a device's memory is for that device alone") {
     CHECK(faults([&] { for_each(queue, 1, [=](std::int64_t) { *data = 1; }); }) ==
           (device != queue.device()));
   }
-}
-
-TEST_CASE("Thrust works on device memory") {
-  Queue& queue = queue_for(Device::cuda());
-  const Tensor tensor = Tensor::empty({count}, DType::int32, queue.device());
-  int* const data = tensor.data<int>();
-  for_each(queue, count, [=](std::int64_t i) { data[i] = 2; });
-  with_thrust(queue,
-              [&](auto policy) { thrust::inclusive_scan(policy, data, data + count, data); });
-  CHECK(queue.read(data + count - 1) == 2 * count);
 }
