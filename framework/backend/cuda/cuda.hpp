@@ -18,6 +18,13 @@ class CudaBackend final : public Backend {
   void sampled_matmul(const Tensor& indices, const Tensor& a, const Tensor& b,
                       const Tensor& out) override;
 
+  // These take one launch for each dtype.
+  void update_all(std::span<const ParameterUpdate> updates) override;
+  void norm_all(std::span<const Tensor> tensors, double order, const Tensor& out) override;
+  void scale_all(std::span<const Tensor> from, const Tensor& factor,
+                 std::span<const Tensor> to) override;
+  void clamp_all(std::span<const Tensor> from, double limit, std::span<const Tensor> to) override;
+
  private:
   Queue& queue_;
 };

@@ -2,12 +2,24 @@
 
 #include "framework/compile/capture/recording_backend.hpp"
 
+#include <algorithm>
+
 namespace ember::detail::compiler {
 namespace {
 
 constexpr Access r = Access::read;
 constexpr Access w = Access::write;
 constexpr Access rw = Access::update;
+
+/// The CPU's batched kernels are loops over others, and passes can do more with those.
+bool is_one_step(std::span<const Tensor> tensors) {
+  return !tensors.empty() && !tensors[0].device().is_cpu();
+}
+
+/// A mere write would give each tensor a second buffer.
+Access access_to(std::span<const Tensor> to, std::span<const Tensor> from) {
+  return std::ranges::equal(to, from, &Tensor::is_same_view) ? rw : w;
+}
 
 }  // namespace
 
@@ -187,6 +199,29 @@ void RecordingBackend::count_below(const Tensor& sorted, const Tensor& values, c
 
 void RecordingBackend::update(const UpdateRule& rule, const UpdateTensors& tensors) {
   run<&Backend::update>("update", {r, rw}, rule, tensors);
+}
+
+void RecordingBackend::update_all(std::span<const ParameterUpdate> updates) {
+  if (updates.empty() || !is_one_step({&updates[0].tensors.parameter, 1}))
+    return Backend::update_all(updates);
+  run<&Backend::update_all>("update_all", {rw}, updates);
+}
+
+void RecordingBackend::norm_all(std::span<const Tensor> tensors, double order, const Tensor& out) {
+  if (!is_one_step(tensors)) return Backend::norm_all(tensors, order, out);
+  run<&Backend::norm_all>("norm_all", {r, r, w}, tensors, order, out);
+}
+
+void RecordingBackend::scale_all(std::span<const Tensor> from, const Tensor& factor,
+                                 std::span<const Tensor> to) {
+  if (!is_one_step(from)) return Backend::scale_all(from, factor, to);
+  run<&Backend::scale_all>("scale_all", {r, r, access_to(to, from)}, from, factor, to);
+}
+
+void RecordingBackend::clamp_all(std::span<const Tensor> from, double limit,
+                                 std::span<const Tensor> to) {
+  if (!is_one_step(from)) return Backend::clamp_all(from, limit, to);
+  run<&Backend::clamp_all>("clamp_all", {r, r, access_to(to, from)}, from, limit, to);
 }
 
 void RecordingBackend::update_tables(std::span<const TableUpdate> tables) {

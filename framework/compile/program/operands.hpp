@@ -235,6 +235,11 @@ inline void describe(OperandVisitor& visit, Access access, UpdateTensors& tensor
   visit(access, parameter, states);
 }
 
+inline void describe(OperandVisitor& visit, Access access, ParameterUpdate& update) {
+  auto& [rule, tensors] = update;
+  visit(access, rule, tensors);
+}
+
 inline void describe(OperandVisitor& visit, Access access, TableUpdate& table) {
   auto& [rule, tensors, gradient] = table;
   visit.reads(rule, gradient);

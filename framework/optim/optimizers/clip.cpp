@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <iterator>
 #include <unordered_set>
+#include <vector>
 
+#include "framework/autograd/engine/accumulate.hpp"
 #include "framework/autograd/tape/leaf.hpp"
 #include "framework/autograd/zero_grad.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
@@ -49,24 +51,36 @@ Tensor norm_of_stored(const Tensor& values, double order) {
   return norm;
 }
 
-Tensor norm_of(GradientSum& sum, double order) {
+Tensor norm_of_sparse(GradientSum& sum, double order) {
   if (DeferredGradient* const deferred = sum.deferred()) {
     *deferred = reduced(*deferred);
     return norm_of_stored(deferred->upstream, order);
   }
   Variable& gradient = sum.total();
-  if (!gradient.is_sparse()) return norm_of(value_of(gradient).tensor, order);
   // An element's size is that of its repeats added up.
   if (!gradient.is_coalesced()) gradient = Variable(coalesced(value_of(gradient).sparse()));
   return norm_of_stored(value_of(gradient).tensor, order);
 }
 
+bool is_dense(GradientSum& sum) { return sum.deferred() == nullptr && !sum.total().is_sparse(); }
+
 Tensor total_norm(const Variables& parameters, double order, Device device) {
   const Tensor norms = filled({std::ssize(parameters)}, 0, DType::float64, device);
+  std::vector<Tensor> dense(parameters.size());  // or undefined
   for (std::int64_t i = 0; i < norms.numel(); ++i) {
     leaf_of(parameters[i].state()).update_grad([&](GradientSum& sum) {
-      copy_into(norm_of(sum, order), norms.select(0, i));
+      if (!is_dense(sum)) return copy_into(norm_of_sparse(sum, order), norms.select(0, i));
+      if (sum.total().numel() > 0) dense[i] = value_of(sum.total()).tensor;
     });
+  }
+  for (std::int64_t first = 0, end = 0; first < norms.numel(); first = end) {
+    ++end;
+    if (!dense[first].defined()) continue;
+    const Device own = dense[first].device();
+    while (end < norms.numel() && dense[end].defined() && dense[end].device() == own) ++end;
+    const Tensor run = Tensor::empty({end - first}, DType::float64, own);
+    backend_for(own).norm_all(std::span(dense).subspan(first, end - first), order, run);
+    copy_into(run, norms.narrow(0, first, end - first));
   }
   return norm_of(norms, order);
 }
@@ -93,6 +107,52 @@ Tensor scale_for(const Tensor& norm, double max_norm) {
   map_into(scale, Map::div, {max_norm, scale});
   map_into(scale, Map::minimum, {scale, 1});
   return scale;
+}
+
+using Tensors = std::span<const Tensor>;
+
+/// `rewrite_grad` of each. `write` takes the dense gradients of one GPU and dtype together. On the
+/// CPU that would save nothing, and a backward on another thread could read one half written.
+void rewrite_grads(const Variables& parameters, FunctionRef<void(Tensors from, Tensors to)> write) {
+  struct Batch {
+    Variables parameters;
+    std::vector<Tensor> from;
+    std::vector<Tensor> to;
+  };
+  std::vector<Batch> batches;
+  const auto join_batch = [&](const Variable& parameter, const Variable& gradient) {
+    const bool in_place = can_steal_buffer(gradient);
+    const Tensor& old = value_of(gradient).tensor;
+    const auto found = std::ranges::find_if(batches, [&](const Batch& batch) {
+      return batch.from[0].device() == old.device() && batch.from[0].dtype() == old.dtype();
+    });
+    Batch& batch = found != batches.end() ? *found : batches.emplace_back();
+    batch.parameters.push_back(parameter);
+    batch.from.push_back(old);
+    batch.to.push_back(in_place ? old : old.empty_like(old.dtype()));
+  };
+  for (const Variable& parameter : parameters) {
+    bool is_batched = false;
+    if (!parameter.device().is_cpu()) {
+      leaf_of(parameter.state()).update_grad([&](GradientSum& sum) {
+        is_batched = is_dense(sum);
+        if (is_batched) join_batch(parameter, sum.total());
+      });
+    }
+    if (is_batched) continue;
+    rewrite_grad(parameter,
+                 [&](const Tensor& from, const Tensor& to) { write({&from, 1}, {&to, 1}); });
+  }
+  for (const Batch& batch : batches) {
+    write(batch.from, batch.to);
+    for (std::size_t i = 0; i < batch.from.size(); ++i) {
+      leaf_of(batch.parameters[i].state()).update_grad([&](GradientSum& sum) {
+        // Another thread may have replaced it meanwhile.
+        if (is_dense(sum) && value_of(sum.total()).tensor.shares_storage(batch.from[i]))
+          sum.total() = Variable(value_of(sum.total()).with(batch.to[i]));
+      });
+    }
+  }
 }
 
 }  // namespace
@@ -122,28 +182,22 @@ Variable clip_grad_norm(const Variables& parameters, double max_norm,
   }
 
   const Tensor scale = scale_for(norm, max_norm);
-  DType dtype = DType::float32;
-  for (const Variable& parameter : clipped) {
-    const Tensor factor =
-        on_device(converted(scale, widened(parameter.dtype())), parameter.device());
-    rewrite_grad(parameter, [&](const Tensor& from, const Tensor& to) {
-      const MapInput inputs[] = {from, factor};
-      backend_for(to).map(Map::mul, factor.dtype(), inputs, to);
-    });
-    if (parameter.dtype() == DType::float64) dtype = DType::float64;
-  }
-  return Variable(converted(norm, dtype));
+  rewrite_grads(clipped, [&](Tensors from, Tensors to) {
+    const Tensor factor = on_device(converted(scale, widened(to[0].dtype())), to[0].device());
+    backend_for(factor).scale_all(from, factor, to);
+  });
+  const bool is_wide = std::ranges::any_of(
+      clipped, [](const Variable& parameter) { return parameter.dtype() == DType::float64; });
+  return Variable(converted(norm, is_wide ? DType::float64 : DType::float32));
 }
 
 void clip_grad_value(const Variables& parameters, double clip_value) {
   constexpr const char* name = "clip_grad_value";
   const ProfileOperation profiled(name);
   if (!(clip_value >= 0)) fail("{}: clip_value must be at least 0, but is {}", name, clip_value);
-  for (const Variable& parameter : with_gradients(parameters)) {
-    rewrite_grad(parameter, [&](const Tensor& from, const Tensor& to) {
-      map_into(to, Map::clamp, {from, -clip_value, clip_value});
-    });
-  }
+  rewrite_grads(with_gradients(parameters), [&](Tensors from, Tensors to) {
+    backend_for(to[0]).clamp_all(from, clip_value, to);
+  });
 }
 
 }  // namespace ember::optim

@@ -45,6 +45,10 @@ bool are_alike(const UpdateRule& a, const UpdateRule& b) {
   return a.kind == b.kind && ignores_zeros(a) == ignores_zeros(b);
 }
 
+bool is_contiguous_and_dense(const Variable& x) {
+  return x.defined() && !x.is_sparse() && value_of(x).tensor.is_contiguous();
+}
+
 }  // namespace
 
 void Optimizer::revise() {
@@ -198,18 +202,40 @@ void Optimizer::step() {
     tables.push_back({step, tensors_of(slot, step), *std::move(deferred)});
     table_slots.push_back(&slot);
   }
+
+  const auto step_together = [this](auto& updates, auto& slots, auto kernel) {
+    for (std::size_t first = 0, end = 0; first < updates.size(); first = end) {
+      const Device device = updates[first].tensors.parameter.device();
+      while (end < updates.size() && updates[end].tensors.parameter.device() == device) ++end;
+      for (std::size_t i = first; i < end; ++i) log_step(*slots[i], updates[i].rule);
+      (backend_for(device).*kernel)(std::span(updates).subspan(first, end - first));
+      for (std::size_t i = first; i < end; ++i) count_step(*slots[i], updates[i].rule);
+    }
+    updates.clear();
+    slots.clear();
+  };
+  // Steps that need no kernel but their own are batched, in their order.
+  SmallBlockVector<ParameterUpdate> plain;
+  SmallBlockVector<Slot*> plain_slots;
+  plain.reserve(slots_.size());
+  plain_slots.reserve(slots_.size());
   for (std::size_t i = 0; i < slots_.size(); ++i) {
+    Slot& slot = slots_[i];
+    if (is_contiguous_and_dense(gradients[i]) && is_contiguous_and_dense(slot.parameter)) {
+      const UpdateRule step = next_rule(slot);
+      plain.push_back({step, tensors_of(slot, step)});
+      plain.back().tensors.gradient = value_of(gradients[i]).tensor;
+      plain.back().tensors.every_row = true;
+      plain_slots.push_back(&slot);
+      continue;
+    }
     const auto unbuilt = in_order.find(i);
-    if (unbuilt != in_order.end()) update(slots_[i], {}, &unbuilt->second);
-    if (gradients[i].defined()) update(slots_[i], gradients[i], nullptr);
+    if (unbuilt == in_order.end() && !gradients[i].defined()) continue;
+    step_together(plain, plain_slots, &Backend::update_all);
+    update(slot, gradients[i], unbuilt != in_order.end() ? &unbuilt->second : nullptr);
   }
-  for (std::size_t first = 0, end = 0; first < tables.size(); first = end) {
-    const Device device = table_slots[first]->parameter.device();
-    while (end < tables.size() && table_slots[end]->parameter.device() == device) ++end;
-    for (std::size_t i = first; i < end; ++i) log_step(*table_slots[i], tables[i].rule);
-    backend_for(device).update_tables(std::span(tables).subspan(first, end - first));
-    for (std::size_t i = first; i < end; ++i) count_step(*table_slots[i], tables[i].rule);
-  }
+  step_together(plain, plain_slots, &Backend::update_all);
+  step_together(tables, table_slots, &Backend::update_tables);
 }
 
 void Optimizer::warn_if_replaced(const Slot& slot) const {

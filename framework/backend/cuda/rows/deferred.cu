@@ -115,10 +115,6 @@ void CudaBackend::padded_norm(const Tensor& elements, double order, const Tensor
                     [&]<class S>() { fold_powers<S>(queue_, elements, order, true, out); });
 }
 
-void CudaBackend::update_tables(std::span<const TableUpdate> tables) {
-  for (const TableUpdate& table : tables) reduce_and_update(*this, table);
-}
-
 void CudaBackend::copy_all(std::span<const Tensor> from, std::span<const Tensor> to) {
   Batch<CopyUnits> batch;
   for (std::size_t i = 0; i < from.size(); ++i) {
