@@ -1,6 +1,7 @@
 // The arguments that cuBLAS, cuDNN and cuSPARSE are given. Their stand-ins refuse what is illegal;
 // these tests ask for what is wanted.
 
+#include <cublasLt.h>
 #include <cublas_v2.h>
 #include <cudnn.h>
 
@@ -39,7 +40,7 @@ struct FreshCalls : RestoreGpuSettings {
 }  // namespace
 
 TEST_CASE_FIXTURE(FreshCalls, "cuBLAS reads transposed, narrowed and repeated matrices in place") {
-  (void)linear(on_gpu({5, 20}).narrow(1, 0, 7), on_gpu({3, 7}), on_gpu({3}));
+  (void)linear(on_gpu({5, 20}).narrow(1, 0, 7), on_gpu({3, 7}));
   check_last("cublasGemm", {{"transa", CUBLAS_OP_T},
                             {"transb", CUBLAS_OP_N},
                             {"m", 3},
@@ -47,12 +48,54 @@ TEST_CASE_FIXTURE(FreshCalls, "cuBLAS reads transposed, narrowed and repeated ma
                             {"k", 7},
                             {"lda", 7},
                             {"ldb", 20},
-                            {"ldc", 3},
-                            {"beta", 1}});
+                            {"ldc", 3}});
   (void)matmul(on_gpu({5, 7}), on_gpu({4, 7, 3}));
   check_last("cublasGemm", {{"batch", 4}, {"strideA", 21}, {"strideB", 0}, {"beta", 0}});
   (void)matmul(on_gpu({2, 0}), on_gpu({0, 3}));
   CHECK(take("cublasGemm").count == 0);
+}
+
+TEST_CASE_FIXTURE(FreshCalls, "a bias is cublasLt's epilogue, whose kernel is chosen once") {
+  const Variable x = on_gpu({5, 21}).narrow(1, 0, 17);
+  const Variable weight = on_gpu({3, 17});
+  const Variable bias = on_gpu({3});
+  for (const int rankings : {1, 0}) {
+    emulator::counts() = {};
+    (void)linear(x, weight, bias);
+    CHECK(emulator::counts().launches == 1);
+    check_last("cublasLtMatmul", {{"transa", CUBLAS_OP_T},
+                                  {"transb", CUBLAS_OP_N},
+                                  {"m", 3},
+                                  {"n", 5},
+                                  {"k", 17},
+                                  {"lda", 17},
+                                  {"ldb", 21},
+                                  {"ldd", 3},
+                                  {"compute", CUBLAS_COMPUTE_32F}});
+    CHECK(take("cublasLtMatmulAlgoGetHeuristic").count == rankings);
+  }
+  set_allow_tf32(true);
+  (void)linear(x, weight, bias);
+  check_last("cublasLtMatmul", {{"compute", CUBLAS_COMPUTE_32F_FAST_TF32}});
+  check_last("cublasLtMatmulAlgoGetHeuristic",
+             {{"reductions", CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}});
+}
+
+TEST_CASE_FIXTURE(FreshCalls, "a bias is added at any alignment, and where cublasLt declines") {
+  for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32, DType::float64}) {
+    for (const std::int64_t width : {8, 13}) {
+      for (const std::int64_t shift : {0, 1}) {
+        const auto shifted = [=](const Variables& in) {
+          return Variables{linear(in[0].narrow(1, shift, 8), in[1].narrow(1, shift, 8),
+                                  in[2].narrow(0, shift, width))
+                               .detach()};
+        };
+        check_against_cpu(shifted, {whole_numbers({3, 16}, dtype),
+                                    whole_numbers({width, 16}, dtype), whole_numbers({16}, dtype)});
+        CHECK(take("cublasLtMatmul").count == (width == 13 ? 0 : 1));
+      }
+    }
+  }
 }
 
 TEST_CASE_FIXTURE(FreshCalls, "TF32 is off unless it is asked for") {

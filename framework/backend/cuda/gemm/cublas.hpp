@@ -19,7 +19,12 @@ struct GemmScales {
 void cublas_multiply(Queue& queue, const Tensor& a, const Tensor& b, GemmScales scales,
                      const Tensor& out);
 
-/// The same for any layouts and any number of batch dimensions.
+/// `out = a @ b + bias` in one kernel, for a batch of one that `cublas_multiply` could take. False,
+/// with nothing done, where cublasLt has no such kernel.
+[[nodiscard]] bool cublas_multiply_add(Queue& queue, const Tensor& a, const Tensor& b,
+                                       const Tensor& bias, const Tensor& out);
+
+/// `cublas_multiply` for any layouts and any number of batch dimensions.
 void multiply_floats(Queue& queue, const Tensor& a, const Tensor& b, GemmScales scales,
                      const Tensor& out);
 

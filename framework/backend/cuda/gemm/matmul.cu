@@ -50,6 +50,15 @@ void multiply_integers(Queue& queue, const Tensor& a, const Tensor& b, const Ten
   copy_into(wide_out, out);
 }
 
+/// False where the bias cannot be an epilogue: that runs along the rows of a single result. A
+/// product with one column or one term is better off with cuBLAS's kernels for vectors.
+bool multiply_with_epilogue(Queue& queue, const Tensor& a, const Tensor& b, const Tensor& bias,
+                            const Tensor& out) {
+  if (batched(out)[0] != 1 || out.size(-1) == 1 || a.size(-1) == 1) return false;
+  const Tensor result = reshaped(out, batched(out));  // a view, since only extents of 1 change
+  return is_row_major(result) && cublas_multiply_add(queue, readable(a), readable(b), bias, result);
+}
+
 }  // namespace
 
 void multiply_floats(Queue& queue, const Tensor& a, const Tensor& b, GemmScales scales,
@@ -70,7 +79,10 @@ void CudaBackend::matmul(const Tensor& a, const Tensor& b, const Tensor& bias, c
   if (out.numel() == 0) return;
   if (a.size(-1) == 0) return bias.defined() ? copy(bias, out) : fill(out, 0);
   if (!is_floating(out.dtype())) return multiply_integers(queue_, a, b, bias, out);
-  if (bias.defined()) copy(bias, out);
+  if (bias.defined()) {
+    if (multiply_with_epilogue(queue_, a, b, bias, out)) return;
+    copy(bias, out);
+  }
   multiply_floats(queue_, a, b, {.beta = bias.defined() ? 1.0 : 0.0}, out);
 }
 

@@ -28,6 +28,7 @@ void* open(const char* name, int version, const char* folder) {
 void* handle_of(Library library) {
   switch (library) {
     case Library::cublas: return open("cublas", CUBLAS_VER_MAJOR, EMBER_TOOLKIT_FOLDER);
+    case Library::cublas_lt: return open("cublasLt", CUBLAS_VER_MAJOR, EMBER_TOOLKIT_FOLDER);
     case Library::cudnn: return open("cudnn", CUDNN_MAJOR, EMBER_CUDNN_FOLDER);
     case Library::nccl: return open("nccl", 2, EMBER_TOOLKIT_FOLDER);
     default: return open("cusparse", CUSPARSE_VER_MAJOR, EMBER_TOOLKIT_FOLDER);
