@@ -1,7 +1,9 @@
 // Layer, RMS, group and batch normalisation. A contiguous set is reduced by one thread group. Sets
-// that span the batch get their sums first, and are then finished elementwise.
+// that span the batch get their sums first, and are then finished elementwise. layer_norm.cu takes
+// most rows.
 
 #include "framework/backend/cuda/cuda.hpp"
+#include "framework/backend/cuda/nn/layer_norm.hpp"
 #include "framework/backend/cuda/reduce/block_reduce.cuh"
 #include "framework/backend/cuda/runtime/cudnn.hpp"
 #include "framework/backend/cuda/vector/elements.cuh"
@@ -258,6 +260,43 @@ Tensor affine_parts(Queue& queue, const Args<S>& args, const S* g) {
   return result;
 }
 
+/// The same where each item is one set, so that a thread can take a packet of channels.
+template <class S>
+Tensor affine_parts_of_rows(Queue& queue, const Args<S>& args, const S* g) {
+  using T = Widened<S>;
+  const std::int64_t channels = args.channels;
+  const std::int64_t count = ceil_div(args.batch, items_per_part);
+  Tensor result = Tensor::empty({count, 2, channels}, dtype_of<T>, queue.device());
+  T* const parts = result.data<T>();
+  const FastDivmod packets(ceil_div(channels, lanes_of<S>));
+  for_each(queue, count * packets.value(), [=] __device__(std::int64_t place) {
+    const auto [part, packet] = packets.divide(place);
+    const std::int64_t first = packet * lanes_of<S>;
+    const auto left = static_cast<int>(minimum<std::int64_t>(channels - first, lanes_of<S>));
+    const std::int64_t end = minimum(args.batch, (part + 1) * items_per_part);
+    WidePacket<S> grad_weight = {};
+    WidePacket<S> grad_bias = {};
+    for (std::int64_t item = part * items_per_part; item < end; ++item) {
+      const std::int64_t at = item * channels + first;
+      const WidePacket<S> grad = load_wide(g + at, left);
+      const WidePacket<S> x_hat =
+          args.x_hat(at, left, args.mean[item], args.inverse_std(args.variance[item]));
+#pragma unroll
+      for (int i = 0; i < lanes_of<S>; ++i) {
+        grad_weight[i] += grad[i] * x_hat[i];
+        grad_bias[i] += grad[i];
+      }
+    }
+    store(grad_weight, parts + 2 * part * channels + first, left);
+    store(grad_bias, parts + (2 * part + 1) * channels + first, left);
+  });
+  return result;
+}
+
+void add_up_parts(const Tensor& parts, const Tensor& affine) {
+  backend_for(parts).reduce({Reduce::Kind::sum}, parts, DimSet::only(0), affine.unsqueeze(0));
+}
+
 template <class S>
 void forward(Queue& queue, const Normalization& plan, S* out) {
   const Args<S> args(plan);
@@ -276,9 +315,9 @@ void backward(Queue& queue, const Normalization& plan, const NormalizationGradie
   using T = Widened<S>;
   const Args<S> args(plan);
   const S* const g = gradients.upstream.data<S>();
-  backend_for(queue.device())
-      .reduce({Reduce::Kind::sum}, affine_parts(queue, args, g), DimSet::only(0),
-              gradients.affine.unsqueeze(0));
+  add_up_parts(
+      normalizes_rows(plan) ? affine_parts_of_rows(queue, args, g) : affine_parts(queue, args, g),
+      gradients.affine);
   S* const out = gradients.input.data_or_null<S>();
   if (out == nullptr) return;
   if (!plan.spans_batch()) {
@@ -306,6 +345,7 @@ void backward(Queue& queue, const Normalization& plan, const NormalizationGradie
 }  // namespace
 
 void CudaBackend::normalize(const Normalization& plan, const Tensor& out) {
+  if (rows_fit_registers(plan)) return layer_norm(queue_, plan, out);
   if (plan.kind == Kind::batch) {
     DimSet dims = DimSet::only(0);
     dims.insert(2);
@@ -318,6 +358,8 @@ void CudaBackend::normalize(const Normalization& plan, const Tensor& out) {
 
 void CudaBackend::normalize_backward(const Normalization& plan,
                                      const NormalizationGradients& gradients) {
+  if (rows_fit_registers(plan))
+    return add_up_parts(layer_norm_backward(queue_, plan, gradients), gradients.affine);
   if (cudnn_can_normalize(plan, gradients))
     return cudnn_normalize_backward(queue_, plan, gradients);
   dispatch_floating("normalize_backward", plan.input.dtype(),
