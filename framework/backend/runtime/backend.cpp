@@ -25,7 +25,7 @@ Backend& backend_for(Device device) {
 
 const Fuser* fuser_for(Device device) {
   static const auto& host = *new cpu::CpuFuser;
-  return device.is_cpu() ? &host : nullptr;
+  return device.is_cpu() ? &host : gpu_fuser();
 }
 
 }  // namespace ember::detail

@@ -13,6 +13,7 @@ const GpuInventory& gpu_inventory() {
 }
 
 Backend& gpu_backend(Device device) { fail("there is no back end for {}", device); }
+const Fuser* gpu_fuser() { return nullptr; }
 Allocator& gpu_allocator(Device device) { fail("there is no allocator for {}", device); }
 void wait_for_gpu(Device /*device*/) {}
 void wait_for_used_gpus() noexcept {}

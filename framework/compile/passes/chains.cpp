@@ -3,6 +3,8 @@
 
 #include <fmt/core.h>
 
+#include <map>
+
 #include "framework/compile/passes/chain_step.hpp"
 #include "framework/compile/passes/dataflow.hpp"
 #include "framework/compile/passes/passes.hpp"
@@ -20,6 +22,11 @@ constexpr std::size_t most_terms = 3;
 /// The links of a step, or none. They count among themselves, and the last has the result.
 Links links_of(const std::unique_ptr<Step>& step) {
   if (const auto* const map = as<MapStep>(step)) return {map->link};
+  if (const auto* const copy = as<Call<&Backend::copy>>(step)) {
+    const auto& [from, to] = copy->arguments;
+    if (from.device() != to.device() || from.dtype() == to.dtype()) return {};
+    return {{Map::identity, to.dtype(), {{from}}, to.dtype(), to}};
+  }
   const auto* const sum = as<Call<&Backend::add_n>>(step);
   if (sum == nullptr) return {};
   const auto& [compute, terms, out] = sum->arguments;
@@ -35,6 +42,10 @@ Links links_of(const std::unique_ptr<Step>& step) {
   return links;
 }
 
+/// The CPU runs every chain. A GPU keeps the values in registers, so it declines long chains, and
+/// some dtypes.
+bool runs_any_chain(Device device) { return device.is_cpu(); }
+
 /// The fuser that takes these links, or null.
 const Fuser* fuser_of(const Links& links) {
   if (links.empty()) return nullptr;
@@ -46,6 +57,8 @@ const Fuser* fuser_of(const Links& links) {
         return nullptr;
     }
   }
+  if (fuser && !runs_any_chain(out.device()) && !fuser->chain({out.numel(), links, {}}))
+    return nullptr;
   return fuser;
 }
 
@@ -67,6 +80,14 @@ class ChainBuilder {
       if ((touch.is_written || use.writes()) && !in_step) return false;
     }
     return is_related || !streams;
+  }
+
+  [[nodiscard]] bool has_room_for(const Step& step, const Links& links,
+                                  const Program& program) const {
+    if (runs_any_chain(links.back().out.device())) return true;
+    ChainBuilder longer = *this;
+    longer.take(step, links, program);
+    return fuser_.chain(longer.chain_) != nullptr;
   }
 
   void take(const Step& step, Links links, const Program& program) {
@@ -170,12 +191,13 @@ class ChainFinder {
   [[nodiscard]] Steps finish(const ByBuffer<Users>& users) {
     Steps steps;
     for (auto& [step, chain] : items_)
-      steps.push_back(chain ? chain->finish(users) : std::move(step));
+      steps.push_back(step ? std::move(step) : chain->finish(users));
     return steps;
   }
 
  private:
   struct Item {
+    /// On a GPU it stays until another joins its chain, since a kernel of its own is faster.
     std::unique_ptr<Step> step;
     std::unique_ptr<ChainBuilder> chain = {};
   };
@@ -191,12 +213,17 @@ class ChainFinder {
     Links links = links_of(step);
     if (const Fuser* const fuser = fuser_of(links)) {
       const std::int64_t numel = links.back().out.numel();
-      int& latest = latest_chains_.try_emplace(numel, -1).first->second;
-      if (latest < earliest || !items_[latest].chain->can_take(uses)) {
+      const Device device = links.back().out.device();
+      int& latest = latest_chains_.try_emplace({numel, device.is_cpu() ? -1 : device.index()}, -1)
+                        .first->second;
+      const bool joins = latest >= earliest && items_[latest].chain->can_take(uses) &&
+                         items_[latest].chain->has_room_for(*step, links, program_);
+      if (!joins) {
         latest = end;
         items_.push_back({nullptr, std::make_unique<ChainBuilder>(*fuser, numel)});
       }
       items_[latest].chain->take(*step, std::move(links), program_);
+      items_[latest].step = joins || device.is_cpu() ? nullptr : std::move(step);
       return latest;
     }
     const auto* const reduce = as<Call<&Backend::reduce>>(step);
@@ -211,7 +238,8 @@ class ChainFinder {
   const Program& program_;
   std::vector<Item> items_;
   ByBuffer<Last> last_;
-  std::unordered_map<std::int64_t, int> latest_chains_;  ///< by their number of elements
+  /// By their number of elements, and their GPU or -1.
+  std::map<std::pair<std::int64_t, int>, int> latest_chains_;
   int run_start_ = 0;
 };
 

@@ -70,9 +70,10 @@ std::unique_ptr<Step> wrapped(std::unique_ptr<Step> step, const Program& program
   const auto* const convolve = as<ConvolveStep>(step);
   if (convolve && convolve->call.unknown != Convolution::Unknown::weight)
     weight = &convolve->call.tensors.weight;
-  const Fuser* const fuser = weight != nullptr ? fuser_for(weight->device()) : nullptr;
-  if (fuser == nullptr) return step;
-  return std::make_unique<ProductStep>(*fuser, std::move(step), program.is_constant(*weight));
+  // A GPU's products are its libraries', which take no epilogue of ours and no packed weight.
+  if (weight == nullptr || !weight->device().is_cpu()) return step;
+  return std::make_unique<ProductStep>(*fuser_for(weight->device()), std::move(step),
+                                       program.is_constant(*weight));
 }
 
 /// Whether the chain goes through the product's result element by element, and writes nothing else
