@@ -39,6 +39,17 @@ def unpack_bundle(report: Report, folder: Path) -> None:
     current: Command = ["env", "-C", ROOT, "sha256sum", "--check", folder / "made-by.sha256"]
     report.run("The bundle is from this checkout's scripts/gpu-bundle", current)
 
+    # The bundle's libraries do not say where their own dependencies are. Only those that the system
+    # lacks go on the path, since an older OpenSSL, say, would break CMake.
+    installed = output_of("/sbin/ldconfig", "--print-cache").split()
+    lacking = folder / "lacking"
+    lacking.mkdir()
+    for library in folder.glob("usr/lib/*-linux-gnu/*.so.*"):
+        if library.name not in installed:
+            (lacking / library.name).symlink_to(library)
+    append_to("LD_LIBRARY_PATH", lacking)
+    append_to("PATH", folder / "usr/sanitizer")
+
 
 def dependency_prefixes(report: Report, build: Path) -> list[Path]:
     """NVIDIA's libraries that come with PyTorch, and the bundle, unpacked."""
@@ -49,9 +60,6 @@ def dependency_prefixes(report: Report, build: Path) -> list[Path]:
     if BUNDLE.exists():
         unpack_bundle(report, build / "bundle")
         prefixes.append(build / "bundle/usr")
-        append_to("PATH", build / "bundle/usr/sanitizer")
-        # OpenBLAS is opened at run time, and does not say where its own dependencies are.
-        append_to("LD_LIBRARY_PATH", *build.glob("bundle/usr/lib/*-linux-gnu"))
     return prefixes
 
 
@@ -63,22 +71,26 @@ def architecture() -> str:
 
 def build_project(
     report: Report, name: str, source: Path, folder: Path, options: list[str], targets: list[str]
-) -> None:
+) -> bool:
+    """Returns whether it could be configured."""
     configure: Command = ["cmake", "-S", source, "-B", folder, "-GNinja", *options]
-    if report.run(f"Configuring {name}", [*configure, "-DCMAKE_BUILD_TYPE=Release"])[0]:
+    configured = report.run(f"Configuring {name}", [*configure, "-DCMAKE_BUILD_TYPE=Release"])[0]
+    if configured:
         # It goes on past errors: what does build can still be checked.
         report.run(f"Building {name}", ["ninja", "-C", folder, f"-j{CORES}", "-k0", *targets])
+    return configured
 
 
-def build_ember(report: Report, build: Path, targets: list[str], emulated: bool) -> None:
+def build_ember(report: Report, build: Path, targets: list[str], emulated: bool) -> bool:
     options = [f"-DCMAKE_PREFIX_PATH={';'.join(map(str, dependency_prefixes(report, build)))}"]
     if emulated:
         options += ["-DEMBER_CUDA=emulated"]
     else:
         options += ["-DEMBER_CUDA=ON", f"-DCMAKE_CUDA_ARCHITECTURES={architecture()}"]
-    build_project(report, "Ember", ROOT, build, options, targets)
+    configured = build_project(report, "Ember", ROOT, build, options, targets)
     if "EMBER_CUDNN_FRONTEND_INCLUDE_DIR-NOTFOUND" in output_of("cmake", "-N", "-LA", str(build)):
         report.leave_out("cuDNN's attention", "the build found no cudnn_frontend.h")
+    return configured
 
 
 def build_peer(report: Report, build: Path, rehearsal: bool) -> None:
