@@ -27,8 +27,8 @@ constexpr const char* usage =
   costs NAME SECONDS   print that, the microseconds and the number of the steps that it takes to
                        start, the peak bytes, the packed bytes and the number of replays
   show NAME STEPS      print the compiled program after so many steps
-  count NAME STEPS     in the CUDA emulator, print the waits, launches, graph launches and transferred
-                       bytes of the step that follows so many, with the upload of its inputs
+  count NAME STEPS     in the CUDA emulator, print the waits, launches, graph launches, inputs and
+                       transferred bytes of the step that follows so many, with its upload
 With Ember, any NAME may end in :compiled. `time` then prints the mean. --after runs steps first.
 If a workload fails, the next command still runs, and `time` prints nan.
 )";
@@ -127,7 +127,7 @@ void print_counts(const Workload& workload, int earlier_steps) {
   const Counts counts = take_counts();
   wait_for_device();
   std::cout << counts.waits << ' ' << counts.launches << ' ' << counts.graph_launches << ' '
-            << counts.transferred_bytes << '\n';
+            << workload.inputs << ' ' << counts.transferred_bytes << '\n';
 }
 
 /// Returns whether it succeeded.

@@ -31,6 +31,8 @@ struct Workload {
   double tolerance = 1e-4;
   /// Empty in eager mode.
   std::function<Compilation()> compilation = {};
+  /// How many tensors a step takes.
+  std::size_t inputs = 0;
 };
 
 /// Where the workloads run.

@@ -119,7 +119,8 @@ Workload calling(const std::vector<Batches>& inputs, const Function& function,
                   for (int call = 0; call < calls; ++call)
                     results.push_back(values_of(step(turns->next())));
                   return results;
-                }};
+                },
+            .inputs = inputs.size()};
   };
   if (!is_compiled()) return workload_of(function);
   const auto [step, compilation] = compiled(function, options.exact);
