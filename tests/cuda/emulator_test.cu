@@ -109,7 +109,9 @@ TEST_CASE("a device's memory is for that device alone") {
     const Tensor tensor = Tensor::empty({1}, DType::int32, device);
     volatile int* const data = tensor.data<int>();
     CHECK(faults([&] { *data = 1; }) == device.is_cuda());
-    CHECK(faults([&] { for_each(queue, 1, [=](std::int64_t) { *data = 1; }); }) ==
-          (device != queue.device()));
+    CHECK(faults([&] {
+            for_each(queue, 1, [=](std::int64_t) { *data = 1; });
+            queue.wait();
+          }) == (device != queue.device()));
   }
 }
