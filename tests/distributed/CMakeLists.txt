@@ -13,6 +13,15 @@ if(EMBER_CUDA AND EMBER_NCCL_INCLUDE_DIR)
   add_device_test(nccl test_nccl)
 endif()
 
+if(EMBER_CUDA STREQUAL "emulated")
+  target_sources(test_distributed PRIVATE gpu_exchange_test.cpp)
+  target_sources(test_nccl PRIVATE nccl_faults_test.cpp)
+  target_link_libraries(test_distributed PRIVATE ember_emulated)
+  target_link_libraries(test_nccl PRIVATE ember_emulated)
+  # Work that waits for another rank is late in every mode.
+  set_tests_properties(nccl_forward PROPERTIES ENVIRONMENT_MODIFICATION ${late_work})
+endif()
+
 get_target_property(has_mpi ember_distributed EMBER_HAS_MPI)
 if(NOT has_mpi)
   return()
@@ -28,7 +37,10 @@ if(EMBER_CUDA)
     add_test(NAME distributed_${gpu}_gpu
              COMMAND ${ranks} 2 -x EMBER_TEST_GPU=${gpu} $<TARGET_FILE:test_distributed>)
     set_tests_properties(distributed_${gpu}_gpu PROPERTIES LABELS cuda)
-    if(NOT EMBER_CUDA STREQUAL "emulated")
+    if(EMBER_CUDA STREQUAL "emulated")
+      set_tests_properties(distributed_${gpu}_gpu PROPERTIES
+        ENVIRONMENT EMBER_STREAMS=deferred ENVIRONMENT_MODIFICATION ${late_work})
+    else()
       set_tests_properties(distributed_${gpu}_gpu PROPERTIES SKIP_REGULAR_EXPRESSION ${no_gpu})
     endif()
   endforeach()

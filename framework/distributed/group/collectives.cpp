@@ -178,7 +178,7 @@ void broadcast_from_root(Channel& channel, std::span<const Tensor> tensors) {
     for (int peer = 1; is_first && peer < channel.job.size; ++peer)
       transfer.sends.push_back({peer, buffer});
   }
-  channel.send_and_receive(transfer);
+  channel.queue_transfer(transfer);
   for (std::size_t i = 0; !is_first && i < tensors.size(); ++i) {
     if (!tensors[i].is_contiguous()) copy_into(transfer.receives[i].tensor, tensors[i]);
     tensors[i].storage().bump_version();

@@ -29,7 +29,7 @@ void average_dense(Channel& channel, std::span<Gradient* const> gradients) {
     }
     value = place;
   }
-  all_reduce_in_place(channel, flat, Map::add);
+  if (!channel.start_sum(flat)) all_reduce_in_place(channel, flat, Map::add);
 }
 
 void average_sparse(Channel& channel, Gradient& gradient, std::span<const Sparsity> sparsities) {

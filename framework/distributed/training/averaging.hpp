@@ -15,7 +15,7 @@ struct Gradient {
 
 /// Replaces each gradient by the mean over the ranks, in which a missing one counts as zeros. It is
 /// dense if any rank's is, and missing only if all are. The dense ones are reduced as one flat
-/// tensor.
+/// tensor, and are ready for kernels after `Channel::join_sums`.
 void average(Channel& channel, const std::string& operation, std::vector<Gradient>& gradients);
 
 }  // namespace ember::detail

@@ -168,6 +168,7 @@ class DataParallel::Exchange {
       buckets_[i].take();
       buckets_[i].exchange(channel_);
     }
+    channel_.join_sums();
     copy_buffers(buffers, std::string_view(changed).substr(buckets_.size()));
     for (Bucket& bucket : buckets_) bucket.deliver();
   }

@@ -23,7 +23,8 @@ constexpr unsigned least_tag_range = 32768;  // which every MPI has
 /// Most messages fit into a fixed-size header, and so take one round.
 struct Header {
   std::int64_t size;
-  char start[184];
+  std::int64_t unawaited;
+  char start[176];
 };
 
 /// Takes the place of the operation's name when a rank leaves.
@@ -59,7 +60,7 @@ int Channel::tag() const { return static_cast<int>(number % least_tag_range); }
 std::int64_t Channel::bytes_sent() { return sent_by_process; }
 
 Transfer Channel::headers(const std::string& message) const {
-  Header own{.size = std::ssize(message), .start = {}};
+  Header own{.size = std::ssize(message), .unawaited = unawaited_, .start = {}};
   message.copy(own.start, sizeof own.start);
   const Tensor bytes = host_bytes(sizeof own, &own);
   Transfer transfer;
@@ -92,6 +93,9 @@ std::vector<std::string> Channel::rendezvous(const std::string& operation,
     if (own_rest.defined()) rest.sends.push_back({peer, own_rest});
     if (header.size > room) rest.receives.push_back({peer, host_bytes(header.size - room)});
   }
+  for (const auto& [peer, bytes] : first.receives) {
+    if (bytes.data<const Header>()->unawaited != unawaited_) drop_nccl(peer);
+  }
   send_and_receive(rest);
   for (const auto& [peer, bytes] : rest.receives) messages[peer] += text_in(bytes);
 
@@ -115,14 +119,40 @@ void Channel::prepare_for(Device device) {
   if (distinct.size() == gpus.size() && !distinct.contains("")) {
     const auto payloads =
         rendezvous("the start of NCCL", job.rank == 0 ? NcclCommunicator::unique_id() : "");
-    nccl_ = std::make_unique<NcclCommunicator>(payloads[0], job.rank, job.size, device);
+    use_nccl([&] {
+      nccl_ = std::make_unique<NcclCommunicator>(payloads[0], job.rank, job.size, device, timeout_);
+    });
   }
   transport_device_ = nccl_ ? device : Device::cpu();
   operation_ = operation;
 }
 
-void Channel::send_and_receive(const Transfer& transfer) {
-  if (!broken_.empty()) fail("{}: the group has ended, because {}", operation_, broken_);
+void Channel::queue_transfer(const Transfer& transfer) {
+  carry(transfer, false);
+  if (nccl_) ++unawaited_;
+}
+
+bool Channel::start_sum(const Tensor& tensor) {
+  check_unbroken();
+  prepare_for(tensor.device());
+  if (!nccl_ || tensor.device().is_cpu() || tensor.numel() == 0) return false;
+  const Tensor sum = on_device(tensor, *transport_device_);
+  use_nccl([&] { nccl_->start_sum(sum); });
+  ++unawaited_;
+  sent_by_process += 2 * (job.size - 1) * sum.numel() * size_of(sum.dtype()) / job.size;
+  if (sum.device() != tensor.device()) {
+    join_sums();
+    copy_into(sum, tensor);
+  }
+  return true;
+}
+
+void Channel::join_sums() {
+  if (nccl_) use_nccl([&] { nccl_->join(); });
+}
+
+void Channel::carry(const Transfer& transfer, bool host_waits) {
+  check_unbroken();
   Transfer by_mpi;
   Transfer by_nccl;
   const auto transport_of = [&](const Tensor& tensor) {
@@ -148,12 +178,43 @@ void Channel::send_and_receive(const Transfer& transfer) {
 
   const bool uses_nccl = !by_nccl.sends.empty() || !by_nccl.receives.empty();
   PendingTransfer pending(tag(), by_mpi);
-  if (uses_nccl) nccl_->start(by_nccl);
+  if (uses_nccl) {
+    use_nccl([&] {
+      nccl_->start(by_nccl);
+      if (!host_waits) nccl_->join();
+    });
+  }
   wait([&]() -> std::optional<int> {
     if (const std::optional<int> peer = pending.awaited()) return peer;
-    return uses_nccl && !nccl_->has_finished() ? std::optional(-1) : std::nullopt;
+    bool has_finished = true;
+    if (uses_nccl && host_waits) use_nccl([&] { has_finished = nccl_->has_finished(); });
+    return has_finished ? std::nullopt : std::optional(-1);
   });
   for (const auto& [arrival, place] : staged) copy_into(arrival, place);
+}
+
+void Channel::check_unbroken() const {
+  if (!broken_.empty()) fail("{}: the group has ended, because {}", operation_, broken_);
+}
+
+void Channel::use_nccl(FunctionRef<void()> calls) {
+  try {
+    calls();
+  } catch (const Error& error) {
+    abort_with(error.what());
+  }
+}
+
+// A rank that threw within an operation has left the others' GPUs waiting, and its next sum would
+// be taken for the one that it missed. All ranks notice together, and connect again when needed.
+void Channel::drop_nccl(int peer) {
+  const std::string reason =
+      fmt::format("one of ranks {} and {} has missed an exchange between GPUs", job.rank, peer);
+  if (nccl_) nccl_->abort(reason);
+  nccl_.reset();
+  transport_device_.reset();
+  unawaited_ = 0;
+  fail("the ranks are out of step at {}: {}", operation_, reason);
 }
 
 void Channel::wait(FunctionRef<std::optional<int>()> awaited) {

@@ -29,7 +29,14 @@ class Channel {
   std::vector<std::string> rendezvous(const std::string& operation,
                                       const std::string& payload = {});
   /// Goes on with the operation that was opened last.
-  void send_and_receive(const Transfer& transfer);
+  void send_and_receive(const Transfer& transfer) { carry(transfer, true); }
+  /// The same, for a round that all ranks take. Kernels wait for NCCL's part, but the host does
+  /// not.
+  void queue_transfer(const Transfer& transfer);
+  /// Starts to add up the ranks' contiguous floats in place, unless they cannot travel by NCCL.
+  /// No kernel may use the tensor until `join_sums`.
+  [[nodiscard]] bool start_sum(const Tensor& tensor);
+  void join_sums();
   /// All ranks call it before GPU tensors are first sent. With a GPU each they then use NCCL.
   void prepare_for(Device device);
 
@@ -51,6 +58,11 @@ class Channel {
   /// To and from every other rank: the start of a message, and the size of the whole.
   [[nodiscard]] Transfer headers(const std::string& message) const;
   [[nodiscard]] int tag() const;
+  void carry(const Transfer& transfer, bool host_waits);
+  void check_unbroken() const;
+  /// A failure of NCCL ends the channel.
+  void use_nccl(FunctionRef<void()> calls);
+  [[noreturn]] void drop_nccl(int peer);
   void wait(FunctionRef<std::optional<int>()> awaited);
   [[noreturn]] void abort_with(const std::string& reason);
 
@@ -62,6 +74,7 @@ class Channel {
   std::optional<Device>
       transport_device_;  ///< where GPU tensors are sent from: NCCL's device, or the CPU
   std::unique_ptr<NcclCommunicator> nccl_;
+  std::int64_t unawaited_ = 0;  ///< how many operations `nccl_` has had that the host left to it
 };
 
 /// Plain values as a payload's bytes, and back.

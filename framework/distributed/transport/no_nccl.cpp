@@ -10,14 +10,14 @@ namespace {
 
 }  // namespace
 
-struct NcclCommunicator::State {};
+class NcclCommunicator::State {};
 
 std::string NcclCommunicator::identity(Device /*device*/) { return {}; }
 
 std::string NcclCommunicator::unique_id() { refuse(); }
 
 NcclCommunicator::NcclCommunicator(const std::string& /*unique_id*/, int /*rank*/, int /*size*/,
-                                   Device /*device*/) {
+                                   Device /*device*/, double /*timeout_seconds*/) {
   refuse();
 }
 
@@ -25,6 +25,12 @@ NcclCommunicator::~NcclCommunicator() = default;
 
 void NcclCommunicator::start(const Transfer& /*transfer*/) { refuse(); }
 
+void NcclCommunicator::start_sum(const Tensor& /*tensor*/) { refuse(); }
+
+void NcclCommunicator::join() { refuse(); }
+
 bool NcclCommunicator::has_finished() { refuse(); }
+
+void NcclCommunicator::abort(const std::string& /*reason*/) { refuse(); }
 
 }  // namespace ember::detail
