@@ -45,8 +45,11 @@ bool are_alike(const UpdateRule& a, const UpdateRule& b) {
   return a.kind == b.kind && ignores_zeros(a) == ignores_zeros(b);
 }
 
-bool is_contiguous_and_dense(const Variable& x) {
-  return x.defined() && !x.is_sparse() && value_of(x).tensor.is_contiguous();
+/// Whether a step needs no kernel but its own. On the CPU a batch would only cost time.
+bool suits_batch(const Variable& parameter, const Variable& gradient) {
+  const Tensor& own = value_of(parameter).tensor;
+  return !own.device().is_cpu() && own.is_contiguous() && gradient.defined() &&
+         !gradient.is_sparse() && value_of(gradient).tensor.is_contiguous();
 }
 
 }  // namespace
@@ -214,27 +217,25 @@ void Optimizer::step() {
     updates.clear();
     slots.clear();
   };
-  // Steps that need no kernel but their own are batched, in their order.
-  SmallBlockVector<ParameterUpdate> plain;
-  SmallBlockVector<Slot*> plain_slots;
-  plain.reserve(slots_.size());
-  plain_slots.reserve(slots_.size());
+  std::vector<ParameterUpdate> batch;
+  std::vector<Slot*> batch_slots;
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     Slot& slot = slots_[i];
-    if (is_contiguous_and_dense(gradients[i]) && is_contiguous_and_dense(slot.parameter)) {
+    if (suits_batch(slot.parameter, gradients[i])) {
+      batch.reserve(slots_.size());
       const UpdateRule step = next_rule(slot);
-      plain.push_back({step, tensors_of(slot, step)});
-      plain.back().tensors.gradient = value_of(gradients[i]).tensor;
-      plain.back().tensors.every_row = true;
-      plain_slots.push_back(&slot);
+      batch.push_back({step, tensors_of(slot, step)});
+      batch.back().tensors.gradient = value_of(gradients[i]).tensor;
+      batch.back().tensors.every_row = true;
+      batch_slots.push_back(&slot);
       continue;
     }
     const auto unbuilt = in_order.find(i);
     if (unbuilt == in_order.end() && !gradients[i].defined()) continue;
-    step_together(plain, plain_slots, &Backend::update_all);
+    step_together(batch, batch_slots, &Backend::update_all);  // they may share its memory
     update(slot, gradients[i], unbuilt != in_order.end() ? &unbuilt->second : nullptr);
   }
-  step_together(plain, plain_slots, &Backend::update_all);
+  step_together(batch, batch_slots, &Backend::update_all);
   step_together(tables, table_slots, &Backend::update_tables);
 }
 
