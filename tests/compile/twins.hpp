@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "tests/support/checks.hpp"
@@ -44,6 +45,11 @@ class Twin {
         facts_.push_back(detail::value_of(member).tensor.storage().version());
       }
     }
+  }
+
+  /// What its last compiled function prints, or nothing in the eager run.
+  [[nodiscard]] std::string listing() const {
+    return compiled_.empty() ? "" : to_string(compiled_.back());
   }
 
   /// Returns the counts of the compiled functions together. None may warn.

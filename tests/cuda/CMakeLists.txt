@@ -10,6 +10,8 @@ if(EMBER_CUDA STREQUAL "emulated")
   emulate_kernels(${kernels})
   target_sources(test_cuda PRIVATE ${kernels})
   target_link_libraries(test_cuda PRIVATE ember_emulated)
+  add_test(NAME cuda_contexts COMMAND test_cuda --no-skip "--test-case=using cuda:1*")
+  set_tests_properties(cuda_contexts PROPERTIES LABELS cuda)
 endif()
 
 if(NOT EMBER_CUDA STREQUAL "emulated")

@@ -27,7 +27,7 @@ TEST_CASE("a collection's launches and waits do not grow with its tables") {
   const emulator::Counts many = counted(30);
   CHECK(few.launches > 0);
   CHECK(many.launches == few.launches);
-  CHECK(many.downloads == 1);
+  CHECK(many.waits == 0);
 }
 
 TEST_CASE("neither clipping nor the step waits to learn how many ids are distinct") {

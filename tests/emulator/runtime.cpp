@@ -25,6 +25,17 @@ constinit thread_local cudaError_t last_error = cudaSuccess;
 CUresult get_context(CUcontext* context) { return *context = current_context, CUDA_SUCCESS; }
 CUresult set_context(CUcontext context) { return current_context = context, CUDA_SUCCESS; }
 
+CUresult get_device(CUdevice* device, int index) {
+  *device = index;
+  return index >= 0 && index < device_count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult retain_context(CUcontext* context, CUdevice device) {
+  *context = &contexts.at(device);
+  (*context)->exists = true;
+  return CUDA_SUCCESS;
+}
+
 }  // namespace
 
 int current_device() {
@@ -99,9 +110,11 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function
                                              cudaDriverEntryPointQueryResult* result) {
   if (version > CUDA_VERSION) return refuse(cudaErrorInvalidValue, "the driver is not that new");
   const std::string_view name = symbol;
-  *function = name == "cuCtxGetCurrent"   ? reinterpret_cast<void*>(get_context)
-              : name == "cuCtxSetCurrent" ? reinterpret_cast<void*>(set_context)
-                                          : nullptr;
+  *function = name == "cuCtxGetCurrent"            ? reinterpret_cast<void*>(get_context)
+              : name == "cuCtxSetCurrent"          ? reinterpret_cast<void*>(set_context)
+              : name == "cuDeviceGet"              ? reinterpret_cast<void*>(get_device)
+              : name == "cuDevicePrimaryCtxRetain" ? reinterpret_cast<void*>(retain_context)
+                                                   : nullptr;
   if (result != nullptr) {
     *result =
         *function != nullptr ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;

@@ -30,13 +30,8 @@ GatherTask gather_for(const DeferredGradient& gradient, const Groups& groups) {
 }
 
 void Backend::add_by_id(const DeferredGradient& gradient, const Tensor& table) {
-  const Groups groups = group(gradient.ids.unsqueeze(0), {gradient.rows}, gradient.skip);
-  const GatherTask task = gather_for(gradient, groups);
-  const Tensor sums =
-      Tensor::empty({groups.offsets.numel(), table.size(1)}, table.dtype(), table.device());
-  if (sums.numel() == 0) return;
-  gather_reduce(task.plan, task.table, sums);
-  add_rows(sums, groups.keys.select(0, 0), table);
+  const DeferredGradient sums = reduce_by_id(gradient);
+  if (sums.upstream.numel() > 0) add_rows(sums.upstream, sums.ids, table);
 }
 
 void reduce_and_update(Backend& backend, const TableUpdate& table) {

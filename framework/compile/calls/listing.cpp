@@ -19,6 +19,7 @@ std::string Replay::listing() const {
     line.erase(line.find_last_not_of(' ') + 1);
     text += line + '\n';
   }
+  if (graph_) text += "  " + graph_->description() + '\n';
   std::int64_t results = 0;
   for (const Block& block : plan_.results) results += block.bytes;
   return text + fmt::format("  {} planned, {} of results, {} of packed weights and constants",

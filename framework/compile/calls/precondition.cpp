@@ -32,7 +32,7 @@ bool merge_overlapping(std::vector<Range>& ranges) {
 }
 
 bool start_alike(const Tensor& a, const Tensor& b) {
-  return a.shares_storage(b) && a.bytes() == b.bytes();
+  return a.shares_storage(b) && a.address() == b.address();
 }
 
 }  // namespace
@@ -82,7 +82,8 @@ Validity Precondition::check(Digest start_of_call, Given& given) const {
   const bool is_tied = std::ranges::all_of(ties, [&](const Tie& tie) {
     const Tensor& own = *given.tensors[tie.given].tensor;
     const Tensor& other = *given.tensors[tie.other].tensor;
-    return own.shares_storage(other) && (!tie.offset || own.bytes() - other.bytes() == *tie.offset);
+    return own.shares_storage(other) &&
+           (!tie.offset || own.address() - other.address() == *tie.offset);
   });
   const auto shared_tensor = [&](std::size_t i) {
     return given.tensors[i].is_shared ? given.tensors[i].tensor : nullptr;
@@ -145,7 +146,7 @@ std::optional<Precondition::Aliases> Precondition::aliases_at(
   for (const auto& [given, bytes, is_written] : ports_) {
     const Tensor* const tensor = shared_tensor(given);
     if (tensor == nullptr) continue;
-    const Range own = ranges.emplace_back(range_of(tensor->bytes(), bytes), is_written).first;
+    const Range own = ranges.emplace_back(range_of(tensor->address(), bytes), is_written).first;
     const bool is_also_captured = overlaps(only_read_, own);
     if (overlaps(written_, own) || (is_written && is_also_captured)) return {};
     found.second += is_also_captured ? 1 : 0;

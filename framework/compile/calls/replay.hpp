@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "framework/compile/calls/effects.hpp"
+#include "framework/compile/calls/graph_launcher.hpp"
 #include "framework/compile/calls/setup.hpp"
 #include "framework/compile/passes/memory_plan.hpp"
 
@@ -34,7 +35,9 @@ class Replay {
   void place_temporaries(Arenas& arenas);
   /// Those that this step or an earlier one needs.
   void allocate_results(std::size_t step);
-  [[nodiscard]] bool run_step(std::size_t index);
+  [[nodiscard]] bool is_graph_next() const;
+  /// Runs the next step, or the graph that starts with it. False if it is a guard that fails.
+  [[nodiscard]] bool advance();
   [[nodiscard]] bool passes_guards();
   void release();
 
@@ -43,8 +46,12 @@ class Replay {
   std::size_t guarded_;
   MemoryPlan plan_;
   Setup setup_;
+  KnownBoundary known_;
+  std::unique_ptr<GraphLauncher> graph_;
   std::vector<Buffer*> ports_;
   std::vector<const std::byte*> arena_addresses_;
+  std::vector<const std::byte*> result_addresses_;
+  std::size_t next_ = 0;       ///< of the steps, in this call
   std::size_t allocated_ = 0;  ///< of the results, in this call
 };
 

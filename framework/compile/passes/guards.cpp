@@ -13,6 +13,7 @@ class BackupStep final : public Step {
  public:
   explicit BackupStep(Tensor target, Tensor index = {}, int dim = 0)
       : Step("backup"), target_(std::move(target)), index_(std::move(index)), dim_(dim) {
+    is_backup = true;
     undoing = Undo::by_itself;
   }
 

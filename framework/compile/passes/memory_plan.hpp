@@ -13,6 +13,10 @@ struct Block {
     std::int64_t offset;
   };
 
+  void point_tenants(std::byte* memory) const {
+    for (const auto& [buffer, offset] : tenants) buffer->stand_in->point_at(memory + offset);
+  }
+
   Device device;
   std::int64_t bytes = 0;
   Buffer* result = nullptr;

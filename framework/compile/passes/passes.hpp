@@ -16,6 +16,9 @@ void hoist_constants(Program& program);
 /// clamp after it. Such kernels and pooling pass their results on channels-last.
 void fold_convolutions(Program& program);
 
+/// Moves copies from the host to a GPU to the front, so that they do not cut its graph in two.
+void hoist_uploads(Program& program);
+
 /// Sees to it that a guard that fails leaves no trace. Writes to the outside wait for the last
 /// guard, or else get a backup. False if that cannot be done.
 [[nodiscard]] bool protect_from_guards(Program& program);

@@ -47,7 +47,8 @@ class Step {
   std::string operation;  ///< that called it; may be empty
   std::vector<Feed> feeds;
   bool is_guard = false;
-  bool packs = false;  ///< it has a constant weight to `pack`
+  bool is_backup = false;  ///< it runs only so that it can `undo`
+  bool packs = false;      ///< it has a constant weight to `pack`
   Undo undoing = Undo::by_backup;
 };
 

@@ -50,7 +50,7 @@ bool Tensor::may_overlap(const Tensor& other) const {
       shares_storage(other) || storage_->is_borrowed() || other.storage_->is_borrowed();
   if (!related || numel_ == 0 || other.numel_ == 0) return false;
   const auto range = [](const Tensor& tensor) {
-    const auto first = reinterpret_cast<std::uintptr_t>(tensor.bytes());
+    const auto first = reinterpret_cast<std::uintptr_t>(tensor.address());
     return std::pair(first, first + static_cast<std::uintptr_t>(tensor.layout_.reach() *
                                                                 size_of(tensor.dtype_)));
   };
@@ -60,7 +60,7 @@ bool Tensor::may_overlap(const Tensor& other) const {
 }
 
 bool Tensor::is_same_view(const Tensor& other) const {
-  return bytes() == other.bytes() && dtype_ == other.dtype_ && shape() == other.shape() &&
+  return address() == other.address() && dtype_ == other.dtype_ && shape() == other.shape() &&
          ((contiguous_ && other.contiguous_) || strides() == other.strides());
 }
 

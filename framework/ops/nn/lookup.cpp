@@ -155,15 +155,10 @@ Variable upstream_to_keep(const Variable& g, bool deferred) {
 }
 
 std::vector<TableGradient> detached(std::vector<TableGradient> gradients, bool deferred) {
+  if (!deferred) return gradients;
   std::vector<DeferredGradient*> kept;
   for (TableGradient& gradient : gradients) {
-    auto* const pending = std::get_if<DeferredGradient>(&gradient);
-    if (pending == nullptr) continue;
-    if (deferred) {
-      kept.push_back(pending);
-    } else if (capture_listener == nullptr) {
-      gradient = Variable(built(*pending));
-    }
+    if (auto* const pending = std::get_if<DeferredGradient>(&gradient)) kept.push_back(pending);
   }
   copy_entries(kept);
   return gradients;

@@ -58,9 +58,8 @@ struct Lookup {
 /// it.
 [[nodiscard]] Variable upstream_to_keep(const Variable& g, bool deferred);
 
-/// Makes the deferred gradients among these fit to hand to the engine: it gives them copies of
-/// their entries, or if they are not to stay `deferred`, builds them. A capture leaves that to the
-/// engine.
+/// Gives the gradients that are to stay `deferred` beyond this backward pass copies of their
+/// entries. The engine adds the others to a dense table.
 [[nodiscard]] std::vector<TableGradient> detached(std::vector<TableGradient> gradients,
                                                   bool deferred);
 

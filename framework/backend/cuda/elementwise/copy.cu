@@ -1,6 +1,7 @@
 // Copies within a device and between devices. Within one dtype, every bit is kept.
 
 #include "framework/backend/common/tensor_ops.hpp"
+#include "framework/backend/common/value_ranges.hpp"
 #include "framework/backend/cuda/cuda.hpp"
 #include "framework/backend/cuda/runtime/launch.cuh"
 #include "framework/backend/cuda/vector/strided.cuh"
@@ -88,9 +89,9 @@ void copy_bits(Queue& queue, const Tensor& from, const Tensor& to) {
   if (const auto transposition = as_transposition(plan)) {
     launch(queue, transpose_kernel<Bits>,
            {block_count(transposition->tiles), dim3(tile_side, tile_threads)}, *transposition,
-           from.data<Bits>(), to.data<Bits>());
+           from.data<const Bits>(), to.data<Bits>());
   } else {
-    copy_strips(queue, plan, from.data<Bits>(), to.data<Bits>());
+    copy_strips(queue, plan, from.data<const Bits>(), to.data<Bits>());
   }
 }
 
@@ -98,11 +99,11 @@ void copy_bits(Queue& queue, const Tensor& from, const Tensor& to) {
 void transfer(const Tensor& from, const Tensor& to) {
   const auto bytes = static_cast<std::size_t>(to.numel() * size_of(to.dtype()));
   if (to.device().is_cpu())
-    return queue_for(from.device()).download(from.bytes(), to.bytes(), bytes);
+    return queue_for(from.device()).download(from.address(), to.bytes(), bytes);
   Queue& queue = queue_for(to.device());
-  if (from.device().is_cpu()) return queue.upload(from.bytes(), to.bytes(), bytes);
-  if (from.device() == to.device()) return queue.copy(from.bytes(), to.bytes(), bytes);
-  queue.copy_from(queue_for(from.device()), from.bytes(), to.bytes(), bytes);
+  if (from.device().is_cpu()) return queue.upload(from.address(), to.bytes(), bytes);
+  if (from.device() == to.device()) return queue.copy(from.address(), to.bytes(), bytes);
+  queue.copy_from(queue_for(from.device()), from.address(), to.bytes(), bytes);
 }
 
 }  // namespace
@@ -112,7 +113,9 @@ void CudaBackend::copy(const Tensor& from, const Tensor& to) {
   const bool takes_bytes =
       to.is_contiguous() && to.dtype() == from.dtype() && to.numel() == from.numel();
   if (takes_bytes && (from.is_contiguous() || from.device() != to.device())) {
-    transfer(contiguous(from), to);
+    const Tensor packed = contiguous(from);
+    transfer(packed, to);
+    learn_from_copy(packed, to);
   } else if (from.device() != to.device()) {
     copy_into(on_device(from, to.device()), to);
   } else if (from.dtype() != to.dtype()) {
@@ -120,6 +123,7 @@ void CudaBackend::copy(const Tensor& from, const Tensor& to) {
     map(Map::identity, from.dtype(), {&input, 1}, to);
   } else {
     dispatch_bits(to.dtype(), [&]<class Bits>() { copy_bits<Bits>(queue_, from, to); });
+    learn_from_copy(from, to);
   }
 }
 

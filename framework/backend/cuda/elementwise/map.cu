@@ -6,6 +6,7 @@
 
 #include "framework/backend/common/as_stored.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
+#include "framework/backend/common/value_ranges.hpp"
 #include "framework/backend/cuda/cuda.hpp"
 #include "framework/backend/cuda/elementwise/formulas.cuh"
 #include "framework/backend/cuda/runtime/launch.cuh"
@@ -27,7 +28,8 @@ class Mapper {
  public:
   Mapper(Map map, Inputs inputs, const Tensor& out)
       : strips_(LoopPlan(out.shape(), std::array{&out.layout(), layout_of(inputs[k])...})),
-        inputs_{(inputs[k].tensor != nullptr ? Elements<S>(*inputs[k].tensor) : Elements<S>())...},
+        inputs_{(inputs[k].tensor != nullptr ? Elements<S>::of_input(*inputs[k].tensor)
+                                             : Elements<S>())...},
         numbers_{inputs[k].number.template to<T>()...},
         out_(out),
         map_(map) {}
@@ -111,6 +113,7 @@ void CudaBackend::map(Map map, DType compute, Inputs inputs, const Tensor& out) 
   dispatch(compute, [&]<class S>() {
     map_as<std::conditional_t<std::same_as<S, bool>, std::uint8_t, S>>(queue_, map, inputs, out);
   });
+  learn_from_map(map, compute, inputs, out);
 }
 
 }  // namespace ember::detail::cuda

@@ -25,7 +25,7 @@ struct Loss {
         rows(input.size(0)),
         classes(input.size(1)),
         logits(input.data<S>()),
-        targets(plan.targets.data<std::int64_t>()),
+        targets(plan.targets.data<const std::int64_t>()),
         weights(plan.weights.data_or_null<T>()),
         ignored(plan.ignored),
         confidence(static_cast<T>(1 - plan.smoothing)),

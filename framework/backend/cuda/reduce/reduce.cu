@@ -2,6 +2,7 @@
 // each. Too few lines to fill a GPU are cut into chunks, whose partial results a second kernel
 // combines. The cut depends on the shapes alone.
 
+#include "framework/backend/common/value_ranges.hpp"
 #include "framework/backend/cuda/cuda.hpp"
 #include "framework/backend/cuda/reduce/reducers.cuh"
 #include "framework/backend/cuda/vector/strided.cuh"
@@ -126,7 +127,7 @@ void run(const Problem& problem, const R& reducer) {
   const Results results{OffsetCalculator<3>(problem.kept), problem.out.bytes(), problem.out.dtype(),
                         problem.positions.data_or_null<std::int64_t>()};
   const Reduction<R> task{reducer,
-                          Elements<typename R::Lane>(problem.input),
+                          Elements<typename R::Lane>::of_input(problem.input),
                           strips,
                           results,
                           FastDivmod(lines),
@@ -184,10 +185,11 @@ void CudaBackend::reduce(const Reduce& plan, const Tensor& input, DimSet dims, c
   if (out.numel() == 0) return;
   const Problem problem(queue_, plan, input, dims, out);
   switch (reduce_dtype(plan, input.dtype(), out.dtype())) {
-    case DType::float32: return reduce_as<float>(problem, plan);
-    case DType::float64: return reduce_as<double>(problem, plan);
-    default: return reduce_as<std::int64_t>(problem, plan);
+    case DType::float32: reduce_as<float>(problem, plan); break;
+    case DType::float64: reduce_as<double>(problem, plan); break;
+    default: reduce_as<std::int64_t>(problem, plan);
   }
+  learn_from_reduce(plan, input, dims, out);
 }
 
 }  // namespace ember::detail::cuda

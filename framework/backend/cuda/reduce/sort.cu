@@ -1,6 +1,7 @@
 // Sorting and grouping. Both find an order first, and then gather by it.
 
 #include "framework/backend/common/tensor_ops.hpp"
+#include "framework/backend/common/value_ranges.hpp"
 #include "framework/backend/cuda/cuda.hpp"
 #include "framework/backend/cuda/reduce/block_reduce.cuh"
 #include "framework/backend/cuda/reduce/radix_sort.hpp"
@@ -105,6 +106,7 @@ void CudaBackend::sort(const Tensor& input, bool descending, const Tensor& value
   const Tensor wanted = order.narrow(last, 0, values.size(last));
   gather(input, last, wanted, values);
   copy(wanted, indices);
+  learn_from_positions(indices, input.size(last));
 }
 
 Groups CudaBackend::group(const Tensor& keys, const Shape& extents, std::int64_t skip) {

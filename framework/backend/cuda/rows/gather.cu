@@ -2,6 +2,7 @@
 // which threads run.
 
 #include "framework/backend/common/tensor_ops.hpp"
+#include "framework/backend/common/value_ranges.hpp"
 #include "framework/backend/cuda/cuda.hpp"
 #include "framework/backend/cuda/reduce/radix_sort.hpp"
 #include "framework/backend/cuda/runtime/launch.cuh"
@@ -105,15 +106,12 @@ class Scatterer {
 
   /// The table's elements are rows of width 1 on the sparse path.
   void add_grouped(const Tensor& values, const Tensor& table) const {
-    Backend& backend = backend_for(table);
-    const std::int64_t count = index_.numel();
     Layout column = Layout::contiguous({table.layout().reach(), 1});
     column.offset = table.layout().offset;
-    const Groups groups = backend.group(offsets_in(table), {column.shape[0]}, skip_nothing);
-    const Tensor sums = Tensor::empty({groups.offsets.numel(), 1}, table.dtype(), table.device());
-    backend.gather_reduce({.offsets = groups.offsets, .slots = count, .order = groups.order},
-                          reshaped(values, {count, 1}), sums);
-    backend.add_rows(sums, groups.keys.select(0, 0), table.view(column));
+    backend_for(table).add_by_id({.rows = column.shape[0],
+                                  .ids = offsets_in(table).select(0, 0),
+                                  .upstream = reshaped(values, {index_.numel(), 1})},
+                                 table.view(column));
   }
 
   /// Sums of int64 are the same in any order.
@@ -151,6 +149,7 @@ void CudaBackend::gather(const Tensor& table, int dim, const Tensor& index, cons
   if (out.numel() == 0) return;
   const IndexedOffsets indexed(out.shape(), out, dim, index, table);
   dispatch_bits(out.dtype(), [&]<class T>() { gather_elements<T>(queue_, indexed, table, out); });
+  learn_from_gather(table, out);
 }
 
 void CudaBackend::scatter(Scatter kind, const Tensor& values, int dim, const Tensor& index,

@@ -6,6 +6,7 @@
 // first, each by threads of its own. The segment is then at most 62 nodes or slots of each level.
 
 #include "framework/backend/common/gather_setup.hpp"
+#include "framework/backend/common/value_ranges.hpp"
 #include "framework/backend/cuda/cuda.hpp"
 #include "framework/backend/cuda/rows/rows.hpp"
 #include "framework/backend/cuda/rows/search.cuh"
@@ -310,7 +311,10 @@ void reduce_tasks(Queue& queue, std::span<const GatherTask> tasks) {
 
 void CudaBackend::gather_reduce(const GatherReduce& plan, const Tensor& table, const Tensor& out) {
   if (out.size(0) == 0) return;
-  if (is_plain_gather(plan)) return copy_rows(queue_, with_contiguous_rows(table), plan.rows, out);
+  if (is_plain_gather(plan)) {
+    copy_rows(queue_, with_contiguous_rows(table), plan.rows, out);
+    return learn_from_gather(table, out);
+  }
   const GatherTask task{plan, table, out};
   if (plan.scale_offset.defined()) return reduce_tasks<float, std::uint8_t>(queue_, {&task, 1});
   gather_reduce_all({&task, 1});

@@ -1,6 +1,7 @@
 // Kernels that check, search for or list positions.
 
 #include "framework/backend/common/tensor_ops.hpp"
+#include "framework/backend/common/value_ranges.hpp"
 #include "framework/backend/cuda/cuda.hpp"
 #include "framework/backend/cuda/rows/search.cuh"
 #include "framework/backend/cuda/runtime/batch.cuh"
@@ -63,7 +64,7 @@ std::int64_t first_failure(Queue& queue, std::span<const IndexCheck> checks) {
 }  // namespace
 
 std::optional<BadIndex> CudaBackend::find_bad_index(const Tensor& indices, const IndexRule& rule) {
-  if (indices.numel() == 0) return std::nullopt;
+  if (is_known_valid(indices, rule)) return std::nullopt;
   const IndexCheck check{indices, rule};
   const std::int64_t position = first_failure(queue_, {&check, 1});
   if (position < 0) return std::nullopt;
@@ -71,7 +72,7 @@ std::optional<BadIndex> CudaBackend::find_bad_index(const Tensor& indices, const
 }
 
 bool CudaBackend::all_valid(std::span<const IndexCheck> checks) {
-  return first_failure(queue_, checks) < 0;
+  return are_known_valid(checks) || first_failure(queue_, checks) < 0;
 }
 
 void CudaBackend::count_below(const Tensor& sorted, const Tensor& values, const Tensor& out) {

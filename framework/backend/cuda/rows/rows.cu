@@ -19,16 +19,12 @@ void move_units(Queue& queue, Into into, const Tensor& table, const Tensor& rows
   const FastDivmod width(list.size(1) * size_of(list.dtype()) / unit);
   const std::int64_t stride = table.stride(0) * size_of(list.dtype()) / unit;
   const auto* const picks = rows.data<const std::int64_t>();
-  Unit* const scattered = table.data<Unit>();
-  Unit* const listed = list.data<Unit>();
+  const Unit* const from = (into == Into::table ? list : table).data<const Unit>();
+  Unit* const to = (into == Into::table ? table : list).data<Unit>();
   for_each(queue, list.size(0) * width.value(), [=] __device__(std::int64_t i) {
     const auto [row, column] = width.divide(i);
-    Unit& place = scattered[picks[row] * stride + column];
-    if (into == Into::table) {
-      place = listed[i];
-    } else {
-      listed[i] = place;
-    }
+    const std::int64_t place = picks[row] * stride + column;
+    to[into == Into::table ? place : i] = from[into == Into::table ? i : place];
   });
 }
 
@@ -38,8 +34,8 @@ void move_rows(Queue& queue, Into into, const Tensor& table, const Tensor& rows,
   using Widest = Packet<std::uint32_t>;
   const auto steps =
       static_cast<std::uintptr_t>((list.size(1) | table.stride(0)) * size_of(list.dtype()));
-  const std::uintptr_t addresses = reinterpret_cast<std::uintptr_t>(table.bytes()) |
-                                   reinterpret_cast<std::uintptr_t>(list.bytes());
+  const std::uintptr_t addresses = reinterpret_cast<std::uintptr_t>(table.address()) |
+                                   reinterpret_cast<std::uintptr_t>(list.address());
   if ((steps | addresses) % sizeof(Widest) == 0)
     return move_units<Widest>(queue, into, table, rows, list);
   dispatch_bits(list.dtype(), [&]<class T>() { move_units<T>(queue, into, table, rows, list); });

@@ -2,10 +2,13 @@
 // be called once main has returned.
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <mutex>
 #include <utility>
 
 #include "framework/backend/cuda/cuda.hpp"
+#include "framework/backend/cuda/runtime/graph.hpp"
 #include "framework/backend/runtime/gpu_backend.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/memory/allocator.hpp"
@@ -69,14 +72,17 @@ const GpuInventory& gpu_inventory() {
 }
 
 cuda::Queue& cuda::queue_for(Device device) { return gpu_for(device).queue; }
-Allocator& gpu_allocator(Device device) { return gpu_for(device).allocator; }
+Allocator& gpu_allocator(Device device) {
+  return cuda::is_capturing(device) ? cuda::capture_allocator() : gpu_for(device).allocator;
+}
 Backend& gpu_backend(Device device) { return gpu_for(device).backend; }
 
 void wait_for_gpu(Device device) { gpu_for(device).queue.wait(); }
 
 void wait_for_used_gpus() noexcept {
   for (const Gpu* gpu : gpus) {
-    if (gpu != nullptr) cudaStreamSynchronize(gpu->queue.stream());
+    if (gpu != nullptr)
+      gpu->queue.clean_up([&] { return cudaStreamSynchronize(gpu->queue.stream()); });
   }
 }
 

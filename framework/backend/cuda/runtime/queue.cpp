@@ -1,20 +1,9 @@
 #include "framework/backend/cuda/runtime/queue.hpp"
 
-#include <algorithm>
-#include <cstring>
-
+#include "framework/backend/cuda/runtime/graph.hpp"
 #include "framework/core/fail.hpp"
 
 namespace ember::detail::cuda {
-namespace {
-
-cudaEvent_t new_event() {
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
-  return event;
-}
-
-}  // namespace
 
 void check(cudaError_t status, const char* call) {
   if (status == cudaSuccess) return;
@@ -26,14 +15,27 @@ void refuse_dtype(const char* kernel, DType dtype) {
   fail("{}: there is no CUDA kernel for {}", kernel, dtype);
 }
 
-DeviceScope::DeviceScope(Device device) : own_(device.index()) {
-  check(cudaGetDevice(&outer_), "cudaGetDevice");
-  if (outer_ != own_) check(cudaSetDevice(own_), "cudaSetDevice");
+cudaEvent_t new_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
+  return event;
 }
 
-DeviceScope::~DeviceScope() {
-  // A failure that stayed pending would be blamed on the next kernel.
-  if (outer_ != own_ && cudaSetDevice(outer_) != cudaSuccess) cudaGetLastError();
+cudaStream_t new_side_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreate");
+  return stream;
+}
+
+void* allocate_from(cudaMemPool_t pool, std::size_t bytes, cudaStream_t stream) {
+  void* block = nullptr;
+  const cudaError_t status = cudaMallocFromPoolAsync(&block, bytes, pool, stream);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  check(status, "cudaMallocFromPoolAsync");
+  return block;
 }
 
 Queue::Queue(Device device) : device_(device) {
@@ -52,45 +54,50 @@ Queue::Queue(Device device) : device_(device) {
   check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
   total_memory_ = static_cast<std::int64_t>(total);
 
-  void* pinned = nullptr;
-  check(cudaMallocHost(&pinned, segment_count * segment_bytes), "cudaMallocHost");
-  staging_ = static_cast<std::byte*>(pinned);
+  capture_stream_ = new_side_stream();
   progress_ = new_event();
-  std::ranges::generate(drained_, new_event);
+  staging_.emplace(stream_, pool_);
+}
+
+cudaStream_t Queue::stream() const { return is_capturing(device_) ? capture_stream_ : stream_; }
+
+void Queue::check_not_capturing(const char* what) const {
+  if (is_capturing(device_)) fail("a kernel {}", what);
 }
 
 void Queue::wait() {
+  check_not_capturing("waits for the GPU");
   const DeviceScope scope(device_);
   check(cudaStreamSynchronize(stream_), "a queued kernel");
 }
 
+void Queue::clean_up(FunctionRef<cudaError_t()> call) const noexcept {
+  try {
+    const DeviceScope scope(device_);
+    check(call(), "cleaning up");
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next call reports it
+  }
+}
+
 void* Queue::acquire(std::size_t bytes) {
   const DeviceScope scope(device_);
-  void* block = nullptr;
-  const cudaError_t status = cudaMallocFromPoolAsync(&block, bytes, pool_, stream_);
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    return nullptr;
-  }
-  check(status, "cudaMallocFromPoolAsync");
-  return block;
+  return allocate_from(pool_, bytes, stream_);
 }
 
 void Queue::release(void* block) noexcept {
-  // It fails only once the context is lost or the program is exiting, and the memory with it.
-  if (cudaFreeAsync(block, stream_) != cudaSuccess) cudaGetLastError();
+  clean_up([&] { return cudaFreeAsync(block, stream_); });
 }
 
 void Queue::set_bytes(void* to, int byte, std::size_t bytes) {
   if (bytes == 0) return;
   const DeviceScope scope(device_);
-  check(cudaMemsetAsync(to, byte, bytes, stream_), "cudaMemsetAsync");
+  check(cudaMemsetAsync(to, byte, bytes, stream()), "cudaMemsetAsync");
 }
 
 void Queue::copy(const void* from, void* to, std::size_t bytes) {
   if (bytes == 0) return;
   const DeviceScope scope(device_);
-  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_), "cudaMemcpyAsync");
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream()), "cudaMemcpyAsync");
 }
 
 void Queue::follow(Queue& other) {
@@ -104,6 +111,7 @@ void Queue::follow(Queue& other) {
 
 void Queue::copy_from(Queue& other, const void* from, void* to, std::size_t bytes) {
   if (bytes == 0) return;
+  check_not_capturing("copies between GPUs");
   follow(other);
   const DeviceScope scope(device_);
   check(cudaMemcpyPeerAsync(to, device_.index(), from, other.device_.index(), bytes, stream_),
@@ -111,50 +119,16 @@ void Queue::copy_from(Queue& other, const void* from, void* to, std::size_t byte
   other.follow(*this);  // or it could overwrite the source too early
 }
 
-std::byte* Queue::stage(std::size_t bytes) {
-  if (staged_ + bytes > segment_bytes) {
-    check(cudaEventRecord(drained_[segment_], stream_), "cudaEventRecord");
-    segment_ = (segment_ + 1) % segment_count;
-    staged_ = 0;
-    check(cudaEventSynchronize(drained_[segment_]), "a queued kernel");
-  }
-  std::byte* const room = staging_ + segment_ * segment_bytes + staged_;
-  staged_ += (bytes + 63) / 64 * 64;
-  return room;
-}
-
 void Queue::upload(const void* host, void* to, std::size_t bytes) {
+  check_not_capturing("uploads data");
   const DeviceScope scope(device_);
-  const std::lock_guard lock(staging_mutex_);
-  for (std::size_t done = 0; done < bytes; done += segment_bytes) {
-    const std::size_t part = std::min(segment_bytes, bytes - done);
-    std::byte* const pinned = stage(part);
-    std::memcpy(pinned, static_cast<const std::byte*>(host) + done, part);
-    check(cudaMemcpyAsync(static_cast<std::byte*>(to) + done, pinned, part, cudaMemcpyHostToDevice,
-                          stream_),
-          "cudaMemcpyAsync");
-  }
+  staging_->upload(static_cast<const std::byte*>(host), static_cast<std::byte*>(to), bytes);
 }
 
 void Queue::download(const void* from, void* host, std::size_t bytes) {
+  check_not_capturing("waits for the GPU");
   const DeviceScope scope(device_);
-  const std::lock_guard lock(staging_mutex_);
-  const auto part_at = [&](std::size_t start) { return std::min(segment_bytes, bytes - start); };
-  const auto request = [&](std::size_t start) -> const std::byte* {
-    if (start >= bytes) return nullptr;
-    std::byte* const pinned = stage(part_at(start));
-    check(cudaMemcpyAsync(pinned, static_cast<const std::byte*>(from) + start, part_at(start),
-                          cudaMemcpyDeviceToHost, stream_),
-          "cudaMemcpyAsync");
-    return pinned;
-  };
-  const std::byte* next = request(0);
-  for (std::size_t done = 0; done < bytes; done += segment_bytes) {
-    wait();
-    const std::byte* const arrived = next;
-    next = request(done + segment_bytes);
-    std::memcpy(static_cast<std::byte*>(host) + done, arrived, part_at(done));
-  }
+  staging_->download(static_cast<const std::byte*>(from), static_cast<std::byte*>(host), bytes);
 }
 
 }  // namespace ember::detail::cuda

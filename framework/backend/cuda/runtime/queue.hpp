@@ -2,13 +2,16 @@
 
 #include <cuda_runtime_api.h>
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <mutex>
+#include <optional>
 
+#include "framework/backend/cuda/runtime/staging.hpp"
 #include "framework/core/device.hpp"
 #include "framework/core/dtype.hpp"
+#include "framework/core/function_ref.hpp"
+
+struct CUctx_st;
 
 namespace ember::detail::cuda {
 
@@ -17,6 +20,13 @@ void check(cudaError_t status, const char* call);
 
 /// For kernel sources, which cannot include core/fail.hpp: nvcc does not compile fmt.
 [[noreturn]] void refuse_dtype(const char* kernel, DType dtype);
+
+// These are for the current device.
+[[nodiscard]] cudaEvent_t new_event();
+/// One that keeps no order with the default stream.
+[[nodiscard]] cudaStream_t new_side_stream();
+/// Null when there is no memory.
+[[nodiscard]] void* allocate_from(cudaMemPool_t pool, std::size_t bytes, cudaStream_t stream);
 
 /// Makes a device this thread's current one, and afterwards restores the program's choice.
 class [[nodiscard]] DeviceScope {
@@ -27,8 +37,8 @@ class [[nodiscard]] DeviceScope {
   ~DeviceScope();
 
  private:
-  int own_;
-  int outer_ = 0;
+  bool has_switched_ = false;
+  CUctx_st* outer_ = nullptr;
 };
 
 /// A device's one stream, which all threads share. Everything is stream-ordered, so memory can be
@@ -38,11 +48,16 @@ class Queue {
   explicit Queue(Device device);
 
   [[nodiscard]] Device device() const { return device_; }
-  [[nodiscard]] cudaStream_t stream() const { return stream_; }
+  /// For a thread that is capturing a graph, that is the `capture_stream`.
+  [[nodiscard]] cudaStream_t stream() const;
+  [[nodiscard]] cudaStream_t capture_stream() const { return capture_stream_; }
   [[nodiscard]] std::int64_t total_memory() const { return total_memory_; }
 
   /// Waits for all that is queued.
   void wait();
+  /// Makes a call on this device where no error can be reported. It fails only once the context is
+  /// lost or the program is exiting.
+  void clean_up(FunctionRef<cudaError_t()> call) const noexcept;
 
   /// Null when there is no memory. Kernels get theirs from `Tensor::empty`, which caches it.
   [[nodiscard]] void* acquire(std::size_t bytes);
@@ -65,25 +80,17 @@ class Queue {
   }
 
  private:
-  /// Transfers pass through a ring of pinned segments, so the host can fill one while the device
-  /// drains the others.
-  static constexpr std::size_t segment_bytes = std::size_t{2} << 20;
-  static constexpr std::size_t segment_count = 4;
-
-  [[nodiscard]] std::byte* stage(std::size_t bytes);
+  /// For what a graph cannot hold.
+  void check_not_capturing(const char* what) const;
   void follow(Queue& other);
 
   Device device_;
   cudaStream_t stream_ = nullptr;
+  cudaStream_t capture_stream_ = nullptr;
   cudaMemPool_t pool_ = nullptr;
   cudaEvent_t progress_ = nullptr;  ///< for other queues to wait for
   std::int64_t total_memory_ = 0;
-
-  std::mutex staging_mutex_;
-  std::byte* staging_ = nullptr;
-  std::array<cudaEvent_t, segment_count> drained_ = {};
-  std::size_t segment_ = 0;
-  std::size_t staged_ = 0;  ///< bytes of that segment
+  std::optional<Staging> staging_;
 };
 
 [[nodiscard]] Queue& queue_for(Device device);

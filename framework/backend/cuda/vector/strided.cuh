@@ -101,6 +101,13 @@ class Elements {
 
   Elements() = default;
   explicit Elements(const Tensor& tensor) : data_(tensor.bytes()), dtype_(tensor.dtype()) {}
+  /// Not to be written, so what is known of it stays.
+  [[nodiscard]] static Elements of_input(const Tensor& tensor) {
+    Elements input;
+    input.data_ = const_cast<std::byte*>(tensor.address());
+    input.dtype_ = tensor.dtype();
+    return input;
+  }
 
   [[nodiscard]] __device__ bool defined() const { return data_ != nullptr; }
 
