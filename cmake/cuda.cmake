@@ -6,6 +6,23 @@ function(find_cudnn)
                HINTS ${CUDAToolkit_LIBRARY_DIR} ${CUDAToolkit_BIN_DIR}/../lib64 ${ARGN})
 endfunction()
 
+# Sets EMBER_HAS_CUDNN_FRONTEND. Ember redirects the front end's calls into cuDNN, which differ from
+# release to release, so it takes only the one that install_cudnn_frontend in scripts/setup.sh pins.
+function(find_cudnn_frontend)
+  find_path(EMBER_CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h HINTS ${EMBER_CUDNN_INCLUDE_DIR})
+  set(header ${EMBER_CUDNN_FRONTEND_INCLUDE_DIR}/cudnn_frontend_version.h)
+  if(EXISTS ${header})
+    file(STRINGS ${header} version REGEX "define CUDNN_FRONTEND_M..OR_VERSION")
+  endif()
+  if(version MATCHES "MAJOR_VERSION 1;.*MINOR_VERSION 18$")
+    set(EMBER_HAS_CUDNN_FRONTEND ON PARENT_SCOPE)
+  else()
+    set(EMBER_HAS_CUDNN_FRONTEND OFF PARENT_SCOPE)
+    message(NOTICE "Ember is built without flash attention: set EMBER_CUDNN_FRONTEND_INCLUDE_DIR to "
+                   "the include folder of nvidia-cudnn-frontend 1.18")
+  endif()
+endfunction()
+
 if(NOT DEFINED EMBER_CUDA)
   set(found OFF)
   if(NOT CMAKE_CROSSCOMPILING AND NOT EMBER_SANITIZER)
@@ -25,6 +42,7 @@ endif()
 if(EMBER_CUDA)
   find_package(CUDAToolkit 13 REQUIRED)
   find_cudnn(REQUIRED)
+  find_cudnn_frontend()
   # A toolkit may lack these two, which PyTorch's packages then supply.
   find_path(EMBER_CUBLAS_INCLUDE_DIR cublas_v2.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
   find_path(EMBER_CUSPARSE_INCLUDE_DIR cusparse.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)

@@ -12,6 +12,21 @@ if(EMBER_CUDA STREQUAL "emulated")
   target_link_libraries(test_cuda PRIVATE ember_emulated)
   add_test(NAME cuda_contexts COMMAND test_cuda --no-skip "--test-case=using cuda:1*")
   set_tests_properties(cuda_contexts PROPERTIES LABELS cuda)
+
+  set_property(SOURCE cudnn_graphs_test.cu PROPERTY COMPILE_DEFINITIONS
+               HAS_CUDNN_FRONTEND=$<BOOL:${EMBER_HAS_CUDNN_FRONTEND}>)
+
+  add_test(NAME cuda_direct_convolution
+           COMMAND conformance --device cuda ${PROJECT_SOURCE_DIR}/tests/conformance/cases/conv.jsonl.gz)
+  set_tests_properties(cuda_direct_convolution PROPERTIES
+    LABELS cuda ENVIRONMENT EMBER_CUDNN_ENGINES=none)
+
+  if(EMBER_BUILD_BENCHMARKS AND EMBER_HAS_CUDNN_FRONTEND)
+    add_test(NAME benchmarks_run_on_cudnn
+             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/benchmarks_on_cudnn $<TARGET_FILE:bench_unoptimised>)
+    set_tests_properties(benchmarks_run_on_cudnn PROPERTIES LABELS cuda)
+    add_dependencies(device_tests bench_unoptimised)
+  endif()
 endif()
 
 if(NOT EMBER_CUDA STREQUAL "emulated")

@@ -35,7 +35,7 @@ TEST_CASE("products of any layout and dtype agree with the CPU") {
   }
 }
 
-TEST_CASE("convolutions that cuDNN cannot describe agree with the CPU") {
+TEST_CASE("convolutions with uneven padding, a huge stride or unused input agree with the CPU") {
   manual_seed(2);
   const std::vector<Computation> convolutions{
       [](const Variables& x) {

@@ -5,8 +5,6 @@
 #include <cublas_v2.h>
 #include <cudnn.h>
 
-#include "framework/backend/common/tensor_ops.hpp"
-#include "framework/backend/cuda/conv/convolution.hpp"
 #include "tests/cuda/against_cpu.hpp"
 #include "tests/cuda/gpu_settings.hpp"
 #include "tests/emulator/vendor/calls.hpp"
@@ -99,59 +97,15 @@ TEST_CASE_FIXTURE(FreshCalls, "a bias is added at any alignment, and where cubla
 }
 
 TEST_CASE_FIXTURE(FreshCalls, "TF32 is off unless it is asked for") {
-  const auto run = [](DType dtype) {
-    (void)matmul(on_gpu({2, 2}, dtype), on_gpu({2, 2}, dtype));
-    (void)conv1d(on_gpu({1, 1, 4}, dtype), on_gpu({1, 1, 2}, dtype));
-  };
+  const auto run = [](DType dtype) { (void)matmul(on_gpu({2, 2}, dtype), on_gpu({2, 2}, dtype)); };
   run(DType::float32);
   check_last("cublasGemm", {{"compute", CUBLAS_COMPUTE_32F}});
-  check_last("cudnnConvolutionForward", {{"math", CUDNN_FMA_MATH}, {"rank", 4}});
   set_allow_tf32(true);
   run(DType::float32);
   check_last("cublasGemm", {{"compute", CUBLAS_COMPUTE_32F_FAST_TF32}});
-  check_last("cudnnConvolutionForward", {{"math", CUDNN_DEFAULT_MATH}});
   run(DType::float16);
   check_last("cublasGemm", {{"compute", CUBLAS_COMPUTE_32F},
                             {"math", CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION}});
-}
-
-TEST_CASE_FIXTURE(FreshCalls, "a convolution's algorithms are deterministic, and chosen once") {
-  const Variable x = on_gpu({3, 6, 5, 13}).requires_grad_();
-  const Variable weight = on_gpu({4, 3, 3, 3}).requires_grad_();
-  for (const int rankings : {3, 0}) {
-    conv2d(x, weight, {}, {.padding = 1, .groups = 2}).sum().backward();
-    CHECK(take("cudnnGetConvolutionAlgorithm").count == rankings);
-    for (const char* function : {"cudnnConvolutionForward", "cudnnConvolutionBackwardData",
-                                 "cudnnConvolutionBackwardFilter"})
-      check_last(function, {{"algorithm", 1}, {"groups", 2}, {"width", 13}, {"padding", 1}});
-  }
-}
-
-TEST_CASE_FIXTURE(FreshCalls, "a batch that is too large for cuDNN goes in slices") {
-  using namespace detail;
-  using Unknown = Convolution::Unknown;
-  const Convolution plan{
-      .batch = 5,
-      .channels = 3,
-      .filters = 2,
-      .rank = 1,
-      .axes = {WindowAxis{}, WindowAxis{}, slide("test", 2, {.input = 7, .kernel = 3})}};
-  for (const Unknown unknown : {Unknown::output, Unknown::input, Unknown::weight}) {
-    const auto convolve = [&](const Variables& x) {
-      const auto own = [&](int i) { return copied(value_of(x[i]).tensor); };
-      const ConvolutionTensors tensors{own(0), own(1), own(2)};
-      if (const Device device = x[0].device(); device.is_cpu()) {
-        backend_for(device).convolve(plan, unknown, tensors);
-      } else {
-        cuda::convolve_in_slices(cuda::queue_for(device), plan, unknown, tensors, 2 * 3 * 7);
-      }
-      return Variables{Variable(tensors.input), Variable(tensors.weight), Variable(tensors.output)};
-    };
-    check_against_cpu(convolve,
-                      {whole_numbers(plan.input_shape()), whole_numbers(plan.weight_shape()),
-                       whole_numbers(plan.output_shape())});
-  }
-  CHECK(take("cudnnConvolutionBackwardFilter").count == 3);
 }
 
 TEST_CASE_FIXTURE(FreshCalls, "cuDNN pools when it is chosen, and only the windows that it has") {

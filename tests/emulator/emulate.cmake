@@ -12,6 +12,13 @@ if(NOT EMBER_NCCL_INCLUDE_DIR)
 endif()
 target_include_directories(ember_cuda SYSTEM PRIVATE ${EMBER_NCCL_INCLUDE_DIR})
 
+# The real cuDNN ranks engines that it compiles only if it can open a driver. The stand-in that asks
+# it opens the toolkit's stub by its path, so the stub is on no library path.
+find_file(EMBER_DRIVER_STUB stubs/libcuda.so
+          HINTS ${CUDAToolkit_LIBRARY_DIR} ${CUDAToolkit_BIN_DIR}/../lib64 NO_DEFAULT_PATH REQUIRED)
+set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/vendor/cudnn_probe.cpp PROPERTIES
+  COMPILE_DEFINITIONS EMBER_DRIVER_STUB="${EMBER_DRIVER_STUB}")
+
 # Tests with kernels of their own link this too.
 add_library(ember_emulated INTERFACE)
 target_include_directories(ember_emulated SYSTEM INTERFACE

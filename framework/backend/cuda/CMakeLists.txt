@@ -20,6 +20,13 @@ cmake_path(GET EMBER_CUDNN_LIBRARY PARENT_PATH cudnn_folder)
 set_source_files_properties(runtime/library.cpp PROPERTIES COMPILE_DEFINITIONS
   "EMBER_TOOLKIT_FOLDER=\"${CUDAToolkit_LIBRARY_DIR}\";EMBER_CUDNN_FOLDER=\"${cudnn_folder}\"")
 
+# Optimising the front end would take three times as long, and it only describes graphs.
+if(EMBER_HAS_CUDNN_FRONTEND)
+  set_source_files_properties(nn/cudnn_frontend.cpp PROPERTIES
+    COMPILE_DEFINITIONS EMBER_HAS_CUDNN_FRONTEND
+    COMPILE_OPTIONS "-isystem${EMBER_CUDNN_FRONTEND_INCLUDE_DIR};-O0;-g0")
+endif()
+
 if(EMBER_CUDA STREQUAL "emulated")
   include(${PROJECT_SOURCE_DIR}/tests/emulator/emulate.cmake)
   batch_by_folder(ember_cuda)

@@ -155,17 +155,24 @@ void check_same(const Variables& actual, const Variables& expected, const CloseO
   }
 }
 
+/// Of a float32 sum of so many random terms in order, relative to its typical size. Each addition
+/// rounds a partial sum by up to 2^-24 of it, and these errors add up as a random walk, to about
+/// 0.3 * 2^-24 * sqrt(terms). This allows six times that.
+double summing_error(std::int64_t terms) { return 0x1p-23 * std::sqrt(static_cast<double>(terms)); }
+
 /// Within `precision` of each result's largest element, since a sum may cancel. Floats must have
-/// `dtype`, if one is given.
+/// `dtype`, if one is given. Of a result with `sum_lengths` see `summing_error`.
 void check_rounded(const Variables& actual, const Variables& expected, std::optional<DType> dtype,
-                   double precision) {
+                   double precision, const std::vector<std::int64_t>& sum_lengths = {}) {
   REQUIRE(actual.size() == expected.size());
   for (std::size_t i = 0; i < actual.size(); ++i) {
     INFO(actual[i].dtype(), " result ", i, " of the outputs and then the gradients");
     const bool is_float = is_floating(expected[i].dtype());
     const Variable wanted = to_dense(expected[i].detach());
+    const double error =
+        std::max(precision, i < sum_lengths.size() ? summing_error(sum_lengths[i]) : 0);
     const double atol =
-        is_float && wanted.numel() > 0 ? precision * amax(abs(wanted)).item<double>() : 0;
+        is_float && wanted.numel() > 0 ? error * amax(abs(wanted)).item<double>() : 0;
     CHECK(actual[i].dtype() ==
           (is_float ? dtype.value_or(actual[i].dtype()) : expected[i].dtype()));
     CHECK(check_close(actual[i], expected[i], {.rtol = 0, .atol = atol, .check_dtype = false}));
@@ -392,8 +399,10 @@ TEST_CASE("the GPU against the CPU, and against itself" * doctest::test_suite("g
       const Variables inputs = converted(sample, dtype);
       const Variables results = run(row, inputs);
       for (const Variable& result : results) CHECK(result.device() == this_run().device);
+      const bool has_long_sums = dtype == DType::float32 && row.sum_lengths != nullptr;
       check_rounded(moved(results, Device::cpu()), run(row, moved(inputs, Device::cpu())), dtype,
-                    precision);
+                    precision,
+                    has_long_sums ? row.sum_lengths(results) : std::vector<std::int64_t>());
       check_same(run(row, inputs), results, exactly);
     };
     compare(draw_large(row, 600), DType::float64, 1e-12);

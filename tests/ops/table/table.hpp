@@ -100,6 +100,9 @@ struct Row {
   std::vector<Input> inputs;
   GradcheckOptions options = {};
   bool mixes_devices = false;  ///< it is a copy, which may go from one device to another
+  /// Where a GPU may add up long sums in float32, term by term: their length in each of the outputs
+  /// and then the gradients, which it is given.
+  std::vector<std::int64_t> (*sum_lengths)(const Variables& results) = nullptr;
 };
 
 /// Adds rows to the table when the program starts.

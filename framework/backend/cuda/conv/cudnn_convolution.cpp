@@ -1,229 +1,168 @@
+#include <algorithm>
 #include <array>
-#include <optional>
 
-#include "framework/backend/cuda/runtime/cudnn_descriptors.hpp"
+#include "framework/backend/cuda/runtime/cudnn_backend.hpp"
+#include "framework/backend/gpu_settings.hpp"
 
 namespace ember::detail::cuda {
 namespace {
 
 using Unknown = Convolution::Unknown;
 
-constexpr std::size_t largest_workspace = std::size_t{1} << 30;
-constexpr std::size_t max_cached_algorithms = 4096;
+/// Compiling a kernel takes about half a second, which fewer multiply-adds would never repay.
+constexpr double least_work_to_compile = 0x1p24;
 
-struct Descriptors {
-  Descriptors(const Convolution& plan, DType dtype)
-      : input(describe_tensor(plan.input_shape(), dtype)),
-        output(describe_tensor(plan.output_shape(), dtype)),
-        weight(create(EMBER_IMPORTED(cudnn, cudnnCreateFilterDescriptor),
-                      EMBER_IMPORTED(cudnn, cudnnDestroyFilterDescriptor))),
-        windows(create(EMBER_IMPORTED(cudnn, cudnnCreateConvolutionDescriptor),
-                       EMBER_IMPORTED(cudnn, cudnnDestroyConvolutionDescriptor))) {
-    const auto each = [&](std::int64_t WindowAxis::* number) {
-      return as_ints(numbers_of(cudnn_axes(plan.axes), number));
-    };
-    EMBER_CUDNN(cudnnSetFilterNdDescriptor, weight.get(), cudnn_type(dtype), CUDNN_TENSOR_NCHW,
-                plan.rank + 2, as_ints(plan.weight_shape()).data());
-    EMBER_CUDNN(cudnnSetConvolutionNdDescriptor, windows.get(), plan.rank,
-                each(&WindowAxis::padding).data(), each(&WindowAxis::stride).data(),
-                each(&WindowAxis::dilation).data(), CUDNN_CROSS_CORRELATION,
-                cudnn_type(widened(dtype)));
-    EMBER_CUDNN(cudnnSetConvolutionGroupCount, windows.get(), static_cast<int>(plan.groups));
-  }
-
-  void set_math(cudnnMathType_t math) const {
-    EMBER_CUDNN(cudnnSetConvolutionMathType, windows.get(), math);
-  }
-
-  CudnnOwned<cudnnTensorDescriptor_t> input;
-  CudnnOwned<cudnnTensorDescriptor_t> output;
-  CudnnOwned<cudnnFilterDescriptor_t> weight;
-  CudnnOwned<cudnnConvolutionDescriptor_t> windows;
-};
-
-/// Forward, backward-data or backward-filter. Its functions all take two known tensors and then the
-/// unknown one.
-template <class First, class Second, class Result, class Candidate, class Algorithm>
-struct Direction {
-  cudnnStatus_t (*candidates)(cudnnHandle_t, First, Second, cudnnConvolutionDescriptor_t, Result,
-                              int, int*, Candidate*);
-  cudnnStatus_t (*workspace_size)(cudnnHandle_t, First, Second, cudnnConvolutionDescriptor_t,
-                                  Result, Algorithm, std::size_t*);
-  cudnnStatus_t (*run)(cudnnHandle_t, const void*, First, const void*, Second, const void*,
-                       cudnnConvolutionDescriptor_t, Algorithm, void*, std::size_t, const void*,
-                       Result, void*);
-};
-
-template <class First, class Second, class Result, class Candidate, class Algorithm, class Run>
-Direction(cudnnStatus_t (*)(cudnnHandle_t, First, Second, cudnnConvolutionDescriptor_t, Result, int,
-                            int*, Candidate*),
-          cudnnStatus_t (*)(cudnnHandle_t, First, Second, cudnnConvolutionDescriptor_t, Result,
-                            Algorithm, std::size_t*),
-          Run) -> Direction<First, Second, Result, Candidate, Algorithm>;
-
-// Winograd's algorithm and the FFT let inputs under a masked tap disturb a result, which breaks a
-// causal convolution. Looking for such taps would make the host wait.
-
-bool mixes_taps(cudnnConvolutionFwdAlgo_t algorithm) {
-  return algorithm == CUDNN_CONVOLUTION_FWD_ALGO_FFT ||
-         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING ||
-         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD ||
-         algorithm == CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED;
-}
-
-bool mixes_taps(cudnnConvolutionBwdDataAlgo_t algorithm) {
-  return algorithm != CUDNN_CONVOLUTION_BWD_DATA_ALGO_0 &&
-         algorithm != CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
-}
-
-bool mixes_taps(cudnnConvolutionBwdFilterAlgo_t /*algorithm*/) { return false; }
-
-struct AlgorithmChoice {
-  int algorithm;
-  cudnnMathType_t math;
-  std::size_t workspace;
-};
-
-/// A device's chosen algorithms, keyed by every parameter that affects the choice.
-struct AlgorithmCache {
-  explicit AlgorithmCache(const Queue& /*queue*/) {}
-  void set_stream(cudaStream_t /*stream*/) const {}
-
-  std::map<std::vector<std::int64_t>, std::optional<AlgorithmChoice>> known;
-};
-
-class Convolver {
- public:
-  Convolver(Queue& queue, const CudnnConvolution& call, const ConvolutionTensors& tensors)
-      : call_(call),
-        tensors_(tensors),
-        dtype_(tensors.input.dtype()),
-        descriptors_(call.plan, dtype_),
-        cudnn_(queue),
-        cache_(queue) {}
-
-  [[nodiscard]] bool run() const {
-    const std::pair input(descriptors_.input.get(), tensors_.input.bytes());
-    const std::pair weight(descriptors_.weight.get(), tensors_.weight.bytes());
-    const std::pair output(descriptors_.output.get(), tensors_.output.bytes());
-    switch (call_.unknown) {
-      case Unknown::output:
-        return run(Direction{EMBER_IMPORTED(cudnn, cudnnGetConvolutionForwardAlgorithm_v7),
-                             EMBER_IMPORTED(cudnn, cudnnGetConvolutionForwardWorkspaceSize),
-                             EMBER_IMPORTED(cudnn, cudnnConvolutionForward)},
-                   input, weight, output);
-      case Unknown::input:
-        return run(Direction{EMBER_IMPORTED(cudnn, cudnnGetConvolutionBackwardDataAlgorithm_v7),
-                             EMBER_IMPORTED(cudnn, cudnnGetConvolutionBackwardDataWorkspaceSize),
-                             EMBER_IMPORTED(cudnn, cudnnConvolutionBackwardData)},
-                   weight, output, input);
-      case Unknown::weight:
-        return run(Direction{EMBER_IMPORTED(cudnn, cudnnGetConvolutionBackwardFilterAlgorithm_v7),
-                             EMBER_IMPORTED(cudnn, cudnnGetConvolutionBackwardFilterWorkspaceSize),
-                             EMBER_IMPORTED(cudnn, cudnnConvolutionBackwardFilter)},
-                   input, output, weight);
-    }
-    return false;
-  }
-
- private:
-  template <class Descriptor>
-  using Operand = std::pair<Descriptor, std::byte*>;
-
-  template <class First, class Second, class Result, class Candidate, class Algorithm>
-  [[nodiscard]] bool run(const Direction<First, Second, Result, Candidate, Algorithm>& direction,
-                         Operand<First> first, Operand<Second> second,
-                         Operand<Result> result) const {
-    auto& known = cache_->known;
-    const std::vector<std::int64_t> problem = key();
-    auto found = known.find(problem);
-    if (found == known.end()) {
-      if (known.size() == max_cached_algorithms) known.clear();
-      found =
-          known.emplace(problem, choose(direction, first.first, second.first, result.first)).first;
-    }
-    const std::optional<AlgorithmChoice>& known_choice = found->second;
-    if (!known_choice) return false;
-    const AlgorithmChoice& choice = *known_choice;
-    descriptors_.set_math(choice.math);
-    check(direction.run(cudnn_->handle, ScalingFactor(1, dtype_).get(), first.first, first.second,
-                        second.first, second.second, descriptors_.windows.get(),
-                        static_cast<Algorithm>(choice.algorithm),
-                        workspace(choice.workspace, tensors_.input.device()).bytes(),
-                        choice.workspace, ScalingFactor(call_.adds ? 1 : 0, dtype_).get(),
-                        result.first, result.second),
-          "a convolution");
-    return true;
-  }
-
-  /// The first deterministic algorithm among cuDNN's heuristics, at the precision that was asked
-  /// for. Autotuning would let the choice differ from run to run.
-  template <class First, class Second, class Result, class Candidate, class Algorithm>
-  [[nodiscard]] std::optional<AlgorithmChoice> choose(
-      const Direction<First, Second, Result, Candidate, Algorithm>& direction, First first,
-      Second second, Result result) const {
-    // cuDNN's default math rounds float32 to TF32.
-    const bool is_strict = dtype_ == DType::float32 && !call_.tf32;
-    descriptors_.set_math(is_strict              ? CUDNN_FMA_MATH
-                          : size_of(dtype_) == 2 ? CUDNN_TENSOR_OP_MATH
-                                                 : CUDNN_DEFAULT_MATH);
-    std::array<Candidate, 32> ranking = {};
-    int count = 0;
-    check(direction.candidates(cudnn_->handle, first, second, descriptors_.windows.get(), result,
-                               static_cast<int>(ranking.size()), &count, ranking.data()),
-          "ranking a convolution's algorithms");
-    for (const Candidate& candidate : std::span(ranking).first(count)) {
-      if (candidate.status != CUDNN_STATUS_SUCCESS ||
-          candidate.determinism != CUDNN_DETERMINISTIC || mixes_taps(candidate.algo) ||
-          candidate.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION) {
-        continue;
-      }
-      AlgorithmChoice choice{candidate.algo, is_strict ? CUDNN_FMA_MATH : candidate.mathType, 0};
-      descriptors_.set_math(choice.math);
-      const cudnnStatus_t status =
-          direction.workspace_size(cudnn_->handle, first, second, descriptors_.windows.get(),
-                                   result, candidate.algo, &choice.workspace);
-      if (status == CUDNN_STATUS_SUCCESS && choice.workspace <= workspace_limit()) return choice;
-    }
+/// The same windows as cuDNN describes them. It derives their number from the two paddings, which
+/// stay equal where they can. It has no negative padding, so it cannot leave out whole windows, as
+/// an output padding that reaches the stride does.
+std::optional<WindowAxis> for_cudnn(WindowAxis axis) {
+  if (axis.kernel == 1) axis.dilation = 1;
+  const std::int64_t least_after = axis.position(axis.output - 1, axis.kernel - 1) + 1 - axis.input;
+  const auto fits = [&](std::int64_t after) {
+    return after >= least_after && after - least_after < axis.stride;
+  };
+  axis.padding_after = fits(axis.padding) ? axis.padding : std::max<std::int64_t>(least_after, 0);
+  if (!fits(axis.padding_after)) return std::nullopt;
+  if (axis.output == 1) axis.stride = axis.padding_after - least_after + 1;
+  const std::int64_t largest =
+      std::max({axis.input, axis.stride, axis.padding, axis.padding_after, axis.span()});
+  if (largest > cudnn_limit || axis.input + axis.padding + axis.padding_after > cudnn_limit)
     return std::nullopt;
-  }
+  return axis;
+}
 
-  /// Large tensors may need a workspace in proportion.
-  [[nodiscard]] std::size_t workspace_limit() const {
-    const std::int64_t elements = tensors_.input.numel() + tensors_.output.numel();
-    return std::max(largest_workspace, static_cast<std::size_t>(2 * elements * size_of(dtype_)));
-  }
+/// The graph API's names for the parts of one direction.
+struct DirectionNames {
+  cudnnBackendDescriptorType_t operation;
+  BackendDescriptor::Name alpha, beta, windows;
+  std::array<BackendDescriptor::Name, 3> tensors;  ///< input, weight and output
+};
 
-  [[nodiscard]] std::vector<std::int64_t> key() const {
-    const Convolution& plan = call_.plan;
-    std::vector<std::int64_t> numbers{static_cast<std::int64_t>(call_.unknown),
-                                      static_cast<std::int64_t>(dtype_),
-                                      call_.tf32 ? 1 : 0,
-                                      plan.batch,
-                                      plan.groups,
-                                      plan.channels,
-                                      plan.filters};
+/// In the order of `Unknown`.
+constexpr std::array<DirectionNames, 3> direction_names{{
+    {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
+     {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+      CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y}},
+    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
+     {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
+      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY}},
+    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
+     {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
+      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY}},
+}};
+
+struct ConvolutionGraph {
+  [[nodiscard]] std::vector<std::int64_t> numbers() const {
+    std::vector<std::int64_t> all{static_cast<std::int64_t>(unknown),
+                                  static_cast<std::int64_t>(dtype),
+                                  is_strict ? 1 : 0,
+                                  plan.batch,
+                                  plan.groups,
+                                  plan.channels,
+                                  plan.filters};
     for (const WindowAxis& axis : plan.axes) {
-      for (const auto number : {axis.input, axis.kernel, axis.stride, axis.padding, axis.dilation})
-        numbers.push_back(number);
+      all.insert(all.end(), {axis.input, axis.kernel, axis.stride, axis.padding, axis.padding_after,
+                             axis.dilation});
     }
-    return numbers;
+    return all;
   }
 
-  const CudnnConvolution& call_;
-  const ConvolutionTensors& tensors_;
-  DType dtype_;
-  Descriptors descriptors_;
-  LockedHandle<Cudnn> cudnn_;
-  LockedHandle<AlgorithmCache> cache_;
+  [[nodiscard]] std::optional<CudnnPlan> build(cudnnHandle_t handle, std::int64_t room) const {
+    const std::vector parts{tensor(plan.input_shape(), 1), tensor(plan.weight_shape(), 2),
+                            tensor(plan.output_shape(), 3), windows()};
+    if (!std::ranges::all_of(parts, &BackendDescriptor::is_accepted)) return std::nullopt;
+
+    const DirectionNames& names = direction_names[static_cast<int>(unknown)];
+    const BackendDescriptor operation(names.operation);
+    for (int i = 0; i < 3; ++i) operation.set(names.tensors[i], parts[i]);
+    operation.set(names.windows, parts.back());
+    const auto factor = dtype == DType::float64 ? CUDNN_TYPE_DOUBLE : CUDNN_TYPE_FLOAT;
+    operation.set(names.alpha, factor, 1, ScalingFactor(1, dtype).get());
+    operation.set(names.beta, factor, 1, ScalingFactor(0, dtype).get());
+    if (!operation.is_accepted()) return std::nullopt;
+    return plan_operation(handle, operation, parts, filter(), room);
+  }
+
+  [[nodiscard]] BackendDescriptor tensor(const Shape& shape, std::int64_t id) const {
+    BackendDescriptor made(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
+    made.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, id);
+    made.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, cudnn_type(dtype));
+    made.set(CUDNN_ATTR_TENSOR_DIMENSIONS, shape);
+    made.set(CUDNN_ATTR_TENSOR_STRIDES, packed_strides(shape));
+    made.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, std::int64_t{16});
+    return made;
+  }
+
+  /// cuDNN infers the groups from the tensors.
+  [[nodiscard]] BackendDescriptor windows() const {
+    const std::span<const WindowAxis> axes = cudnn_axes(plan.axes);
+    BackendDescriptor made(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
+    made.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, cudnn_type(widened(dtype)));
+    made.set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE,
+             CUDNN_CROSS_CORRELATION);
+    made.set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, std::int64_t{plan.rank});
+    made.set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, numbers_of(axes, &WindowAxis::padding));
+    made.set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, numbers_of(axes, &WindowAxis::padding_after));
+    made.set(CUDNN_ATTR_CONVOLUTION_DILATIONS, numbers_of(axes, &WindowAxis::dilation));
+    made.set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, numbers_of(axes, &WindowAxis::stride));
+    return made;
+  }
+
+  [[nodiscard]] EngineFilter filter() const {
+    std::vector barred{CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC,
+                       CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
+                       CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION};
+    if (is_strict) barred.push_back(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+    // Winograd's algorithm and the FFT let inputs under a masked tap disturb a result, which breaks
+    // a causal convolution. Looking for such taps would make the host wait.
+    if (unknown != Unknown::weight) {
+      barred.insert(barred.end(), {CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD,
+                                   CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4,
+                                   CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6,
+                                   CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13});
+    }
+    const double work = static_cast<double>(plan.output_shape().numel()) *
+                        static_cast<double>(plan.channels * plan.taps());
+    return {barred, work < least_work_to_compile};
+  }
+
+  Convolution plan;  ///< with 2 or 3 axes, each `for_cudnn`
+  Unknown unknown;
+  DType dtype;
+  bool is_strict;  ///< it is float32, which tensor cores must not round to TF32
 };
 
 }  // namespace
 
-bool cudnn_convolve(Queue& queue, const CudnnConvolution& call, const ConvolutionTensors& tensors) {
-  CudnnConvolution lifted = call;
-  lifted.plan.rank = static_cast<int>(cudnn_axes(call.plan.axes).size());
-  return Convolver(queue, lifted, tensors).run();
+bool cudnn_convolve(Queue& queue, const Convolution& plan, Unknown unknown,
+                    const ConvolutionTensors& tensors) {
+  const auto& [input, weight, output, bias] = tensors;
+  const DType dtype = input.dtype();
+  ConvolutionGraph graph{plan, unknown, dtype, dtype == DType::float32 && !allow_tf32()};
+  for (WindowAxis& axis : graph.plan.axes) {
+    const std::optional<WindowAxis> described = for_cudnn(axis);
+    if (!described) return false;
+    axis = *described;
+  }
+  graph.plan.rank = static_cast<int>(cudnn_axes(graph.plan.axes).size());
+
+  // Tensor cores work on channels-last copies, which lie in the workspace.
+  const std::int64_t room = std::max<std::int64_t>(
+      usual_workspace_room, 2 * (input.numel() + output.numel()) * size_of(dtype));
+  const std::array<void*, 3> pointers{input.bytes(), weight.bytes(), output.bytes()};
+  return run_graph(
+      queue, {GraphKind::convolution, graph.numbers(), room},
+      [&](cudnnHandle_t handle, std::int64_t bytes) { return graph.build(handle, bytes); },
+      pointers);
 }
 
 }  // namespace ember::detail::cuda

@@ -1,11 +1,14 @@
-// Attention, for a tile of queries at a time. The products are cuBLAS's, and one kernel between
-// them turns scores into weights. It sees whole rows, so backward needs no saved statistics.
+// Attention where cuDNN's does not serve, for a tile of queries at a time. The products are
+// cuBLAS's, and one kernel between them turns scores into weights. It sees whole rows, so backward
+// needs no saved statistics; forward saves each query's logsumexp in case backward is cuDNN's.
 // With 16-bit inputs, scores and sums are float32; only the products' factors are rounded.
 
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/backend/cuda/cuda.hpp"
 #include "framework/backend/cuda/gemm/cublas.hpp"
 #include "framework/backend/cuda/reduce/online_softmax.cuh"
+#include "framework/backend/cuda/runtime/arguments.hpp"
+#include "framework/backend/cuda/runtime/cudnn.hpp"
 #include "framework/backend/cuda/vector/offset_calculator.cuh"
 #include "framework/backend/formulas/random.hpp"
 #include "framework/backend/plans/attention.hpp"
@@ -24,7 +27,8 @@ struct QueryTile {
         first(start),
         count(std::min(std::int64_t{query_tile_size}, queries - first)),
         visible(std::min(keys, first + count.value() + causal_offset)),
-        dropout(plan.settings.dropout) {}
+        dropout(plan.settings.dropout),
+        random_state(plan.settings.dropout.state) {}
 
   [[nodiscard]] Tensor of_queries(const Tensor& all) const {
     return all.narrow(all.dim() - 2, first, count.value());
@@ -43,6 +47,7 @@ struct QueryTile {
   FastDivmod count;
   std::int64_t visible;
   AttentionDropout dropout;
+  Fed<RandomState> random_state;  ///< in place of the dropout's own
 };
 
 /// A tile's matrices [..., queries, keys]. Where `S` is wide already, there are only two.
@@ -52,6 +57,7 @@ struct TileData {
   S* weights;         ///< after dropout
   Widened<S>* grads;  ///< null, or the weights' gradient on entry and the scores' on exit
   S* narrow_grads;    ///< the latter, rounded
+  Widened<S>* saved_stats;  ///< null in backward
 };
 
 template <class S>
@@ -66,6 +72,10 @@ __global__ void weights_kernel(QueryTile tile, BlockReduce block, TileData<S> da
     T* const g = grads == nullptr ? nullptr : grads + line * tile.visible;
     const OnlineSoftmax<T> sum = online_softmax(block, x, seen, 1);
     const T inverse_sum = sum.total == 0 ? 0 : static_cast<T>(1 / sum.total);
+    if (data.saved_stats != nullptr && in_bounds && block.rank() == 0) {
+      data.saved_stats[2 * place.quotient * tile.queries + query] =
+          sum.shift() + log(static_cast<T>(sum.total));
+    }
     const auto weight_of = [&](std::int64_t key) {
       return key < seen ? exp(x[key] - sum.shift()) * inverse_sum : T{0};
     };
@@ -73,7 +83,7 @@ __global__ void weights_kernel(QueryTile tile, BlockReduce block, TileData<S> da
       if (tile.dropout.p == 0) return T{1};
       const std::int64_t item = tile.dropout.first_item + place.quotient;
       const auto at = static_cast<std::uint64_t>((item * tile.queries + query) * tile.keys + key);
-      const bool stays = uniform_block<float>(tile.dropout.state, at / 4)[at % 4] >=
+      const bool stays = uniform_block<float>(*tile.random_state, at / 4)[at % 4] >=
                          static_cast<float>(tile.dropout.p);
       return static_cast<T>(stays ? tile.dropout.keep_scale() : 0);
     };
@@ -190,7 +200,8 @@ class TiledAttention {
                               false);
       launch(queue_, weights_kernel<S>, block.grid(), tile, block,
              TileData<S>{scores.data<T>(), result.data<S>(), grads.data_or_null<T>(),
-                         narrow_grads.data_or_null<S>()});
+                         narrow_grads.data_or_null<S>(),
+ grads.defined() ? nullptr : plan_.saved_stats.data<T>()});
     });
     return result;
   }
@@ -204,10 +215,12 @@ class TiledAttention {
 
 }  // namespace
 
-void CudaBackend::attend(const Attention& plan) { TiledAttention(queue_, plan).forward(); }
+void CudaBackend::attend(const Attention& plan) {
+  if (!cudnn_attend(queue_, plan, nullptr)) TiledAttention(queue_, plan).forward();
+}
 
 void CudaBackend::attend_backward(const Attention& plan, const AttentionGradients& gradients) {
-  TiledAttention(queue_, plan).backward(gradients);
+  if (!cudnn_attend(queue_, plan, &gradients)) TiledAttention(queue_, plan).backward(gradients);
 }
 
 }  // namespace ember::detail::cuda

@@ -5,26 +5,27 @@
 #include <cstdint>
 
 #include "framework/backend/cuda/runtime/queue.hpp"
+#include "framework/backend/plans/attention.hpp"
 #include "framework/backend/plans/convolution.hpp"
 #include "framework/backend/plans/normalization.hpp"
 #include "framework/backend/plans/pooling.hpp"
 
 namespace ember::detail::cuda {
 
-/// The most elements in a tensor, and the largest number in a descriptor.
+/// The largest number in a descriptor, and outside the graph API the most elements in a tensor.
 inline constexpr std::int64_t cudnn_limit = INT32_MAX;
 
-struct CudnnConvolution {
-  /// Each axis has as many windows as fit between two paddings of `padding`.
-  Convolution plan;
-  Convolution::Unknown unknown;
-  bool tf32;
-  bool adds;  ///< to what the unknown tensor holds
-};
+/// Says that a far slower kernel takes cuDNN's place. With `EMBER_REQUIRE_CUDNN=1` that throws.
+void note_fallback(const char* operation, const Tensor& first, const Tensor& second);
 
-/// Leaves out the bias. Returns false, having done nothing, if no algorithm is deterministic.
-[[nodiscard]] bool cudnn_convolve(Queue& queue, const CudnnConvolution& call,
-                                  const ConvolutionTensors& tensors);
+/// Leaves out the bias. Returns false, having done nothing, if cuDNN declines.
+[[nodiscard]] bool cudnn_convolve(Queue& queue, const Convolution& plan,
+                                  Convolution::Unknown unknown, const ConvolutionTensors& tensors);
+
+/// Forward, or with `gradients` backward, for tensors of any layout. Returns false if cuDNN does not
+/// take it; the results are then undefined.
+[[nodiscard]] bool cudnn_attend(Queue& queue, const Attention& plan,
+                                const AttentionGradients* gradients);
 
 /// Whether cuDNN has such windows, and takes these tensors at their two sides.
 [[nodiscard]] bool cudnn_can_pool(const Pooling& plan, const Tensor& whole, const Tensor& pooled);

@@ -38,16 +38,20 @@ std::vector<int> as_ints(const Shape& numbers) {
   return ints;
 }
 
-CudnnOwned<cudnnTensorDescriptor_t> describe_tensor(const Shape& shape, DType dtype) {
-  if (shape.numel() > cudnn_limit)
-    fail("cuDNN takes at most {} elements at once, but got shape {}", cudnn_limit, shape);
+Shape packed_strides(const Shape& shape) {
   Shape strides = shape;
   for (int dim = 0; dim < shape.size(); ++dim)
     strides[dim] = shape.slice(dim + 1, shape.size()).numel();
+  return strides;
+}
+
+CudnnOwned<cudnnTensorDescriptor_t> describe_tensor(const Shape& shape, DType dtype) {
+  if (shape.numel() > cudnn_limit)
+    fail("cuDNN takes at most {} elements at once, but got shape {}", cudnn_limit, shape);
   auto made = create(EMBER_IMPORTED(cudnn, cudnnCreateTensorDescriptor),
                      EMBER_IMPORTED(cudnn, cudnnDestroyTensorDescriptor));
   EMBER_CUDNN(cudnnSetTensorNdDescriptor, made.get(), cudnn_type(dtype), shape.size(),
-              as_ints(shape).data(), as_ints(strides).data());
+              as_ints(shape).data(), as_ints(packed_strides(shape)).data());
   return made;
 }
 

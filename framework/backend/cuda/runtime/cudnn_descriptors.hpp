@@ -39,6 +39,8 @@ template <class Descriptor>
 /// Refuses a number beyond `cudnn_limit`.
 [[nodiscard]] std::vector<int> as_ints(const Shape& numbers);
 
+[[nodiscard]] Shape packed_strides(const Shape& shape);
+
 /// Of a contiguous tensor. cuDNN's kernels take 4 or 5 dimensions.
 [[nodiscard]] CudnnOwned<cudnnTensorDescriptor_t> describe_tensor(const Shape& shape, DType dtype);
 

@@ -41,6 +41,10 @@ void* find_function(Library library, const char* name) {
 #ifdef EMBER_EMULATED
   if (void* function = emulator::find_stand_in(name)) return function;
 #endif
+  return find_real_function(library, name);
+}
+
+void* find_real_function(Library library, const char* name) {
   void* function = dlsym(handle_of(library), name);
   if (function == nullptr) fail("CUDA: the installed library is too old to have {}", name);
   return function;

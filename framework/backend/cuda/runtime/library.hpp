@@ -11,6 +11,8 @@ enum class Library : std::uint8_t { cublas, cublas_lt, cudnn, cusparse, nccl };
 
 /// Throws if the library or the function is missing.
 [[nodiscard]] void* find_function(Library library, const char* name);
+/// The same, even where the emulator has a stand-in.
+[[nodiscard]] void* find_real_function(Library library, const char* name);
 
 }  // namespace ember::detail::cuda
 
