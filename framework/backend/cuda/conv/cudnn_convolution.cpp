@@ -125,10 +125,10 @@ struct ConvolutionGraph {
     // Winograd's algorithm and the FFT let inputs under a masked tap disturb a result, which breaks
     // a causal convolution. Looking for such taps would make the host wait.
     if (unknown != Unknown::weight) {
-      barred.insert(barred.end(), {CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD,
-                                   CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4,
-                                   CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6,
-                                   CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13});
+      barred.insert(barred.end(),
+                    {CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD,
+                     CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4, CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6,
+                     CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13});
     }
     const double work = static_cast<double>(plan.output_shape().numel()) *
                         static_cast<double>(plan.channels * plan.taps());

@@ -54,9 +54,9 @@ struct QueryTile {
 template <class S>
 struct TileData {
   Widened<S>* scores;
-  S* weights;         ///< after dropout
-  Widened<S>* grads;  ///< null, or the weights' gradient on entry and the scores' on exit
-  S* narrow_grads;    ///< the latter, rounded
+  S* weights;               ///< after dropout
+  Widened<S>* grads;        ///< null, or the weights' gradient on entry and the scores' on exit
+  S* narrow_grads;          ///< the latter, rounded
   Widened<S>* saved_stats;  ///< null in backward
 };
 
@@ -201,7 +201,7 @@ class TiledAttention {
       launch(queue_, weights_kernel<S>, block.grid(), tile, block,
              TileData<S>{scores.data<T>(), result.data<S>(), grads.data_or_null<T>(),
                          narrow_grads.data_or_null<S>(),
- grads.defined() ? nullptr : plan_.saved_stats.data<T>()});
+                         grads.defined() ? nullptr : plan_.saved_stats.data<T>()});
     });
     return result;
   }

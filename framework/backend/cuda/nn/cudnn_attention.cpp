@@ -161,8 +161,9 @@ bool flash_forward(Queue& queue, const Attention& plan) {
 bool flash_backward(Queue& queue, const Attention& plan, const AttentionGradients& gradients) {
   // To be deterministic it keeps the scores' gradients, in 16 bits and in whole tiles. So that the
   // workspace stays bounded, heads take turns.
-  const std::int64_t bytes_per_head =
-      std::int64_t{2} * 128 * 128 * ceil_div(plan.query.size(-2), 128) * ceil_div(plan.key.size(-2), 128);
+  const std::int64_t bytes_per_head = std::int64_t{2} * 128 * 128 *
+                                      ceil_div(plan.query.size(-2), 128) *
+                                      ceil_div(plan.key.size(-2), 128);
   if (bytes_per_head > usual_workspace_room) return false;
 
   // Each head wants its own gradients, so keys and values that heads share are copied out.

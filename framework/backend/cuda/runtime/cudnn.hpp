@@ -22,8 +22,8 @@ void note_fallback(const char* operation, const Tensor& first, const Tensor& sec
 [[nodiscard]] bool cudnn_convolve(Queue& queue, const Convolution& plan,
                                   Convolution::Unknown unknown, const ConvolutionTensors& tensors);
 
-/// Forward, or with `gradients` backward, for tensors of any layout. Returns false if cuDNN does not
-/// take it; the results are then undefined.
+/// Forward, or with `gradients` backward, for tensors of any layout. Returns false if cuDNN does
+/// not take it; the results are then undefined.
 [[nodiscard]] bool cudnn_attend(Queue& queue, const Attention& plan,
                                 const AttentionGradients* gradients);
 
