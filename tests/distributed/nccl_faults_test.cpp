@@ -2,7 +2,6 @@
 
 #include <future>
 
-#include "framework/backend/cuda/runtime/spoilage.hpp"
 #include "framework/distributed/transport/nccl.hpp"
 #include "tests/emulator/vendor/nccl.hpp"
 #include "tests/support/checks.hpp"
@@ -61,7 +60,6 @@ TEST_CASE("a sum that never ends frees a host that waits for it, and spoils the 
           rank.communicator.join();
           if (!times_out) emulator::set_nccl_fault(NcclFault::remote_error);
           static_cast<void>(numbers(rank.x));
-          detail::cuda::check_unspoiled(Device::cuda());
         }(),
         reason);
     CHECK_REFUSED(rank.communicator.has_finished(), reason);

@@ -21,10 +21,8 @@ set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/vendor/cudnn_probe.cpp PRO
 
 # Tests with kernels of their own link this too.
 add_library(ember_emulated INTERFACE)
-target_include_directories(ember_emulated SYSTEM INTERFACE
-  ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_INCLUDE_DIRS}/cccl)
-target_compile_definitions(ember_emulated INTERFACE
-  EMBER_EMULATED THRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP)
+target_include_directories(ember_emulated SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
+target_compile_definitions(ember_emulated INTERFACE EMBER_EMULATED)
 target_compile_options(ember_emulated INTERFACE
   $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized> # shared memory and spare lanes mislead it
   -ffp-contract=off -fno-strict-aliasing -Wno-unknown-pragmas)
@@ -33,9 +31,6 @@ target_link_libraries(ember_cuda PRIVATE ember_emulated)
 # emulate_kernels(SOURCE...) has the host compiler read those files as CUDA.
 function(emulate_kernels)
   set(flags -O1 -include ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/device.hpp)
-  if(EMBER_SANITIZER)
-    list(APPEND flags -fno-sanitize=null,object-size) # Thrust's host system upcasts null pointers
-  endif()
   set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${flags}")
 endfunction()
 emulate_kernels(${kernels})

@@ -8,7 +8,6 @@
 #include <cmath>
 #include <map>
 #include <optional>
-#include <string_view>
 
 #include "tests/ops/table/run.hpp"
 #include "tests/ops/table/table.hpp"
@@ -406,12 +405,7 @@ TEST_CASE("the GPU against the CPU, and against itself" * doctest::test_suite("g
       check_same(run(row, inputs), results, exactly);
     };
     compare(draw_large(row, 600), DType::float64, 1e-12);
-    // cuDNN may add a weight's gradient in one float32 chain, whose error grows with the root of
-    // its length: an H100 was 2.6e-5 away after a million terms.
-    const bool is_convolution = std::string_view(row.operation.text).starts_with("conv");
-    const double chain = 0x1p-23 * std::sqrt(static_cast<double>(this_run().large));
-    compare(draw_large(row, this_run().large), DType::float32,
-            is_convolution ? std::max(chain, 1e-5) : 1e-5);
+    compare(draw_large(row, this_run().large), DType::float32, 1e-5);
 
     const Variables narrow = converted(draw_large(row, this_run().large), DType::bfloat16);
     const Variables results = run_mixed(row, narrow);

@@ -2,6 +2,7 @@
 
 #include "framework/backend/cuda/runtime/graph.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/backend/cuda/runtime/spoilage.hpp"
 
 namespace ember::detail::cuda {
 
@@ -69,6 +70,7 @@ void Queue::wait() {
   check_not_capturing("waits for the GPU");
   const DeviceScope scope(device_);
   check(cudaStreamSynchronize(stream_), "a queued kernel");
+  check_unspoiled(device_);
 }
 
 void Queue::clean_up(FunctionRef<cudaError_t()> call) const noexcept {
@@ -129,6 +131,7 @@ void Queue::download(const void* from, void* host, std::size_t bytes) {
   check_not_capturing("waits for the GPU");
   const DeviceScope scope(device_);
   staging_->download(static_cast<const std::byte*>(from), static_cast<std::byte*>(host), bytes);
+  check_unspoiled(device_);
 }
 
 }  // namespace ember::detail::cuda
