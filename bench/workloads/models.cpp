@@ -166,7 +166,7 @@ Workload full_size_step(const Layer& model, const Layers& layers, const Batches&
 /// The vocabulary of 50,257 is padded to a multiple of 128, as is usual in training.
 Workload gpt2_training(Precision precision) {
   const std::int64_t batch = sized(16, 2);
-  const std::int64_t length = sized(1024, 16);
+  const std::int64_t length = sized(1024, 64);
   const std::int64_t width = sized(768, 32);
   const std::int64_t vocabulary = sized(50304, 128);
   Layers layers{precision};

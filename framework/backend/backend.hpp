@@ -51,8 +51,8 @@ class Backend {
   /// Copies with broadcasting and conversion. Either side may be on the host.
   virtual void copy(const Tensor& from, const Tensor& to) = 0;
 
-  /// Copies each contiguous tensor of ids or floats to the one of its shape and dtype in `to`, in
-  /// one launch.
+  /// Copies each contiguous tensor to the one of its shape and dtype in `to`, in one launch. Their
+  /// addresses and sizes in bytes are even.
   virtual void copy_all(std::span<const Tensor> from, std::span<const Tensor> to) = 0;
 
   /// The only element. By default it is a `copy` to the host.
@@ -156,8 +156,8 @@ class Backend {
   /// them instead of learning how many ids are distinct.
   virtual DeferredGradient reduce_by_id(const DeferredGradient& gradient) = 0;
 
-  /// Adds what a gradient stands for to the contiguous `table`. By default it is a `group`, a
-  /// `gather_reduce` and an `add_rows`.
+  /// Adds what a gradient stands for to the contiguous `table`. By default it is a
+  /// `reduce_by_id` and an `add_rows`.
   virtual void add_by_id(const DeferredGradient& gradient, const Tensor& table);
 
   /// Limits the norms of the rows of `table` that the contiguous int64 `ids` name. Neither is
@@ -174,7 +174,7 @@ class Backend {
   virtual void segment_ids(const Tensor& offsets, const Tensor& out) = 0;
 
   /// Adds row i of the contiguous `values` [n, width] to row `rows[i]` of the contiguous `table`.
-  /// The int64 `rows` are distinct.
+  /// The int64 `rows` are distinct, but for the padding of `reduce_by_id`.
   virtual void add_rows(const Tensor& values, const Tensor& rows, const Tensor& table) = 0;
 
   /// Each element of `out` is the one of `table` at the same position, but along `dim` at `index`.

@@ -3,6 +3,7 @@
 // Kernels that a GPU captures once, and then launches as one.
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 
@@ -19,6 +20,8 @@ class KernelGraph {
 
   /// Queues the kernels, with what the fed arguments hold now.
   virtual void launch() = 0;
+  /// Of that temporary memory.
+  [[nodiscard]] virtual std::int64_t bytes() const = 0;
 };
 
 /// The bytes of an `UpdateRule` or a `RandomState` that a kernel is called with.

@@ -88,8 +88,8 @@ def build_ember(report: Report, build: Path, targets: list[str], emulated: bool)
     else:
         options += ["-DEMBER_CUDA=ON", f"-DCMAKE_CUDA_ARCHITECTURES={architecture()}"]
     configured = build_project(report, "Ember", ROOT, build, options, targets)
-    if "EMBER_CUDNN_FRONTEND_INCLUDE_DIR-NOTFOUND" in output_of("cmake", "-N", "-LA", str(build)):
-        report.leave_out("cuDNN's attention", "the build found no cudnn_frontend.h")
+    if configured and "EMBER_HAS_CUDNN_FRONTEND" not in (build / "build.ninja").read_text():
+        report.leave_out("cuDNN's attention", "the build found no cudnn_frontend.h of release 1.18")
     return configured
 
 

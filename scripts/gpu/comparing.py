@@ -10,6 +10,7 @@ def compare(
     report: Report, subject: str, reference: Command, ember: Command, pairs: list[tuple[str, str]]
 ) -> None:
     """Each pair names a workload of the reference, and the one of Ember's that must agree."""
+    ember = ["env", "EMBER_REQUIRE_CUDNN=1", *ember]  # a fallback would agree just as well
     with tempfile.TemporaryDirectory() as folder:
         saves = [word for name, _ in pairs for word in ("save", name, f"{folder}/{name}")]
         checks = [word for name, ours in pairs for word in ("check", ours, f"{folder}/{name}")]

@@ -3,6 +3,7 @@ file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
 add_batched_executable(test_cuda ${sources})
 set_target_properties(test_cuda PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 target_link_libraries(test_cuda PRIVATE test_main)
+target_compile_definitions(test_cuda PRIVATE HAS_CUDNN_FRONTEND=$<BOOL:${EMBER_HAS_CUDNN_FRONTEND}>)
 add_device_test(cuda test_cuda)
 
 if(EMBER_CUDA STREQUAL "emulated")
@@ -12,9 +13,6 @@ if(EMBER_CUDA STREQUAL "emulated")
   target_link_libraries(test_cuda PRIVATE ember_emulated)
   add_test(NAME cuda_contexts COMMAND test_cuda --no-skip "--test-case=using cuda:1*")
   set_tests_properties(cuda_contexts PROPERTIES LABELS cuda)
-
-  set_property(SOURCE cudnn_graphs_test.cu PROPERTY COMPILE_DEFINITIONS
-               HAS_CUDNN_FRONTEND=$<BOOL:${EMBER_HAS_CUDNN_FRONTEND}>)
 
   add_test(NAME cuda_direct_convolution
            COMMAND conformance --device cuda ${PROJECT_SOURCE_DIR}/tests/conformance/cases/conv.jsonl.gz)

@@ -27,6 +27,7 @@ void check_attention(const AttentionCase& attention, DType dtype, double step) {
 }  // namespace
 
 TEST_CASE("flash attention agrees with the CPU") {
+  const Environment strict("EMBER_REQUIRE_CUDNN", HAS_CUDNN_FRONTEND ? "1" : "0");
   for (const AttentionCase& attention : flash_attention_cases())
     check_attention(attention, DType::bfloat16, 0x1p-7);
   check_attention(flash_attention_cases()[0], DType::float16, 0x1p-10);

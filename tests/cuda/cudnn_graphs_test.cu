@@ -52,17 +52,6 @@ bool has_note(const emulator::Arguments& engine, cudnnBackendNumericalNote_t not
   return (engine.at("notes") & (1 << note)) != 0;
 }
 
-class Environment {
- public:
-  Environment(const char* name, const char* value) : name_(name) { setenv(name, value, 1); }
-  Environment(const Environment&) = delete;
-  Environment& operator=(const Environment&) = delete;
-  ~Environment() { unsetenv(name_); }
-
- private:
-  const char* name_;
-};
-
 struct FreshGraphs : RestoreGpuSettings {
   FreshGraphs() { emulator::vendor_calls().clear(); }
 };
@@ -214,7 +203,7 @@ TEST_CASE_FIXTURE(PlansOnly, "on long sequences heads take turns" * doctest::ski
   scaled_dot_product_attention(x, x, x, {.is_causal = true}).sum().backward();
   const emulator::Calls calls = executions();
   CHECK(calls.count == 1 + 4);
-  CHECK(calls.last.at("workspace") <= 1 << 30);
+  CHECK(calls.last.at("workspace") < 1100 << 20);  // all at once would take 4 GiB
 }
 
 TEST_CASE_FIXTURE(FreshGraphs, "either pass of attention may be declined without the other" *

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdlib>
+
 #include "framework/backend/gpu_settings.hpp"
 
 namespace ember::test {
@@ -18,6 +20,18 @@ class RestoreGpuSettings {
  private:
   bool tf32_ = allow_tf32();
   PoolingEngine engine_ = pooling_engine();
+};
+
+/// Sets a variable of the environment until the end of the scope.
+class Environment {
+ public:
+  Environment(const char* name, const char* value) : name_(name) { setenv(name, value, 1); }
+  Environment(const Environment&) = delete;
+  Environment& operator=(const Environment&) = delete;
+  ~Environment() { unsetenv(name_); }
+
+ private:
+  const char* name_;
 };
 
 }  // namespace ember::test

@@ -101,7 +101,7 @@ TEST_CASE("ids that are bad or not known take the list, and the graph goes on af
     ids.fill_(1);
     (void)call_with(call < 4 ? 2 : 9);
   }
-  CHECK(look_up.stats().replays == 3);
+  CHECK(look_up.stats().replays == 2);
   CHECK_REFUSED(embedding(ids, table), "index 9");
   CHECK_REFUSED(call_with(2), "index 9");
 }
@@ -120,8 +120,46 @@ TEST_CASE("a graph writes to inputs that move, and knows the ids that it returns
     Variable ids = arange(3, {.device = gpu});
     for (int call = 1; call <= 7; ++call) ids = step({ids, totals[call]})[0];
     twin.note(totals);
-    check_graph_calls(twin, 5);
+    check_graph_calls(twin, 4);
   });
+}
+
+TEST_CASE("a graph takes an empty parameter, and inputs of odd sizes that keep moving") {
+  Twin::check([](Twin& twin) {
+    const Device gpu = Device::cuda();
+    const Variable weight = randn({3}, {.device = gpu}).requires_grad_();
+    const Variable nothing = zeros({0, 8}, {.device = gpu}).requires_grad_();
+    optim::Adam optimizer({weight, nothing});
+    const auto step = twin.step([&](const Variables& in) {
+      optimizer.zero_grad();
+      const Variable loss = where(in[1], weight * in[0], in[2]).sum() + nothing.sum();
+      loss.backward();
+      optimizer.step();
+      return loss.detach();
+    });
+    std::vector<Variables> kept;
+    for (int call = 1; call <= 7; ++call)
+      step(kept.emplace_back(on_gpu({randn({3}), randn({3}) > 0, randn({3})})));
+    twin.note(weight);
+    check_graph_calls(twin, 4);
+  });
+}
+
+TEST_CASE("a graph's workspaces count as planned, and make room for a real run") {
+  const Device gpu = Device::cuda();
+  const Variable keys = randn({1000}, {.device = gpu});
+  const auto in_use = [&] { return memory_stats(gpu).bytes_in_use; };
+  std::int64_t in_real_run = 0;
+  const auto sorted = compile([&](const Variables& in) {
+    in_real_run = in_use();
+    return argsort(in[0]);
+  });
+  const std::int64_t before = in_use();
+  for (int call = 1; call <= 7; ++call) (void)sorted({keys});
+  CHECK(sorted.planned_bytes() > 8 * keys.numel());
+  CHECK(in_use() - before >= sorted.planned_bytes());
+  (void)sorted({keys});  // a check
+  CHECK(in_real_run == before);
 }
 
 TEST_CASE("a check that fails after a graph undoes it") {
@@ -141,7 +179,7 @@ TEST_CASE("a check that fails after a graph undoes it") {
     const Variables batch = on_gpu(Classifier::batch());
     CHECK_REFUSED(step({batch[0] / 0.0, batch[1]}), "cannot be clipped");
     twin.note(model);
-    check_graph_calls(twin, 5);
+    check_graph_calls(twin, 4);
   });
 }
 

@@ -88,7 +88,7 @@ TEST_CASE("the order and the ends of offsets are those of the view") {
 
 TEST_CASE("nothing is known of ids that are lent or borrowed") {
   const Variable ids = known_ids();
-  const Variable alias = from_dlpack(to_dlpack(ids));
+  const Variable alias = io::from_dlpack(io::to_dlpack(ids));
   ids.copy_(ints({0, 1, 2, 3}));
   alias.fill_(100);
   check_lookup_is_refused(ids);

@@ -42,6 +42,12 @@ TEST_CASE("a kernel waits for the copy to another GPU whose source it overwrites
   });
 }
 
+TEST_CASE("a large upload takes the copy stream, which kernels wait for") {
+  check_needed({.between_streams = true}, [](double value) {
+    return full({1 << 16}, value).to(Device::cuda())[0].item<double>() == value;
+  });
+}
+
 TEST_CASE("the host waits for a download before it reads") {
   check_needed({.for_streams = true, .for_events = true},
                [](double value) { return numbers(computed(value)) == Numbers(8, value); });
@@ -52,7 +58,7 @@ TEST_CASE("pinned memory is not filled again until its upload has ended") {
     const Variable host = zeros({1 << 19});
     Variables firsts;
     Numbers expected;
-    for (int mebibytes = 0; mebibytes < 136; mebibytes += 2) {  // more than is ever pinned
+    for (int mebibytes = 0; mebibytes < 136; mebibytes += 2) {  // more than is pinned for them
       host[0] = expected.emplace_back(value + mebibytes);
       firsts.push_back(host.to(Device::cuda())[0].clone());
     }

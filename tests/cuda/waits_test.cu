@@ -1,6 +1,7 @@
 // When the host waits for the GPU, as the emulator counts it.
 
 #include "tests/compile/twins.hpp"
+#include "tests/support/streams.hpp"
 
 namespace ember::test {
 namespace {
@@ -49,17 +50,19 @@ TEST_CASE("neither ignored labels, nor offsets, nor the gradient of a gather cau
   CHECK(waits_of(step) == 0);
 }
 
-TEST_CASE("an upload crosses the bus while earlier kernels are still queued") {
-  const emulator::StreamMode outer = emulator::stream_mode();
-  emulator::set_stream_mode(emulator::StreamMode::deferred);
-  const Device gpu = Device::cuda();
-  const Variable host = arange(3'000'000, {.dtype = DType::float32});
-  Variables sums;
+TEST_CASE("uploads do not wait for earlier kernels, even with a batch of 256 images") {
+  const StreamScope scope(emulator::StreamMode::deferred);
+  const Variable host = zeros({256, 3, 224, 224});
+  const auto last_of = [](const Variable& x) { return x.flatten()[-1]; };
+  Variables lasts;
   CHECK(waits_of([&] {
-          for (int i = 0; i < 3; ++i) sums.push_back(amax((host + i).to(gpu).slice(0, -9), 0));
+          for (const int value : {1, 2}) {
+            last_of(host) = value;
+            lasts.push_back(last_of(host.to(Device::cuda(1))) * 10);
+          }
         }) == 0);
-  for (int i = 0; i < 3; ++i) CHECK(sums[i].item<float>() == 2'999'999 + i);
-  emulator::set_stream_mode(outer);
+  CHECK(numbers(stack(lasts)) == Numbers{10, 20});
+  empty_cache(Device::cuda(1));
 }
 
 TEST_CASE("a compiled step is one graph launch and no wait, unless its labels are unknown") {
@@ -83,7 +86,7 @@ TEST_CASE("a compiled step is one graph launch and no wait, unless its labels ar
   CHECK(steady.waits == 0);
   CHECK(steady.graph_launches == 1);
   CHECK(steady.launches <= 1 + 3);  // the batch, the labels and the loss may be copied
-  CHECK(steady.uploads == 1);       // rates and random state
+  CHECK(steady.uploads <= 2);       // rates and random state, and the list of those copies
   const emulator::Counts unknown = counted(true);
   CHECK(unknown.graph_launches == 0);
   CHECK(unknown.waits == 1);

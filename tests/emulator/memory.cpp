@@ -36,8 +36,7 @@ class Arena {
         mmap(nullptr, mapped_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapping == MAP_FAILED) throw std::bad_alloc();
     base_ = static_cast<std::byte*>(mapping);
-    // mprotect takes a step for each page.
-    if (stream_mode() != StreamMode::dropped) madvise(base_, mapped_bytes, MADV_HUGEPAGE);
+    madvise(base_, mapped_bytes, MADV_HUGEPAGE);  // mprotect takes a step for each page
   }
 
   void open() {

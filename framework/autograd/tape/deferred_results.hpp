@@ -10,8 +10,8 @@
 
 namespace ember::detail {
 
-/// A rule may return a vector of these. A deferred gradient has its input's shape and dtype,
-/// and nobody else can change what it is made from.
+/// A rule may return a vector of these. A deferred gradient has its input's shape and dtype. If
+/// it may outlive the backward pass, nobody else can change what it is made from.
 using TableGradient = std::variant<Variable, DeferredGradient>;
 
 struct DeferredResults {

@@ -96,8 +96,16 @@ Variables Dispatcher::warm_up(const Variables& inputs) {
   return results;
 }
 
+/// A real run needs the memory that replays keep.
+void Dispatcher::make_room() {
+  arenas_.clear();
+  for (const Entry& entry : entries_) {
+    if (entry.replay) entry.replay->drop_graph();
+  }
+}
+
 Variables Dispatcher::captured(const Variables& inputs, Capture& capture) {
-  arenas_.clear();  // the run needs that memory
+  make_room();
   ++captures_;
   return run_captured(function_, inputs, capture);
 }
@@ -107,7 +115,7 @@ Variables Dispatcher::explore(Place similar, const Variables& inputs) {
   if (credit_ < capture_cost) {
     warn_of(waste_);
     ++credit_;
-    arenas_.clear();
+    make_room();
     return run_eagerly(inputs);
   }
   const bool follows_warm_up = captures_ == 0;
@@ -222,7 +230,7 @@ void Dispatcher::fail_as_stale(Place entry, const std::string& operation) {
 Variables Dispatcher::replay(Place entry, const Variables& inputs) {
   std::optional<Variables> results = entry->replay->run(given_, arenas_);
   if (!results) {
-    arenas_.clear();
+    make_room();
     Variables eager = run_eagerly(inputs);  // which throws if the data are bad
     note_failure(entry);
     return eager;
@@ -251,9 +259,13 @@ void Dispatcher::warn_of(const std::string& cause) {
 std::int64_t Dispatcher::planned_bytes() {
   const std::lock_guard lock(mutex_);
   std::int64_t most = 0;
-  for (const Entry& entry : entries_)
-    most = std::max(most, entry.replay ? entry.replay->planned_bytes() : 0);
-  return most;
+  std::int64_t of_graphs = 0;
+  for (const Entry& entry : entries_) {
+    if (!entry.replay) continue;
+    most = std::max(most, entry.replay->planned_bytes());
+    of_graphs += entry.replay->graph_bytes();
+  }
+  return most + of_graphs;
 }
 
 std::int64_t Dispatcher::packed_bytes() {

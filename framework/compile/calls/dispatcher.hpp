@@ -56,6 +56,7 @@ class Dispatcher {
   [[nodiscard]] Variables check(Place entry, const Variables& inputs);
   [[nodiscard]] Variables replay(Place entry, const Variables& inputs);
 
+  void make_room();
   [[nodiscard]] Variables captured(const Variables& inputs, Capture& capture);
   void add(Capture capture, bool is_warm, std::int64_t calls);
   void confirm(Place entry, Capture capture);

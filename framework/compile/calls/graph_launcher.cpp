@@ -98,7 +98,17 @@ bool GraphLauncher::is_ready() const {
          flow_.proves_guards();
 }
 
-void GraphLauncher::reset() { graph_.reset(); }
+void GraphLauncher::reset() {
+  graph_.reset();
+  refusal_.clear();
+}
+
+std::int64_t GraphLauncher::bytes() const {
+  std::int64_t total = graph_ ? graph_->bytes() : 0;
+  for (const Binding& binding : bindings_)
+    total += binding.home.defined() ? binding.home.numel() : 0;
+  return total;
+}
 
 void GraphLauncher::follow_moves() {
   const bool was_captured = graph_ != nullptr;
@@ -113,12 +123,12 @@ void GraphLauncher::follow_moves() {
 }
 
 bool GraphLauncher::saves_time() const {
-  std::int64_t cost = 1;
+  std::int64_t bytes = 0;
   for (const Binding& binding : bindings_) {
     const int copies = (binding.is_read ? 1 : 0) + (binding.is_written ? 1 : 0);
-    if (binding.home.defined()) cost += copies * (1 + binding.home.numel() / bytes_per_launch);
+    if (binding.home.defined()) bytes += copies * binding.home.numel();
   }
-  return cost < std::ssize(kernels_);
+  return bytes < bytes_per_launch * std::ssize(kernels_);
 }
 
 void GraphLauncher::capture() {
@@ -145,22 +155,39 @@ void GraphLauncher::capture() {
     binding.point_at(binding.buffer->memory->data() + binding.buffer->origin);
 }
 
+void GraphLauncher::copy_homes(Direction direction) const {
+  std::vector<Tensor> sources;
+  std::vector<Tensor> targets;
+  for (const Binding& binding : bindings_) {
+    const bool is_in = direction == Direction::in;
+    if (!binding.home.defined() || !(is_in ? binding.is_read : binding.is_written)) continue;
+    Tensor from = binding.real_bytes();
+    Tensor to = binding.home;
+    const bool shares_launch =
+        to.numel() < bytes_per_launch / 8 && to.numel() % 2 == 0 && from.layout().offset % 2 == 0;
+    if (!is_in) std::swap(from, to);
+    if (shares_launch) {
+      sources.push_back(std::move(from));
+      targets.push_back(std::move(to));
+    } else {
+      copy_into(from, to);
+    }
+  }
+  backend_for(run_.device).copy_all(sources, targets);
+}
+
 bool GraphLauncher::launch() {
   follow_moves();
   if (!graph_) capture();
   if (!graph_) {
-    bindings_.clear();
+    for (Binding& binding : bindings_) binding.home = {};
     return false;
   }
   for (Step* const action : actions_) (void)action->run();
   for (const Feed* const feed : feeds_) std::memcpy(feed->to, feed->from, feed->bytes);
-  for (const Binding& binding : bindings_) {
-    if (binding.home.defined() && binding.is_read) copy_into(binding.real_bytes(), binding.home);
-  }
+  copy_homes(Direction::in);
   graph_->launch();
-  for (const Binding& binding : bindings_) {
-    if (binding.home.defined() && binding.is_written) copy_into(binding.home, binding.real_bytes());
-  }
+  copy_homes(Direction::out);
   flow_.apply();
   ++launches_;
   return true;

@@ -35,8 +35,10 @@ class GraphLauncher {
   /// The buffers must be placed. False, with nothing done, if the steps must run as a list after
   /// all.
   [[nodiscard]] bool launch();
-  /// Drops the graph, since the temporaries have moved.
+  /// Drops the graph and its memory. The next launch captures it, even if the last try failed.
   void reset();
+  /// That the graph and the copies take.
+  [[nodiscard]] std::int64_t bytes() const;
 
   /// For the listing.
   [[nodiscard]] std::string description() const;
@@ -59,6 +61,8 @@ class GraphLauncher {
   void follow_moves();
   [[nodiscard]] bool saves_time() const;
   void capture();
+  enum class Direction : std::uint8_t { in, out };
+  void copy_homes(Direction direction) const;
 
   Run run_;
   ValueFlow flow_;

@@ -119,8 +119,12 @@ void Replay::place_temporaries(Arenas& arenas) {
     std::byte* const memory = (*arena)->data();
     if (std::exchange(arena_addresses_[i], memory) == memory) continue;
     block.point_tenants(memory);
-    if (graph_) graph_->reset();
+    drop_graph();
   }
+}
+
+void Replay::drop_graph() {
+  if (graph_) graph_->reset();
 }
 
 void Replay::allocate_results(std::size_t step) {

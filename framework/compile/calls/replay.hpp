@@ -26,7 +26,11 @@ class Replay {
   /// Nothing if a guard fails, and then all is as it was before the call.
   [[nodiscard]] std::optional<Variables> run(const Given& given, Arenas& arenas);
 
+  /// Gives up what a GPU's graph holds, for a real run.
+  void drop_graph();
+
   [[nodiscard]] std::int64_t planned_bytes() const;
+  [[nodiscard]] std::int64_t graph_bytes() const { return graph_ ? graph_->bytes() : 0; }
   [[nodiscard]] std::int64_t packed_bytes() const { return setup_.bytes(); }
   /// A line for each step, and one for the memory.
   [[nodiscard]] std::string listing() const;

@@ -37,10 +37,8 @@ using OwnedEvent = std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)>;
 using OwnedStream = std::unique_ptr<CUstream_st, decltype(&cudaStreamDestroy)>;
 
 OwnedEvent record_event(cudaStream_t stream) {
-  cudaEvent_t made = nullptr;
-  check(cudaEventCreateWithFlags(&made, cudaEventDisableTiming), "cudaEventCreate");
-  OwnedEvent event(made, cudaEventDestroy);
-  check(cudaEventRecord(made, stream), "cudaEventRecord");
+  OwnedEvent event(cuda::new_event(), cudaEventDestroy);
+  check(cudaEventRecord(event.get(), stream), "cudaEventRecord");
   return event;
 }
 
@@ -186,12 +184,9 @@ class NcclCommunicator::State {
   bool poll() {
     static_cast<void>(is_in_progress("an exchange"));
     for (; !under_way_.empty(); under_way_.pop_front()) {
-      const cudaError_t status = cudaEventQuery(under_way_.front().ended.get());
-      if (status == cudaErrorNotReady) {
-        check_timeout(under_way_.front().start, "an exchange");
-        return false;
-      }
-      check(status, "cudaEventQuery");
+      if (cuda::has_happened(under_way_.front().ended.get())) continue;
+      check_timeout(under_way_.front().start, "an exchange");
+      return false;
     }
     return true;
   }

@@ -112,10 +112,13 @@ Tensor arranged_as(const Tensor& model, std::int64_t width) {
   Shape shape = model.shape();
   shape[-1] = width;
   const int rank = model.dim();
-  if (rank < 3 || model.stride(-3) == 0 || model.stride(-3) >= model.stride(-2))
-    return Tensor::empty(shape, model.dtype(), model.device());
-  std::swap(shape[-3], shape[-2]);
-  return Tensor::empty(shape, model.dtype(), model.device()).transpose(rank - 3, rank - 2);
+  int place = rank - 2;  // of the length, in memory
+  for (; place > 0 && model.stride(place - 1) != 0 && model.stride(place - 1) < model.stride(-2);
+       --place)
+    std::swap(shape[place - 1], shape[place]);
+  Tensor result = Tensor::empty(shape, model.dtype(), model.device());
+  for (; place < rank - 2; ++place) result = result.transpose(place, place + 1);
+  return result;
 }
 
 Attention plan_for(const Shape& batch, V query, V key, V value, V mask,

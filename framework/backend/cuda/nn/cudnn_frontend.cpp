@@ -125,7 +125,16 @@ bool build(fe::graph::Graph& graph, cudnnHandle_t handle, std::int64_t room) {
 }  // namespace
 
 // With older ones the front end uploads from the stack in backward, which a capture cannot replay.
-bool has_cudnn_attention() { return fe::cudnnGetVersion() >= 91600; }
+bool has_cudnn_attention() {
+  static const bool suits = [] {
+    try {
+      return fe::cudnnGetVersion() >= 91600;
+    } catch (const Error&) {  // the tiles need only cuBLAS
+      return false;
+    }
+  }();
+  return suits;
+}
 
 std::optional<CudnnPlan> plan_attention(cudnnHandle_t handle, const AttentionGraph& attention,
                                         std::int64_t room) {

@@ -302,8 +302,10 @@ void update_those_of(Queue& queue, std::span<const PendingUpdate> updates,
   BlockBatch<SliceStepper<S>> by_slices;
   for (std::size_t i = 0; i < updates.size(); ++i) {
     const Tensor& parameter = updates[i].tensors.parameter;
-    if (parameter.dtype() != dtype_of<S> || parameter.numel() == 0) continue;
-    if (updates[i].rule->kind == Kind::rowwise_adagrad) {
+    if (parameter.dtype() != dtype_of<S>) continue;
+    if (parameter.numel() == 0) {
+      (void)fed_place(updates[i].rule);  // a graph must know that nothing keeps this rule
+    } else if (updates[i].rule->kind == Kind::rowwise_adagrad) {
       const SliceStepper<S> stepper(updates[i], slots[i]);
       by_slices.add(stepper.blocks(), stepper);
     } else {

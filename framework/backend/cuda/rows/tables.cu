@@ -1,7 +1,6 @@
 // Steps on many tables at once. One sort groups the ids of all: each table's keys lie above those
-// of the table before, so its entries keep their range of slots.
-
-#include "framework/backend/cuda/rows/tables.hpp"
+// of the table before, so its entries keep their range of slots. Nothing waits to learn how many
+// ids are distinct: results have room for the most there can be, and are padded.
 
 #include "framework/backend/common/deferred.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
@@ -179,8 +178,6 @@ void sum_groups(Queue& queue, std::span<const DeferredGradient> gradients,
   backend_for(queue.device()).gather_reduce_all(tasks);
 }
 
-}  // namespace
-
 std::vector<DeferredGradient> reduce_all_by_id(Queue& queue,
                                                std::span<const DeferredGradient> gradients) {
   const std::vector<TableGroups> tables = group_tables(queue, gradients);
@@ -190,6 +187,12 @@ std::vector<DeferredGradient> reduce_all_by_id(Queue& queue,
   sum_groups<float>(queue, gradients, tables, sums);
   sum_groups<double>(queue, gradients, tables, sums);
   return sums;
+}
+
+}  // namespace
+
+DeferredGradient CudaBackend::reduce_by_id(const DeferredGradient& gradient) {
+  return reduce_all_by_id(queue_, {&gradient, 1})[0];
 }
 
 void CudaBackend::update_tables(std::span<const TableUpdate> tables) {

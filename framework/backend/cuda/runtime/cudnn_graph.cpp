@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "framework/backend/cuda/runtime/graph.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/warning.hpp"
 
@@ -17,18 +18,15 @@ class PlanCache {
   /// Null if cuDNN declines. It is valid until the next call.
   [[nodiscard]] const CudnnPlan* find(const GraphKey& key, PlanBuilder build,
                                       cudnnHandle_t handle) {
-    cudaStreamCaptureStatus capture{};
-    check(cudaStreamIsCapturing(queue_.stream(), &capture), "asking about a capture");
-    const bool is_capturing = capture != cudaStreamCaptureStatusNone;
-
+    const bool captures = is_capturing(queue_.device());
     auto found = entries_.find(key);
     if (found == entries_.end()) {
-      if (added_ >= capacity && !is_capturing) evict();
+      if (added_ >= capacity && !captures) evict();
       found = entries_.emplace(key, Entry{build(handle, key.room)}).first;
       ++added_;
     }
     Entry& entry = found->second;
-    entry.is_captured = entry.is_captured || is_capturing;
+    entry.is_captured = entry.is_captured || captures;
     return entry.plan ? &*entry.plan : nullptr;
   }
 
@@ -77,6 +75,11 @@ bool run_graph(Queue& queue, GraphKey key, PlanBuilder build, GraphPointers poin
                           to_string(queue.device()), plan->workspace_bytes));
     key.room = plan->workspace_bytes - 1;
   }
+  const std::string operation = key.kind == GraphKind::attention ? "attention" : "convolution";
+  warn_once("cuDNN " + operation,
+            fmt::format("cuDNN has no repeatable engine for some {} on {}, so a far slower kernel "
+                        "runs; CUDNN_LOGLEVEL_DBG=2 CUDNN_LOGDEST_DBG=stderr tell why",
+                        operation, to_string(queue.device())));
   return false;
 }
 

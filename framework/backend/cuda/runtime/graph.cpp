@@ -58,6 +58,12 @@ struct CudaGraph final : KernelGraph {
     check(cudaGraphLaunch(executable, queue.stream()), "cudaGraphLaunch");
   }
 
+  [[nodiscard]] std::int64_t bytes() const override {
+    std::size_t total = 0;
+    for (const auto& block : temporaries) total += block.get_deleter().bytes;
+    return static_cast<std::int64_t>(total);
+  }
+
   Queue& queue;
   std::vector<FedArgument> fed;
   std::vector<std::byte> packed;

@@ -1,8 +1,8 @@
 #include "framework/backend/cuda/runtime/queue.hpp"
 
 #include "framework/backend/cuda/runtime/graph.hpp"
-#include "framework/core/fail.hpp"
 #include "framework/backend/cuda/runtime/spoilage.hpp"
+#include "framework/core/fail.hpp"
 
 namespace ember::detail::cuda {
 
@@ -14,6 +14,16 @@ void check(cudaError_t status, const char* call) {
 
 void refuse_dtype(const char* kernel, DType dtype) {
   fail("{}: there is no CUDA kernel for {}", kernel, dtype);
+}
+
+bool has_happened(cudaEvent_t event) {
+  const cudaError_t status = cudaEventQuery(event);
+  if (status == cudaErrorNotReady) {
+    cudaGetLastError();
+    return false;
+  }
+  check(status, "a queued kernel");
+  return true;
 }
 
 cudaEvent_t new_event() {

@@ -21,6 +21,8 @@ void check(cudaError_t status, const char* call);
 /// For kernel sources, which cannot include core/fail.hpp: nvcc does not compile fmt.
 [[noreturn]] void refuse_dtype(const char* kernel, DType dtype);
 
+[[nodiscard]] bool has_happened(cudaEvent_t event);
+
 // These are for the current device.
 [[nodiscard]] cudaEvent_t new_event();
 /// One that keeps no order with the default stream.

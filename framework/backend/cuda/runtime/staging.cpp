@@ -14,9 +14,9 @@ namespace ember::detail::cuda {
 namespace {
 
 constexpr std::size_t segment_bytes = std::size_t{2} << 20;
-/// A download empties one segment while it fills the next.
-constexpr std::size_t fewest_segments = 2;
-constexpr std::size_t most_segments = 64;
+/// The ring has room for two of the largest upload so far, within these bounds.
+constexpr std::size_t least_room = 64 * segment_bytes;
+constexpr std::size_t most_room = 512 * segment_bytes;
 /// Less than this crosses the bus in about the time of a second copy.
 constexpr std::size_t least_overlapped_bytes = std::size_t{64} << 10;
 
@@ -25,14 +25,10 @@ void enqueue_copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind 
   check(cudaMemcpyAsync(to, from, bytes, kind, stream), "cudaMemcpyAsync");
 }
 
-bool has_happened(cudaEvent_t event) {
-  const cudaError_t status = cudaEventQuery(event);
-  if (status == cudaErrorNotReady) {
-    cudaGetLastError();
-    return false;
-  }
-  check(status, "a queued kernel");
-  return true;
+std::byte* new_pinned(std::size_t bytes) {
+  void* pinned = nullptr;
+  check(cudaMallocHost(&pinned, bytes), "cudaMallocHost");
+  return static_cast<std::byte*>(pinned);
 }
 
 }  // namespace
@@ -42,15 +38,14 @@ Staging::Staging(cudaStream_t stream, cudaMemPool_t pool)
 
 void Staging::next_segment() {
   if (!ring_.empty()) check(cudaEventRecord(ring_.back().drained, stream_), "cudaEventRecord");
-  const bool is_free = ring_.size() >= fewest_segments && has_happened(ring_.front().drained);
-  if (is_free || ring_.size() == most_segments) {
+  const bool is_free = !ring_.empty() && has_happened(ring_.front().drained);
+  const std::size_t room = std::clamp(2 * largest_upload_, least_room, most_room);
+  if (is_free || ring_.size() * segment_bytes >= room) {
     if (!is_free) check(cudaEventSynchronize(ring_.front().drained), "a queued kernel");
     ring_.push_back(ring_.front());
     ring_.pop_front();
   } else {
-    void* pinned = nullptr;
-    check(cudaMallocHost(&pinned, segment_bytes), "cudaMallocHost");
-    ring_.push_back({static_cast<std::byte*>(pinned), new_event()});
+    ring_.push_back({new_pinned(segment_bytes), new_event()});
   }
   reserved_ = 0;
 }
@@ -67,7 +62,8 @@ bool Staging::has_landing(Segment& segment) {
 }
 
 void Staging::upload(const std::byte* host, std::byte* to, std::size_t bytes) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(upload_mutex_);
+  largest_upload_ = std::max(largest_upload_, bytes);
   for (std::size_t done = 0; done < bytes; done += segment_bytes) {
     const std::size_t part = std::min(segment_bytes, bytes - done);
     const std::size_t at = reserve(part);
@@ -86,21 +82,19 @@ void Staging::upload(const std::byte* host, std::byte* to, std::size_t bytes) {
 }
 
 void Staging::download(const std::byte* from, std::byte* host, std::size_t bytes) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(download_mutex_);
+  if (arrivals_ == nullptr) arrivals_ = new_pinned(2 * segment_bytes);
   const auto part_at = [&](std::size_t start) { return std::min(segment_bytes, bytes - start); };
-  const auto request = [&](std::size_t start) -> const std::byte* {
-    if (start >= bytes) return nullptr;
-    const std::size_t at = reserve(part_at(start));
-    std::byte* const pinned = ring_.back().pinned + at;
-    enqueue_copy(pinned, from + start, part_at(start), cudaMemcpyDeviceToHost, stream_);
-    return pinned;
+  const auto place_of = [&](std::size_t start) { return arrivals_ + start % (2 * segment_bytes); };
+  const auto request = [&](std::size_t start) {
+    if (start < bytes)
+      enqueue_copy(place_of(start), from + start, part_at(start), cudaMemcpyDeviceToHost, stream_);
   };
-  const std::byte* next = request(0);
+  request(0);
   for (std::size_t done = 0; done < bytes; done += segment_bytes) {
     check(cudaStreamSynchronize(stream_), "a queued kernel");
-    const std::byte* const arrived = next;
-    next = request(done + segment_bytes);
-    std::memcpy(host + done, arrived, part_at(done));
+    request(done + segment_bytes);
+    std::memcpy(host + done, place_of(done), part_at(done));
   }
 }
 

@@ -8,8 +8,8 @@
 
 namespace ember::detail::cuda {
 
-/// Transfers between the host and the current device, in the order of a stream. They pass through a
-/// ring of pinned segments, which grows while the device lags behind the host.
+/// Transfers between the host and the current device, in the order of a stream. Uploads pass
+/// through a ring of pinned segments, which grows while the device lags behind the host.
 class Staging {
  public:
   Staging(cudaStream_t stream, cudaMemPool_t pool);
@@ -36,9 +36,13 @@ class Staging {
   cudaStream_t copy_stream_;
   cudaEvent_t landed_;
 
-  std::mutex mutex_;
+  std::mutex upload_mutex_;
   std::deque<Segment> ring_;  ///< the least recently used first
   std::size_t reserved_ = 0;
+  std::size_t largest_upload_ = 0;
+
+  std::mutex download_mutex_;      ///< held during waits, which must not hold up an upload
+  std::byte* arrivals_ = nullptr;  ///< two pinned segments: one is emptied while the other fills
 };
 
 }  // namespace ember::detail::cuda
