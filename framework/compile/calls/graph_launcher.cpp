@@ -137,6 +137,7 @@ void GraphLauncher::capture() {
     return;
   }
   std::vector<FedArgument> fed;
+  fed.reserve(feeds_.size());
   for (const Feed* const feed : feeds_)
     fed.emplace_back(static_cast<const std::byte*>(feed->to), feed->bytes);
   for (const Binding& binding : bindings_) {

@@ -277,6 +277,7 @@ NcclCommunicator::~NcclCommunicator() = default;
 
 void NcclCommunicator::start(const Transfer& transfer) {
   std::vector<Tensor> tensors;
+  tensors.reserve(transfer.sends.size() + transfer.receives.size());
   for (const Message& message : transfer.sends) tensors.push_back(message.tensor);
   for (const Message& message : transfer.receives) tensors.push_back(message.tensor);
   state_->start(tensors, [&](ncclComm_t communicator, cudaStream_t stream) {

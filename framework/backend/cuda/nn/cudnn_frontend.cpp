@@ -36,7 +36,7 @@ class Imported<Result(Parameters...)> {
 
 // These hide cuDNN's functions from the front end, which so needs no link to the library. Its own
 // dynamic loading would open a second CUDA runtime too, and throws where two are installed.
-#define EMBER_HIDE(function) constinit Imported<decltype(::function)> function(#function)
+#define EMBER_HIDE(function) static constinit Imported<decltype(::function)> function(#function)
 EMBER_HIDE(cudnnBackendCreateDescriptor);
 EMBER_HIDE(cudnnBackendDestroyDescriptor);
 EMBER_HIDE(cudnnBackendExecute);
