@@ -19,7 +19,13 @@ namespace ember {
 class Operand;
 class Selection;
 class Subscript;
+struct CumsumOptions;
+struct ExtremeOptions;
+struct IndexAddOptions;
 struct ReduceOptions;
+struct TensorOptions;
+struct TopkOptions;
+struct ValuesAndIndices;
 
 /// The options of `backward`.
 struct BackwardOptions {
@@ -172,6 +178,12 @@ class Variable {
   [[nodiscard]] Variable contiguous() const;
   [[nodiscard]] Variable to(DType dtype) const;
   [[nodiscard]] Variable to(Device device) const;
+  [[nodiscard]] Variable to(Device device, DType dtype) const;
+  /// In the dtype and on the device of `other`.
+  [[nodiscard]] Variable type_as(const Variable& other) const;
+  /// Zeros of this dtype and on this device, unless the options say otherwise.
+  [[nodiscard]] Variable new_zeros(const Shape& shape) const;
+  [[nodiscard]] Variable new_zeros(const Shape& shape, const TensorOptions& options) const;
 
   // Updates in place. They are differentiable, through views too.
 
@@ -185,6 +197,15 @@ class Variable {
   const Variable& operator-=(Operand other) const&;
   const Variable& operator*=(Operand other) const&;
   const Variable& operator/=(Operand other) const&;
+  /// The functions of these names, without the underscore.
+  const Variable& masked_fill_(const Variable& mask, Scalar value) const&;
+  const Variable& index_add_(std::int64_t dim, const Variable& index,
+                             const Variable& source) const&;
+  const Variable& index_add_(std::int64_t dim, const Variable& index, const Variable& source,
+                             const IndexAddOptions& options) const&;
+  const Variable& scatter_(std::int64_t dim, const Variable& index, const Variable& src) const&;
+  const Variable& scatter_(std::int64_t dim, const Variable& index, Scalar value) const&;
+  const Variable& scatter_add_(std::int64_t dim, const Variable& index, const Variable& src) const&;
 
   // On a temporary, each of those returns a copy, which a reference to the result keeps alive. It
   // is const so that `auto&` binds to it.
@@ -198,6 +219,27 @@ class Variable {
   const Variable operator-=(Operand other) const&&;
   const Variable operator*=(Operand other) const&&;
   const Variable operator/=(Operand other) const&&;
+  const Variable masked_fill_(const Variable& mask, Scalar value) const&& {
+    return masked_fill_(mask, value);
+  }
+  const Variable index_add_(std::int64_t dim, const Variable& index,
+                            const Variable& source) const&& {
+    return index_add_(dim, index, source);
+  }
+  const Variable index_add_(std::int64_t dim, const Variable& index, const Variable& source,
+                            const IndexAddOptions& options) const&& {
+    return index_add_(dim, index, source, options);
+  }
+  const Variable scatter_(std::int64_t dim, const Variable& index, const Variable& src) const&& {
+    return scatter_(dim, index, src);
+  }
+  const Variable scatter_(std::int64_t dim, const Variable& index, Scalar value) const&& {
+    return scatter_(dim, index, value);
+  }
+  const Variable scatter_add_(std::int64_t dim, const Variable& index,
+                              const Variable& src) const&& {
+    return scatter_add_(dim, index, src);
+  }
   // NOLINTEND(readability-const-return-type)
 
   // Shorthands for the functions of the same names in ops/, and `t()` for a matrix's transpose.
@@ -221,6 +263,7 @@ class Variable {
   [[nodiscard]] Variable squeeze(const Dims& dims) const;
   [[nodiscard]] Variable unsqueeze(std::int64_t dim) const;
   [[nodiscard]] Variable expand(const Shape& shape) const;
+  [[nodiscard]] Variable expand_as(const Variable& other) const;
   [[nodiscard]] Variable permute(const Dims& dims) const;
   [[nodiscard]] Variable transpose(std::int64_t dim0, std::int64_t dim1) const;
   [[nodiscard]] Variable t() const;
@@ -242,6 +285,39 @@ class Variable {
   [[nodiscard]] Variable relu() const;
   [[nodiscard]] Variable tanh() const;
   [[nodiscard]] Variable sigmoid() const;
+  [[nodiscard]] Variable sin() const;
+  [[nodiscard]] Variable cos() const;
+  [[nodiscard]] Variable softmax(std::int64_t dim) const;
+  [[nodiscard]] Variable log_softmax(std::int64_t dim) const;
+  [[nodiscard]] Variable masked_fill(const Variable& mask, Scalar value) const;
+  [[nodiscard]] Variable clamp(std::optional<Scalar> min, std::optional<Scalar> max = {}) const;
+  [[nodiscard]] Variable clamp(const Variable& min, const Variable& max = {}) const;
+  [[nodiscard]] Variable max() const;
+  [[nodiscard]] ValuesAndIndices max(std::int64_t dim) const;
+  [[nodiscard]] ValuesAndIndices max(std::int64_t dim, const ExtremeOptions& options) const;
+  [[nodiscard]] Variable min() const;
+  [[nodiscard]] ValuesAndIndices min(std::int64_t dim) const;
+  [[nodiscard]] ValuesAndIndices min(std::int64_t dim, const ExtremeOptions& options) const;
+  [[nodiscard]] Variable any() const;
+  [[nodiscard]] Variable any(const Dims& dims) const;
+  [[nodiscard]] Variable any(const Dims& dims, const ReduceOptions& options) const;
+  [[nodiscard]] Variable all() const;
+  [[nodiscard]] Variable all(const Dims& dims) const;
+  [[nodiscard]] Variable all(const Dims& dims, const ReduceOptions& options) const;
+  [[nodiscard]] Variable gather(std::int64_t dim, const Variable& index) const;
+  [[nodiscard]] ValuesAndIndices topk(std::int64_t k, std::int64_t dim = -1) const;
+  [[nodiscard]] ValuesAndIndices topk(std::int64_t k, std::int64_t dim,
+                                      const TopkOptions& options) const;
+  [[nodiscard]] Variable cumsum(std::int64_t dim) const;
+  [[nodiscard]] Variable cumsum(std::int64_t dim, const CumsumOptions& options) const;
+  [[nodiscard]] std::vector<Variable> chunk(std::int64_t chunks, std::int64_t dim = 0) const;
+  [[nodiscard]] std::vector<Variable> split(std::int64_t size, std::int64_t dim = 0) const;
+  [[nodiscard]] std::vector<Variable> split(const std::vector<std::int64_t>& sizes,
+                                            std::int64_t dim = 0) const;
+  [[nodiscard]] Variable repeat(const Shape& repeats) const;
+  /// A number here would be taken for a dimension: write `maximum(x, 0.5)`.
+  void max(std::floating_point auto number) const = delete;
+  void min(std::floating_point auto number) const = delete;
 
   /// For Ember's own layers. Throws if the Variable is undefined.
   [[nodiscard]] detail::State& state() const {

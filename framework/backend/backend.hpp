@@ -15,12 +15,18 @@
 
 namespace ember::detail {
 
-// Defined in attention.hpp, normalization.hpp and quantized.hpp, which only their users include.
+// Defined in headers of plans/ that only their users include.
 struct Attention;
 struct AttentionGradients;
+struct Ctc;
+struct Factorization;
+struct LinearSystem;
 struct Normalization;
 struct NormalizationGradients;
 struct QuantizedMatrix;
+struct RecurrentGradients;
+struct RecurrentStep;
+struct Scan;
 
 /// What `Backend::random` draws, from two parameters.
 struct Distribution {
@@ -36,7 +42,7 @@ struct Distribution {
 };
 
 /// What `Backend::scatter` does with a value at its destination.
-enum class Scatter : bool { assign, add };
+enum class Scatter : std::uint8_t { assign, add, multiply, max, min };
 
 /// The kernels of one device. Callers validate and allocate, so a kernel only computes.
 ///
@@ -84,6 +90,9 @@ class Backend {
   /// contiguous, [outer, length, inner], and both float32, float64 or int64. Integers wrap.
   virtual void cumsum(const Tensor& input, bool reversed, const Tensor& out) = 0;
 
+  /// Running products, maxima or log-sum-exps.
+  virtual void scan(const Scan& plan) = 0;
+
   /// Sorts along the last dimension, keeping equal elements in order; NaN is the greatest. `values`
   /// and the int64 `indices` may be shorter there than `input`, and receive the first that fit.
   virtual void sort(const Tensor& input, bool descending, const Tensor& values,
@@ -111,6 +120,12 @@ class Backend {
   /// Writes the weights that the codes stand for, to a contiguous `out` of any float dtype.
   virtual void dequantize(const QuantizedMatrix& matrix, const Tensor& out) = 0;
 
+  /// Factorises each matrix of a batch, with LAPACK or cuSOLVER.
+  virtual void factorize(const Factorization& plan) = 0;
+
+  /// Solves a batch of systems whose matrices are triangular or factorised.
+  virtual void solve(const LinearSystem& system) = 0;
+
   /// Computes one tensor of a convolution from the other two. Padding counts as zeros.
   virtual void convolve(const Convolution& plan, Convolution::Unknown unknown,
                         const ConvolutionTensors& tensors) = 0;
@@ -133,6 +148,13 @@ class Backend {
   /// Scaled dot-product attention, in memory that is linear in the lengths of the sequences.
   virtual void attend(const Attention& plan) = 0;
   virtual void attend_backward(const Attention& plan, const AttentionGradients& gradients) = 0;
+
+  /// The gates and new states of an LSTM or a GRU at one time step, from its products.
+  virtual void recur(const RecurrentStep& step) = 0;
+  virtual void recur_backward(const RecurrentStep& step, const RecurrentGradients& gradients) = 0;
+
+  /// Connectionist temporal classification: each sequence's loss, or its gradient.
+  virtual void ctc(const Ctc& plan) = 0;
 
   /// The first of the contiguous int64 `indices` that breaks the rule, if any does.
   virtual std::optional<BadIndex> find_bad_index(const Tensor& indices, const IndexRule& rule) = 0;

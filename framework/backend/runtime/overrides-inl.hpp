@@ -12,6 +12,7 @@ void arange(Scalar start, Scalar step, const Tensor& out) override;
 void reduce(const Reduce& plan, const Tensor& input, DimSet dims, const Tensor& out) override;
 void softmax(const Softmax& plan, const Tensor& input, const Tensor& out) override;
 void cumsum(const Tensor& input, bool reversed, const Tensor& out) override;
+void scan(const Scan& plan) override;
 void sort(const Tensor& input, bool descending, const Tensor& values,
           const Tensor& indices) override;
 void search_sorted(const Tensor& bounds, const Tensor& values, const Tensor& out) override;
@@ -22,6 +23,8 @@ void matmul(const Tensor& a, const Tensor& b, const Tensor& bias, const Tensor& 
 void quantized_linear(const Tensor& input, const QuantizedMatrix& weight, const Tensor& bias,
                       const Tensor& out) override;
 void dequantize(const QuantizedMatrix& matrix, const Tensor& out) override;
+void factorize(const Factorization& plan) override;
+void solve(const LinearSystem& system) override;
 void convolve(const Convolution& plan, Convolution::Unknown unknown,
               const ConvolutionTensors& tensors) override;
 
@@ -35,6 +38,9 @@ void normalize_backward(const Normalization& plan,
                         const NormalizationGradients& gradients) override;
 void attend(const Attention& plan) override;
 void attend_backward(const Attention& plan, const AttentionGradients& gradients) override;
+void recur(const RecurrentStep& step) override;
+void recur_backward(const RecurrentStep& step, const RecurrentGradients& gradients) override;
+void ctc(const Ctc& plan) override;
 
 std::optional<BadIndex> find_bad_index(const Tensor& indices, const IndexRule& rule) override;
 bool all_valid(std::span<const IndexCheck> checks) override;

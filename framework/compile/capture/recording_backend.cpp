@@ -4,6 +4,10 @@
 
 #include <algorithm>
 
+#include "framework/compile/program/linalg_operands.hpp"
+#include "framework/compile/program/scan_operands.hpp"
+#include "framework/compile/program/sequence_operands.hpp"
+
 namespace ember::detail::compiler {
 namespace {
 
@@ -79,6 +83,8 @@ void RecordingBackend::cumsum(const Tensor& input, bool reversed, const Tensor& 
   run<&Backend::cumsum>("cumsum", {r, r, w}, input, reversed, out);
 }
 
+void RecordingBackend::scan(const Scan& plan) { run<&Backend::scan>("scan", {w}, plan); }
+
 void RecordingBackend::sort(const Tensor& input, bool descending, const Tensor& values,
                             const Tensor& indices) {
   run<&Backend::sort>("sort", {r, r, w, w}, input, descending, values, indices);
@@ -107,6 +113,14 @@ void RecordingBackend::quantized_linear(const Tensor& input, const QuantizedMatr
 
 void RecordingBackend::dequantize(const QuantizedMatrix& matrix, const Tensor& out) {
   run<&Backend::dequantize>("dequantize", {r, w}, matrix, out);
+}
+
+void RecordingBackend::factorize(const Factorization& plan) {
+  run<&Backend::factorize>("factorize", {w}, plan);
+}
+
+void RecordingBackend::solve(const LinearSystem& system) {
+  run<&Backend::solve>("solve", {w}, system);
 }
 
 void RecordingBackend::convolve(const Convolution& plan, Convolution::Unknown unknown,
@@ -138,6 +152,17 @@ void RecordingBackend::attend(const Attention& plan) { run<&Backend::attend>("at
 void RecordingBackend::attend_backward(const Attention& plan, const AttentionGradients& gradients) {
   run<&Backend::attend_backward>("attend_backward", {r, w}, plan, gradients);
 }
+
+void RecordingBackend::recur(const RecurrentStep& step) {
+  run<&Backend::recur>("recur", {w}, step);
+}
+
+void RecordingBackend::recur_backward(const RecurrentStep& step,
+                                      const RecurrentGradients& gradients) {
+  run<&Backend::recur_backward>("recur_backward", {r, w}, step, gradients);
+}
+
+void RecordingBackend::ctc(const Ctc& plan) { run<&Backend::ctc>("ctc", {w}, plan); }
 
 void RecordingBackend::gather_reduce(const GatherReduce& plan, const Tensor& table,
                                      const Tensor& out) {

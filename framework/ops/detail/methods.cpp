@@ -5,9 +5,17 @@
 #include "framework/core/fail.hpp"
 #include "framework/ops/activation.hpp"
 #include "framework/ops/arithmetic.hpp"
+#include "framework/ops/compare.hpp"
+#include "framework/ops/creation.hpp"
+#include "framework/ops/cumsum.hpp"
+#include "framework/ops/gather.hpp"
+#include "framework/ops/join.hpp"
 #include "framework/ops/math.hpp"
 #include "framework/ops/matmul.hpp"
+#include "framework/ops/rearrange.hpp"
 #include "framework/ops/reduce.hpp"
+#include "framework/ops/softmax.hpp"
+#include "framework/ops/sort.hpp"
 #include "framework/ops/views.hpp"
 
 namespace ember {
@@ -58,6 +66,79 @@ Variable Variable::log() const { return ember::log(*this); }
 Variable Variable::relu() const { return ember::relu(*this); }
 Variable Variable::tanh() const { return ember::tanh(*this); }
 Variable Variable::sigmoid() const { return ember::sigmoid(*this); }
+Variable Variable::sin() const { return ember::sin(*this); }
+Variable Variable::cos() const { return ember::cos(*this); }
+Variable Variable::softmax(std::int64_t dim) const { return ember::softmax(*this, dim); }
+Variable Variable::log_softmax(std::int64_t dim) const { return ember::log_softmax(*this, dim); }
+Variable Variable::masked_fill(const Variable& mask, Scalar value) const {
+  return ember::masked_fill(*this, mask, value);
+}
+Variable Variable::clamp(std::optional<Scalar> min, std::optional<Scalar> max) const {
+  return ember::clamp(*this, min, max);
+}
+Variable Variable::clamp(const Variable& min, const Variable& max) const {
+  return ember::clamp(*this, min, max);
+}
+Variable Variable::max() const { return ember::max(*this); }
+ValuesAndIndices Variable::max(std::int64_t dim) const { return ember::max(*this, dim); }
+ValuesAndIndices Variable::max(std::int64_t dim, const ExtremeOptions& options) const {
+  return ember::max(*this, dim, options);
+}
+Variable Variable::min() const { return ember::min(*this); }
+ValuesAndIndices Variable::min(std::int64_t dim) const { return ember::min(*this, dim); }
+ValuesAndIndices Variable::min(std::int64_t dim, const ExtremeOptions& options) const {
+  return ember::min(*this, dim, options);
+}
+Variable Variable::any() const { return ember::any(*this); }
+Variable Variable::any(const Dims& dims) const { return ember::any(*this, dims); }
+Variable Variable::any(const Dims& dims, const ReduceOptions& options) const {
+  return ember::any(*this, dims, options);
+}
+Variable Variable::all() const { return ember::all(*this); }
+Variable Variable::all(const Dims& dims) const { return ember::all(*this, dims); }
+Variable Variable::all(const Dims& dims, const ReduceOptions& options) const {
+  return ember::all(*this, dims, options);
+}
+Variable Variable::gather(std::int64_t dim, const Variable& index) const {
+  return ember::gather(*this, dim, index);
+}
+ValuesAndIndices Variable::topk(std::int64_t k, std::int64_t dim) const {
+  return ember::topk(*this, k, dim);
+}
+ValuesAndIndices Variable::topk(std::int64_t k, std::int64_t dim,
+                                const TopkOptions& options) const {
+  return ember::topk(*this, k, dim, options);
+}
+Variable Variable::cumsum(std::int64_t dim) const { return ember::cumsum(*this, dim); }
+Variable Variable::cumsum(std::int64_t dim, const CumsumOptions& options) const {
+  return ember::cumsum(*this, dim, options);
+}
+Variables Variable::chunk(std::int64_t chunks, std::int64_t dim) const {
+  return ember::chunk(*this, chunks, dim);
+}
+Variables Variable::split(std::int64_t size, std::int64_t dim) const {
+  return ember::split(*this, size, dim);
+}
+Variables Variable::split(const std::vector<std::int64_t>& sizes, std::int64_t dim) const {
+  return ember::split(*this, sizes, dim);
+}
+Variable Variable::repeat(const Shape& repeats) const { return ember::repeat(*this, repeats); }
+
+Variable Variable::expand_as(const Variable& other) const { return expand(other.shape()); }
+Variable Variable::type_as(const Variable& other) const {
+  return to(other.device(), other.dtype());
+}
+
+// The narrower elements cross the bus.
+Variable Variable::to(Device device, DType dtype) const {
+  return size_of(dtype) < size_of(this->dtype()) ? to(dtype).to(device) : to(device).to(dtype);
+}
+
+Variable Variable::new_zeros(const Shape& shape) const { return new_zeros(shape, {}); }
+Variable Variable::new_zeros(const Shape& shape, const TensorOptions& options) const {
+  return zeros(shape, {options.dtype.value_or(dtype()), options.device.value_or(device()),
+                       options.requires_grad});
+}
 
 Variable Variable::t() const {
   if (dim() > 2)

@@ -1,0 +1,3 @@
+#pragma once
+
+#include "framework/compile/program/operands.hpp"
