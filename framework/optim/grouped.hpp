@@ -3,7 +3,7 @@
 #include <deque>
 #include <vector>
 
-#include "framework/optim/optimizer.hpp"
+#include "framework/optim/optimizers/fused.hpp"
 #include "framework/optim/options.hpp"
 
 namespace ember::optim {
@@ -13,7 +13,7 @@ namespace ember::optim {
 ///     optim::AdamW optimizer({{body.parameters()}, {head.parameters(), {.lr = 1e-2}}},
 ///                            {.lr = 1e-4, .weight_decay = 0.1});
 template <class AllOptions, class SomeOptions>
-class GroupedOptimizer : public Optimizer {
+class GroupedOptimizer : public detail::FusedOptimizer {
  public:
   using Options = AllOptions;
   using GroupOptions = SomeOptions;

@@ -3,7 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
+#include <string>
 #include <unordered_map>
 #include <vector>
 
@@ -13,10 +15,6 @@
 #include "framework/io/state_dict.hpp"
 
 namespace ember::detail {
-
-struct DeferredGradient;
-struct UpdateRule;
-struct UpdateTensors;
 
 /// Refuses an optimizer's option that is not at least 0 and below `limit`.
 void check_option(const char* optimizer, const char* option, double value,
@@ -28,8 +26,8 @@ class OptimizerRef;
 
 namespace ember::optim {
 
-/// What all optimizers share. Each takes dense and sparse gradients, in one pass per parameter. A
-/// sparse gradient gives what its dense equal would, except with `SparseAdam` and `lazy_decay`.
+/// What all optimizers share. Each takes dense and sparse gradients. A sparse gradient gives what
+/// its dense equal would, unless the optimizer is lazy. Derive your own from `CustomOptimizer`.
 class Optimizer : private detail::MovableTarget {
  public:
   Optimizer(Optimizer&&) = default;
@@ -66,6 +64,16 @@ class Optimizer : private detail::MovableTarget {
  protected:
   using OptionsLoad = std::function<void(Optimizer&, bool only_rates)>;
 
+  struct Slot {
+    Variable parameter;
+    std::size_t group = 0;
+    /// Of a fused step: one for each role, undefined until a rule needs it.
+    std::vector<detail::Tensor> states;
+    std::int64_t steps = 0;  ///< of those that kept state
+    /// Of a step that is written in operations.
+    std::map<std::string, detail::Tensor, std::less<>> named_states = {};
+  };
+
   explicit Optimizer(const char* name) : name_(name) {}
 
   [[nodiscard]] const char* name() const { return name_; }
@@ -80,18 +88,19 @@ class Optimizer : private detail::MovableTarget {
   void require_for_capture(std::function<bool(const Optimizer&)> condition = {}) const;
   /// A condition holds at the start of a call, so it cannot cover what a schedule has set since.
   static void refuse_capture_after_schedule();
+  /// Ends the programs that were captured with the slots or states as they were.
+  void revise();
+  void warn_if_replaced(const Slot& slot) const;
+  /// Where a state is loaded: in its `old` place, unless an earlier `state_dict` shares that.
+  [[nodiscard]] static detail::Tensor place_to_load(const detail::Tensor& old, const Shape& shape,
+                                                    DType dtype, Device device);
+
+  std::vector<Slot> slots_;  ///< in the order of their groups
 
  private:
   friend class LRScheduler;
   friend detail::OptimizerRef;
   friend detail::LoadAccess;
-
-  struct Slot {
-    Variable parameter;
-    std::size_t group = 0;
-    std::vector<detail::Tensor> states;  ///< one for each role; undefined until a rule needs it
-    std::int64_t steps = 0;              ///< of those that kept state
-  };
 
   /// The changes of the rates since a schedule was made that has yet to step. If that schedule is
   /// loaded, its own change is replaced and all are made again, so the order does not matter.
@@ -107,14 +116,10 @@ class Optimizer : private detail::MovableTarget {
     void add(std::function<void(Optimizer&)> apply);
   };
 
-  /// The arithmetic of the `step`th step of a parameter in a group, counted from 1.
-  [[nodiscard]] virtual detail::UpdateRule rule(std::size_t group, std::int64_t step) const = 0;
-  /// The same for a slot's next step. A capture does not see the options that it reads.
-  [[nodiscard]] detail::UpdateRule next_rule(const Slot& slot) const;
-  /// What a parameter's state is filled with before its first step.
-  [[nodiscard]] virtual double initial_state(std::size_t /*group*/) const { return 0; }
-  /// Whether it skips what a sparse gradient does not store, even where a zero would move it.
-  [[nodiscard]] virtual bool is_lazy() const { return false; }
+  virtual void take_step() = 0;
+  /// The slot with the `saved` states, which `plan` copies. Its count is `steps`.
+  [[nodiscard]] virtual Slot planned_slot(std::size_t index, std::int64_t steps, StateDict saved,
+                                          detail::LoadPlan& plan) const = 0;
 
   /// Sets a group's rate, and its momentum or first beta if one is given.
   virtual void adjust(std::size_t group, double lr, std::optional<double> momentum) = 0;
@@ -126,21 +131,9 @@ class Optimizer : private detail::MovableTarget {
   [[nodiscard]] detail::LoadPlan plan_load(const StateDict& state,
                                            const detail::TensorSource& source);
 
-  void prepare_states(Slot& slot);
-  [[nodiscard]] detail::UpdateTensors tensors_of(const Slot& slot,
-                                                 const detail::UpdateRule& step) const;
-  /// It takes `unbuilt` where that is not null.
-  void update(Slot& slot, const Variable& gradient, const detail::DeferredGradient* unbuilt);
-  /// Has a capture repeat the coming step of this slot, with the rule of each later time.
-  void log_step(const Slot& slot, const detail::UpdateRule& step);
-  void revise();
-  static void count_step(Slot& slot, const detail::UpdateRule& step);
-  void warn_if_replaced(const Slot& slot) const;
-  [[nodiscard]] Slot planned_slot(std::size_t index, StateDict saved, detail::LoadPlan& plan) const;
   [[nodiscard]] std::vector<std::int64_t> group_sizes() const;
 
   const char* name_;
-  std::vector<Slot> slots_;  ///< in the order of their groups
   std::unordered_map<const detail::State*, std::size_t> group_of_;
   /// For each group, the rate that its first schedule found.
   std::vector<std::optional<double>> initial_lrs_;

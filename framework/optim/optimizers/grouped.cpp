@@ -102,7 +102,7 @@ struct Saved {
 template <class All, class Some>
 GroupedOptimizer<All, Some>::GroupedOptimizer(const char* name, const Groups& groups,
                                               const Options& defaults)
-    : Optimizer(name), defaults_(checked(name, defaults)) {
+    : FusedOptimizer(name), defaults_(checked(name, defaults)) {
   for (const Group& group : groups) add_param_group(group.params, group.options);
   check_has_parameters();
 }

@@ -31,6 +31,16 @@ std::string listed(const std::vector<std::int64_t>& numbers) {
   return "[" + text.erase(0, 2) + "]";
 }
 
+/// Takes the number of steps out of a parameter's state.
+std::int64_t take_count(StateDict& state) {
+  StateDict count;
+  count.insert(state.extract("step"));
+  std::int64_t steps = 0;
+  io::unpack({{"step", steps}}, std::move(count));
+  if (steps < 0 || steps == INT64_MAX) fail("step is {}", steps);
+  return steps;
+}
+
 }  // namespace
 
 std::vector<std::int64_t> Optimizer::group_sizes() const {
@@ -46,6 +56,7 @@ StateDict Optimizer::state_dict() const {
     for (std::size_t role = 0; role < role_names.size(); ++role) {
       if (slot.states[role].defined()) state.emplace(role_names[role], Variable(slot.states[role]));
     }
+    for (const auto& [name, tensor] : slot.named_states) state.emplace(name, Variable(tensor));
   }
   std::vector<double> initial_lrs;
   initial_lrs.reserve(initial_lrs_.size());
@@ -57,40 +68,10 @@ StateDict Optimizer::state_dict() const {
                    {"state", io::pack(numbered(states))}});
 }
 
-Optimizer::Slot Optimizer::planned_slot(std::size_t index, StateDict saved, LoadPlan& plan) const {
-  const Slot& old = slots_[index];
-  Slot slot{old.parameter, old.group, std::vector<Tensor>(role_names.size()), 0};
-  const Tensor& parameter = value_of(slot.parameter).tensor;
-  for (std::size_t role = 0; role < role_names.size(); ++role) {
-    const auto entry = saved.extract(std::string(role_names[role]));
-    if (!entry) continue;
-    const Tensor& given = dense(name_, entry.mapped());
-    const Shape shape = state_shape(static_cast<Role>(role), parameter.shape());
-    // An earlier `state_dict` may share the old elements, and then keeps them as they are.
-    const Tensor& own = old.states[role];
-    const DType dtype = widened(parameter.dtype());
-    const bool is_reusable = own.defined() && own.storage().owners() == 1 && own.dtype() == dtype &&
-                             own.device() == parameter.device();
-    slot.states[role] = is_reusable ? own : Tensor::empty(shape, dtype, parameter.device());
-    slot.states[role].shard_like(parameter);
-    if (!fits(given, slot.states[role])) {
-      fail("{} has shape {}, but the parameter needs {}", entry.key(), given.shape(),
-           slot.states[role].unsharded_shape());
-    }
-    plan.copies.push_back(
-        {fmt::format("state.{}.{}", index, entry.key()), given, slot.states[role]});
-  }
-  io::unpack({{"step", slot.steps}}, std::move(saved));
-  if (slot.steps < 0 || slot.steps == INT64_MAX) fail("step is {}", slot.steps);
-  // Every step that counts makes these states, whatever the options.
-  const UpdateRule::Kind kind = rule(slot.group, 1).kind;
-  for (const Role role : roles_of(kind)) {
-    const auto place = static_cast<std::size_t>(role);
-    const bool is_needed = role == roles_of(kind)[0] || role == Role::exp_avg_sq;
-    if (is_needed && slot.steps > 0 && !slot.states[place].defined())
-      fail("{} is missing", role_names[place]);
-  }
-  return slot;
+Tensor Optimizer::place_to_load(const Tensor& old, const Shape& shape, DType dtype, Device device) {
+  const bool is_reusable = old.defined() && old.storage().owners() == 1 && old.shape() == shape &&
+                           old.dtype() == dtype && old.device() == device;
+  return is_reusable ? old : Tensor::empty(shape, dtype, device);
 }
 
 void Optimizer::load_state_dict(const StateDict& state) { plan_load(state, {}).run(); }
@@ -127,7 +108,10 @@ LoadPlan Optimizer::plan_load(const StateDict& state, const TensorSource& source
     slots.reserve(slots_.size());
     for (std::size_t i = 0; i < slots_.size(); ++i) {
       slots.push_back(concerning(fmt::format("parameter {}", i),
-                                 [&] { return planned_slot(i, std::move(states[i]), plan); }));
+                                 [&] {
+        const std::int64_t steps = take_count(states[i]);
+        return planned_slot(i, steps, std::move(states[i]), plan);
+      }));
     }
     plan.finish = [this, slots = std::move(slots), initial_lrs,
                    load_options =
