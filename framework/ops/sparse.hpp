@@ -17,6 +17,12 @@ struct SparseZerosOptions {
   bool requires_grad = false;
 };
 
+/// The options of `sampled_addmm`.
+struct SampledAddmmOptions {
+  double beta = 1;
+  double alpha = 1;
+};
+
 /// From integer `indices` [sparse_dim, nnz] and float `values` [nnz, dense dimensions...]. Both are
 /// checked and copied, and gradients flow to `values`.
 [[nodiscard]] Variable sparse_coo(const Variable& indices, const Variable& values,
@@ -51,5 +57,11 @@ struct Csr {
 [[nodiscard]] Variable indices(const Variable& x);
 /// A copy of the stored values. To carry a gradient, `x` must be coalesced.
 [[nodiscard]] Variable values(const Variable& x);
+
+/// `beta * input + alpha * matmul(mat1, mat2)`, computed only where the sparse `input` stores an
+/// entry. The dense `mat1` [..., n, k] and `mat2` [..., k, m] have one batch shape, and `input` is
+/// [..., n, m] or [n, m]. Every dimension of the result is sparse.
+[[nodiscard]] Variable sampled_addmm(const Variable& input, const Variable& mat1,
+                                     const Variable& mat2, const SampledAddmmOptions& options = {});
 
 }  // namespace ember

@@ -27,17 +27,17 @@ void spread(const Tensor& along, const Shape& grid, int axis, const Tensor& indi
   copy_into(reshaped(along, placed), reshaped(indices, grid));
 }
 
-/// The group of each entry, in the entries' original order. Sorting a permutation inverts it.
+}  // namespace
+
 Tensor group_of_each(const Groups& groups) {
   const std::int64_t count = groups.order.numel();
   const Tensor by_slot = groups.order.empty_like(DType::int64);
   backend_for(by_slot).segment_ids(groups.offsets, by_slot);
+  // Sorting a permutation inverts it.
   const Tensor slot_of =
       backend_for(by_slot).group(groups.order.unsqueeze(0), {count}, skip_nothing).order;
   return reshaped(take_rows(by_slot.unsqueeze(1), slot_of), {count});
 }
-
-}  // namespace
 
 SparseTensor summed_by_group(const Groups& groups, const Shape& shape, const Tensor& table,
                              GatherReduce entries) {

@@ -10,6 +10,9 @@
 
 namespace ember::detail {
 
+/// The group of each entry, in the entries' original order. None may have been skipped.
+[[nodiscard]] Tensor group_of_each(const Groups& groups);
+
 /// One entry per group: the sum of its rows of `table`. `entries` may say which rows those are.
 [[nodiscard]] SparseTensor summed_by_group(const Groups& groups, const Shape& shape,
                                            const Tensor& table, GatherReduce entries = {});

@@ -197,8 +197,8 @@ TEST_CASE("nothing densifies silently") {
   CHECK_REFUSED(pow(x, 0), "to_dense");
   CHECK_REFUSED(clamp(x, 1), "to_dense");
   CHECK_REFUSED(amax(x), "to_dense");
-  CHECK_REFUSED(softmax(x, 0), "to_dense");
-  CHECK_REFUSED(matmul(x, x), "to_dense");
+  CHECK_REFUSED(logsumexp(x, 0), "to_dense");
+  CHECK_REFUSED(matmul(x, sum(x, 0)), "to_dense");
   CHECK_REFUSED(x.reshape({4}), "to_dense");
   CHECK_REFUSED(cat({x, zeros({2, 2})}), "to_dense");
   CHECK_REFUSED(x.copy_(zeros({2, 2})), "to_dense");

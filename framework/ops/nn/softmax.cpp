@@ -11,6 +11,7 @@
 #include "framework/ops/detail/contiguous_kernel.hpp"
 #include "framework/ops/detail/result.hpp"
 #include "framework/ops/reduce.hpp"
+#include "framework/ops/sparse/sparse_forms.hpp"
 
 namespace ember {
 namespace {
@@ -58,6 +59,7 @@ Variable softmax_gradient(const Variable& g, const Variable& y, int dim, bool lo
 Variable normalised(const char* name, const Variable& input, std::int64_t dim, bool logarithm,
                     const Variable& out) {
   const ProfileOperation profiled(name);
+  if (is_sparse(input)) return sparse_softmax(name, input, dim, logarithm, out);
   const Tensor& x = dense(name, input);
   if (!is_floating(x.dtype())) refuse_non_floating(name, x.dtype());
   const int axis = wrap_dim(name, dim, x.shape());

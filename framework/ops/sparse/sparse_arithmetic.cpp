@@ -14,7 +14,6 @@
 #include "framework/ops/elementwise/elementwise.hpp"
 #include "framework/ops/find.hpp"
 #include "framework/ops/gather.hpp"
-#include "framework/ops/matmul.hpp"
 #include "framework/ops/sparse/sparse_forms.hpp"
 #include "framework/ops/views.hpp"
 #include "framework/sparse/algebra.hpp"
@@ -33,16 +32,6 @@ Variable add_to_out(const char* operation, const Variable& a, const Variable& b,
     copy_into(value_of(a).tensor, result.tensor());
   add_into(result.tensor(), value_of(b).sparse());
   return result.finish();
-}
-
-/// The entries of `x` when it is broadcast to `shape`.
-SparseParts broadcast_entries(const char* operation, const Variable& x, const Shape& shape) {
-  SparseParts own = SparseParts::of(operation, x);
-  const Ref<Pattern> pattern = broadcast(own.pattern, shape);
-  if (pattern == own.pattern) return own;
-  const std::int64_t count = own.pattern->nnz();
-  const Shape runs = join({count, count == 0 ? 0 : pattern->nnz() / count}, pattern->dense_shape());
-  return {pattern, reshape(expand(unsqueeze(own.values, 1), runs), pattern->values_shape())};
 }
 
 /// What a dense `x` holds at the pattern's entries, ready to broadcast against their values. The
@@ -96,70 +85,6 @@ Variable both_sparse_mul(const Variable& a, const Variable& b) {
   return shared.with(shared.values * sample(coarser.with(coarser.values), shared.pattern));
 }
 
-// A coalesced pattern and its values are a matrix. Each of the next three products with one is
-// linear in both its Variables, and has two of them as its derivatives.
-
-using V = const Variable&;
-
-Variable transposed_product(V g, const Ref<Pattern>& pattern, V values);
-Variable sampled_product(V g, const Ref<Pattern>& pattern, V b);
-
-Variable product(V values, const Ref<Pattern>& pattern, V b) {
-  const Tensor result = Tensor::empty({pattern->shape[0], b.size(1)}, b.dtype(), b.device());
-  backend_for(result).sparse_matmul(pattern->indices, contiguous(value_of(values).tensor),
-                                    value_of(b).tensor, result);
-  return record("matmul", Variable(result), wrt(values, sampled_product, pattern, b),
-                wrt(b, transposed_product, pattern, values));
-}
-
-Variable transposed_product(V g, const Ref<Pattern>& pattern, V values) {
-  // The entries are in order of their rows, which a sort by column keeps.
-  const Shape shape{pattern->shape[1], pattern->shape[0]};
-  const Tensor columns = pattern->indices.narrow(0, 1, 1);
-  const Tensor order = backend_for(columns).group(columns, {shape[0]}, skip_nothing).order;
-  const Tensor indices = pattern->indices.empty_like(DType::int64);
-  for (const int dim : {0, 1})
-    backend_for(order).gather(pattern->indices.select(0, 1 - dim), 0, order,
-                              indices.select(0, dim));
-  return product(index_select(values, 0, Variable(order)), make_ref<Pattern>(shape, indices, true),
-                 g);
-}
-
-/// `g @ transpose(b)` at the pattern's entries.
-Variable sampled_product(V g, const Ref<Pattern>& pattern, V b) {
-  const Tensor result = Tensor::empty({pattern->nnz()}, b.dtype(), b.device());
-  backend_for(result).sampled_matmul(pattern->indices, contiguous(value_of(g).tensor),
-                                     contiguous(value_of(b).tensor), result);
-  const auto of_b = [](V values, const Ref<Pattern>& entries, V left) {
-    return transposed_product(left, entries, values);
-  };
-  return record("matmul_backward", Variable(result), wrt(g, product, pattern, b),
-                wrt(b, of_b, pattern, g));
-}
-
-/// A sparse matrix times a dense one.
-Variable times_matrix(const Variable& a, const Variable& b) {
-  const SparseParts entries = SparseParts::of("matmul", a);
-  if (a.sparse_dim() == 1) {
-    return densify(assemble(trusted_pattern({a.size(0), b.size(1)}, entries.indices(), true),
-                            matmul(entries.values, b)));
-  }
-  if (!is_floating(b.dtype())) refuse_non_floating("matmul", b.dtype());
-  return product(entries.values, entries.pattern, b);
-}
-
-/// A sparse matrix times a dense vector, matrix or batch of matrices.
-Variable times_dense(const Variable& a, const Variable& b) {
-  if (b.dim() == 2) return times_matrix(a, b);
-  const int inner = std::max(b.dim() - 2, 0);
-  const Variable rows_first = transpose(b, 0, inner);
-  Shape shape = rows_first.shape();
-  const Variable flat =
-      times_matrix(a, reshape(rows_first, {shape[0], shape.slice(1, shape.size()).numel()}));
-  shape[0] = a.size(0);
-  return transpose(reshape(flat, shape), 0, inner);
-}
-
 }  // namespace
 
 Variable sparse_add(const char* operation, Operand& a, Operand& b, Scalar scale,
@@ -199,20 +124,6 @@ Variable sparse_div(Operand& a, Operand& b, const Variable& out) {
   refuse_sparse_out("div", out);
   return combine_stored(
       "div", a, b, [](const Variable& values, const Operand& divisor) { return values / divisor; });
-}
-
-Variable sparse_matmul(const Variable& a, const Variable& b, const Variable& out) {
-  if (a.is_sparse() == b.is_sparse() || (a.is_sparse() ? a : b).dim() != 2) {
-    fail(
-        "matmul: only one operand may be sparse, and it must be a matrix, but the shapes are {} "
-        "and {}; call to_dense first",
-        a.shape(), b.shape());
-  }
-  const auto flipped = [](const Variable& x) { return x.dim() < 2 ? x : transpose(x, -1, -2); };
-  return deliver(
-      "matmul",
-      a.is_sparse() ? times_dense(a, b) : flipped(times_dense(flipped(b), flipped(a))).contiguous(),
-      out);
 }
 
 }  // namespace ember::detail

@@ -20,7 +20,15 @@ namespace ember::detail {
                                   const Variable& out);
 [[nodiscard]] Variable sparse_mul(Operand& a, Operand& b, const Variable& out);
 [[nodiscard]] Variable sparse_div(Operand& a, Operand& b, const Variable& out);
+
+// sparse_products.cpp
+
 [[nodiscard]] Variable sparse_matmul(const Variable& a, const Variable& b, const Variable& out);
+
+// sparse_softmax.cpp
+
+[[nodiscard]] Variable sparse_softmax(const char* operation, const Variable& x, std::int64_t dim,
+                                      bool logarithm, const Variable& out);
 
 // sparse_shape.cpp
 

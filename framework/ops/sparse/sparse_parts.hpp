@@ -1,6 +1,9 @@
 #pragma once
 
+#include <utility>
+
 #include "framework/autograd/variable.hpp"
+#include "framework/backend/plans/rows.hpp"
 
 namespace ember::detail {
 
@@ -18,6 +21,18 @@ struct SparseParts {
   Ref<Pattern> pattern;
   Variable values;  ///< for reading only
 };
+
+/// The entries of `x` when it is broadcast to `shape`. They are distinct, but may be out of order.
+[[nodiscard]] SparseParts broadcast_entries(const char* operation, const Variable& x,
+                                            const Shape& shape);
+
+/// Groups entries by their int64 `keys`, which are vectors of indices within `extents`.
+[[nodiscard]] Groups grouped_by(const Variables& keys, const Shape& extents);
+
+/// The i and the j of every `picks[i] == sorted[j]`, in order of i and then j. Both are contiguous
+/// vectors of int64 indices.
+[[nodiscard]] std::pair<Variable, Variable> equal_pairs(const Variable& picks,
+                                                        const Variable& sorted);
 
 /// A pattern of int64 indices that are known to be within the shape, and that nothing will change.
 [[nodiscard]] Ref<Pattern> trusted_pattern(const Shape& shape, const Variable& indices,

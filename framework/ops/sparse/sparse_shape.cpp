@@ -12,7 +12,6 @@
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
-#include "framework/ops/cumsum.hpp"
 #include "framework/ops/detail/result.hpp"
 #include "framework/ops/elementwise/elementwise.hpp"
 #include "framework/ops/embedding.hpp"
@@ -65,9 +64,7 @@ Variable reduce_stored(const char* operation, const Variable& x, const Dims& dim
 
   refuse_sparse_out(operation, out);
   const auto sparse_dim = static_cast<int>(keys.size());
-  const Groups groups =
-      backend_for(x.device())
-          .group(value_of(stack(keys)).tensor, shape.slice(0, sparse_dim), skip_nothing);
+  const Groups groups = grouped_by(keys, shape.slice(0, sparse_dim));
   const auto pattern = make_ref<Pattern>(shape, groups.keys, true);
   const Variable blocks =
       within_blocks.empty() ? entries.values : steps.dense(wide(entries.values), within_blocks);
@@ -179,24 +176,11 @@ Variable sparse_index_select(const Variable& x, std::int64_t dim, const Variable
                     index_select(entries.values, axis - x.sparse_dim() + 1, picks));
   }
 
-  // With the entries sorted along the axis, each pick takes one run of them.
   const Variable along = entries.indices()[axis];
   const Variable order(
       backend.group(value_of(along).tensor.unsqueeze(0), {x.size(axis)}, skip_nothing).order);
-  const auto count_below = [&, sorted = index_select(along, 0, order)](const Variable& values) {
-    Variable counts = empty_like(values);
-    backend.count_below(value_of(sorted).tensor, value_of(values).tensor, value_of(counts).tensor);
-    return counts;
-  };
-  const Variable first = count_below(picks);
-  const Variable lengths = count_below(picks + 1) - first;
-  const Variable starts = cumsum(lengths, 0) - lengths;
-  const auto total = read_scalar(value_of(sum(lengths)).tensor).to<std::int64_t>();
-  const Variable pick_of = empty({total}, {DType::int64, x.device()});
-  backend.segment_ids(value_of(starts).tensor, value_of(pick_of).tensor);
-  const Variable taken = index_select(
-      order, 0,
-      index_select(first - starts, 0, pick_of) + arange(pick_of.numel(), {.device = x.device()}));
+  const auto [pick_of, place] = equal_pairs(picks, index_select(along, 0, order));
+  const Variable taken = index_select(order, 0, place);
   return assemble(
       trusted_pattern(shape, with_row(index_select(entries.indices(), 1, taken), axis, pick_of),
                       axis == 0),
