@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "framework/core/device.hpp"
 
@@ -14,5 +15,8 @@ struct Run {
 };
 
 [[nodiscard]] const Run& this_run();
+
+/// Answers bench/sweep until standard input ends, and saves each sample to `path`.
+void serve_sweep(const std::string& path);
 
 }  // namespace ember::table
