@@ -15,7 +15,9 @@ using namespace ember;
 
 namespace {
 
+/// Its weights are yet to be loaded.
 nn::Sequential network_of(const std::string& architecture, std::int64_t classes) {
+  const nn::SkipInit skip;
   return architecture == "resnet18" ? resnet18(classes) : mobilenet_v2(classes);
 }
 

@@ -90,7 +90,7 @@ LanguageModel LanguageModel::load(const std::string& folder) {
       !holds("h." + std::to_string(config.layers - 1) + ".ln_1.weight", {config.width})) {
     file.refuse("its sizes are not those of the weights in model.safetensors");
   }
-  LanguageModel model{std::move(tokenizer), Gpt(config)};
+  LanguageModel model{std::move(tokenizer), nn::skip_init<Gpt>(config)};
   load_weights(model.network, weights, folder);
   model.network.eval();
   return model;

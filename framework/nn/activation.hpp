@@ -14,12 +14,13 @@ namespace ember::detail {
 
 /// A module that calls `function(x, options)`, which may take over the buffer of a temporary.
 template <auto function, class Options = Into>
-struct Activation : nn::Module {
+struct Activation : HookedLayer {
   Activation() = default;
   explicit Activation(Options settings) : options(std::move(settings)) {}
 
   [[nodiscard]] Variable operator()(VariableOperand x) const {
-    return function(std::move(x), options);
+    if (!has_hooks()) return function(std::move(x), options);
+    return with_hooks([&](const Variable& in) { return function(in, options); }, x.variable());
   }
 
   Options options;
@@ -27,16 +28,20 @@ struct Activation : nn::Module {
 
 /// A module that calls `function(x)`.
 template <auto function>
-struct PlainActivation : nn::Module {
-  [[nodiscard]] Variable operator()(const Variable& x) const { return function(x); }
+struct PlainActivation : HookedLayer {
+  [[nodiscard]] Variable operator()(const Variable& x) const {
+    return with_hooks([&](const Variable& in) { return function(in); }, x);
+  }
 };
 
 /// A module that calls `function(x, dim)`.
 template <Variable (*function)(const Variable&, std::int64_t)>
-struct ActivationAlong : nn::Module {
+struct ActivationAlong : HookedLayer {
   explicit ActivationAlong(std::int64_t along = -1) : dim(along) {}
 
-  [[nodiscard]] Variable operator()(const Variable& x) const { return function(x, dim); }
+  [[nodiscard]] Variable operator()(const Variable& x) const {
+    return with_hooks([&](const Variable& in) { return function(in, dim); }, x);
+  }
 
   std::int64_t dim;
 };
@@ -74,12 +79,14 @@ struct PReLUOptions {
 };
 
 /// `prelu`, with one slope or one for each channel.
-struct PReLU : Module {
+struct PReLU : detail::HookedLayer {
   explicit PReLU(std::int64_t num_parameters = 1, const PReLUOptions& options = {})
       : weight(parameter("weight",
                          full({num_parameters}, options.init, {options.dtype, options.device}))) {}
 
-  [[nodiscard]] Variable operator()(const Variable& x) const { return prelu(x, weight); }
+  [[nodiscard]] Variable operator()(const Variable& x) const {
+    return with_hooks([&](const Variable& in) { return prelu(in, weight); }, x);
+  }
 
   Variable& weight;
 };

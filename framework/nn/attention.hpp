@@ -37,7 +37,7 @@ struct OutputAndWeights {
 
 /// Attention with several heads, between projections. Inputs are [length, batch, width], with
 /// `batch_first` [batch, length, width], or [length, width].
-class MultiheadAttention : public Module {
+class MultiheadAttention : public detail::HookedLayer {
  public:
   MultiheadAttention(std::int64_t embed_dim, std::int64_t num_heads,
                      const MultiheadAttentionOptions& options = {});

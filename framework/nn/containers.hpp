@@ -28,7 +28,7 @@ namespace ember::nn {
 
 /// Layers that are applied in turn: modules, or any other callables from Variable to Variable.
 /// Modules are named by their position, unless they are given a name.
-class Sequential : public Module {
+class Sequential : public detail::HookedLayer {
  public:
   Sequential() = default;
   template <class... Layers>
@@ -41,7 +41,9 @@ class Sequential : public Module {
   template <std::derived_from<Module> Layer>
   Layer& push_back(std::string name, Layer layer) {
     Layer& kept = child(std::move(name), std::move(layer));
-    layers_.emplace_back(std::ref(kept));
+    Module& module = kept;
+    module.is_in_sequential_ = true;
+    layers_.push_back({std::ref(kept), &module});
     return kept;
   }
   template <class Layer>
@@ -49,7 +51,7 @@ class Sequential : public Module {
     if constexpr (std::derived_from<Layer, Module>) {
       return push_back(std::to_string(size()), std::move(layer));
     } else {
-      layers_.emplace_back(std::move(layer));
+      layers_.push_back({std::move(layer), nullptr});
       note_change();
     }
   }
@@ -58,7 +60,7 @@ class Sequential : public Module {
   /// end.
   template <std::derived_from<Module> Layer>
   [[nodiscard]] Layer& at(std::int64_t index) const {
-    const auto& layer = layers_[detail::position_among("Sequential", index, size())];
+    const auto& layer = layers_[detail::position_among("Sequential", index, size())].call;
     if (const auto* found = layer.template target<std::reference_wrapper<Layer>>()) return *found;
     throw Error("Sequential: the layer at index " + std::to_string(index) + " has another type");
   }
@@ -66,13 +68,31 @@ class Sequential : public Module {
   [[nodiscard]] std::int64_t size() const { return std::ssize(layers_); }
 
   [[nodiscard]] Variable operator()(Variable x) const {
-    report_use();
-    for (const auto& layer : layers_) x = layer(std::move(x));
-    return x;
+    if (!has_hooks()) return in_turn(std::move(x));
+    return with_hooks([&](const Variable& in) { return in_turn(in); }, x);
   }
 
  private:
-  std::vector<std::function<Variable(Variable&&)>> layers_;
+  struct Step {
+    std::function<Variable(Variable&&)> call;
+    const Module* module;  ///< null for a callable that is none
+  };
+
+  /// Runs the hooks of the modules that do not run their own.
+  [[nodiscard]] Variable in_turn(Variable x) const {
+    report_use();
+    for (const Step& step : layers_) {
+      const Module* const module = step.module;
+      if (module != nullptr && module->begin_call() && !module->runs_own_hooks()) {
+        x = module->run_hooks({x}, [&](const Variables& in) { return step.call(Variable(in[0])); });
+      } else {
+        x = step.call(std::move(x));
+      }
+    }
+    return x;
+  }
+
+  std::vector<Step> layers_;
 };
 
 /// Modules of one type, named by their position.
@@ -107,6 +127,46 @@ class ModuleList : public Module {
 
  private:
   std::vector<std::reference_wrapper<Item>> items_;
+};
+
+/// Modules by name, in the order of their insertion. They are of type `Item` or derive from it.
+template <std::derived_from<Module> Item = Module>
+class ModuleDict : public Module {
+ public:
+  /// Adds an item under a new name without dots, and returns it at the place where it stays.
+  template <std::derived_from<Item> Kind = Item>
+  Kind& insert(const std::string& name, Kind item) {
+    Kind& kept = child(name, std::move(item));
+    items_.emplace_back(name, kept);
+    return kept;
+  }
+
+  [[nodiscard]] std::int64_t size() const { return report_use(), std::ssize(items_); }
+  [[nodiscard]] bool contains(const std::string& name) const { return find(name) != nullptr; }
+  [[nodiscard]] Item& operator[](const std::string& name) const {
+    if (Item* const item = find(name)) return *item;
+    throw Error("ModuleDict: there is no module \"" + name + '"');
+  }
+  /// The same as its own type: `heads.at<nn::Linear>("topic")(x)`.
+  template <std::derived_from<Item> Kind>
+  [[nodiscard]] Kind& at(const std::string& name) const {
+    if (auto* const item = dynamic_cast<Kind*>(&(*this)[name])) return *item;
+    throw Error("ModuleDict: the module \"" + name + "\" has another type");
+  }
+
+  /// For `for (const auto& [name, item] : dict)`.
+  [[nodiscard]] auto begin() const { return report_use(), items_.begin(); }
+  [[nodiscard]] auto end() const { return items_.end(); }
+
+ private:
+  [[nodiscard]] Item* find(const std::string& name) const {
+    for (const auto& [key, item] : *this) {
+      if (key == name) return &item;
+    }
+    return nullptr;
+  }
+
+  std::vector<std::pair<std::string, Item&>> items_;
 };
 
 }  // namespace ember::nn

@@ -21,7 +21,7 @@ struct ConvOptions {
 /// A convolution along `Axes` dimensions. Weight and bias start uniform within `1 / sqrt(n)` of
 /// zero, where n is the size of `weight[0]`.
 template <int Axes>
-class Conv : public Module {
+class Conv : public detail::HookedLayer {
  public:
   Conv(std::int64_t in_channels, std::int64_t out_channels, const Spatial& kernel_size,
        const ConvOptions& options = {});
@@ -53,7 +53,7 @@ struct ConvTransposeOptions {
 
 /// A transposed convolution along `Axes` dimensions, which starts as `Conv` does.
 template <int Axes>
-class ConvTranspose : public Module {
+class ConvTranspose : public detail::HookedLayer {
  public:
   ConvTranspose(std::int64_t in_channels, std::int64_t out_channels, const Spatial& kernel_size,
                 const ConvTransposeOptions& options = {});

@@ -23,7 +23,7 @@ struct EmbeddingOptions {
 enum class Freeze : bool { no, yes };
 
 /// A table of vectors, looked up by id. It starts standard normal, with the padding row at zero.
-class Embedding : public Module {
+class Embedding : public detail::HookedLayer {
  public:
   Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
             const EmbeddingOptions& options = {});
@@ -55,7 +55,7 @@ struct EmbeddingBagOptions {
 };
 
 /// A table of vectors, of which it reduces bags. It starts as an `Embedding` does.
-class EmbeddingBag : public Module {
+class EmbeddingBag : public detail::HookedLayer {
  public:
   EmbeddingBag(std::int64_t num_embeddings, std::int64_t embedding_dim,
                const EmbeddingBagOptions& options = {});

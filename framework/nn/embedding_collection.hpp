@@ -29,11 +29,9 @@ class EmbeddingBagCollection : public Module {
 
   /// The pooled rows of all tables, side by side: [bags, embedding_dim()]. Each list has an entry
   /// for each table, as `EmbeddingBag` takes it. A list whose entries would all be undefined may be
-  /// empty.
+  /// empty. Forward hooks are given the `ids`.
   [[nodiscard]] Variable operator()(const Variables& ids, const Variables& offsets = {},
-                                    const Variables& per_sample_weights = {}) const {
-    return look_up(ids, offsets, per_sample_weights);
-  }
+                                    const Variables& per_sample_weights = {}) const;
 
   /// The table of that name.
   [[nodiscard]] EmbeddingBag& operator[](const std::string& name) const;

@@ -14,7 +14,7 @@ struct LinearOptions {
 };
 
 /// `x @ weight.T + bias`. Both start uniform within `1 / sqrt(in_features)` of zero.
-class Linear : public Module {
+class Linear : public detail::HookedLayer {
  public:
   Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options = {});
 

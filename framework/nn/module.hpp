@@ -1,12 +1,15 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <iosfwd>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -14,6 +17,8 @@
 #include "framework/autograd/zero_grad.hpp"
 #include "framework/core/function_ref.hpp"
 #include "framework/io/state_dict.hpp"
+#include "framework/nn/forward_hooks.hpp"
+#include "framework/nn/skip_init.hpp"
 
 namespace ember {
 
@@ -21,6 +26,22 @@ namespace ember {
 using NamedVariables = std::vector<std::pair<std::string, Variable>>;
 
 namespace nn {
+class Module;
+}  // namespace nn
+
+namespace detail {
+
+struct HookedLayer;
+/// An empty list keeps the inputs, and an undefined Variable the output.
+using ForwardPreHook = std::function<Variables(const nn::Module&, const Variables&)>;
+using ForwardHook = std::function<Variable(const nn::Module&, const Variables&, const Variable&)>;
+
+}  // namespace detail
+
+namespace nn {
+
+/// Modules with their dotted names: `for (const auto& [name, module] : model.named_modules())`.
+using NamedModules = std::vector<std::pair<std::string, Module&>>;
 
 /// The options of `Module::buffer`.
 struct BufferOptions {
@@ -62,6 +83,46 @@ class Module {
   [[nodiscard]] Module& get_submodule(const std::string& path) const;
   /// Calls `visit` on every module below this one, children before their parent, and on this one.
   void apply(FunctionRef<void(Module&)> visit);
+  /// This module, under the name "", and all below it, each parent before its children.
+  [[nodiscard]] NamedModules named_modules();
+  /// Only those directly below it.
+  [[nodiscard]] NamedModules named_children() const;
+
+  /// Calls `hook(module, inputs, output)` after each call of this module. It may return a Variable,
+  /// which replaces the output. Throws unless the module `accepts_hooks`.
+  template <class Hook>
+  ForwardHookHandle register_forward_hook(Hook hook, const ForwardHookOptions& options = {}) {
+    auto after = [hook = std::move(hook)](const Module& module, const Variables& inputs,
+                                          const Variable& output) mutable -> Variable {
+      if constexpr (std::is_void_v<decltype(hook(module, inputs, output))>) {
+        return hook(module, inputs, output), Variable();
+      } else {
+        return hook(module, inputs, output);
+      }
+    };
+    return add_hook({}, std::move(after), options);
+  }
+  /// Calls `hook(module, inputs)` before each call. It may return Variables, which replace the
+  /// inputs, or a Variable, which replaces the first.
+  template <class Hook>
+  ForwardHookHandle register_forward_pre_hook(Hook hook, const ForwardHookOptions& options = {}) {
+    auto before = [hook = std::move(hook)](const Module& module,
+                                           const Variables& inputs) mutable -> Variables {
+      using Result = decltype(hook(module, inputs));
+      if constexpr (std::is_void_v<Result>) {
+        return hook(module, inputs), Variables();
+      } else if constexpr (std::is_convertible_v<Result, Variable>) {
+        Variables replaced = inputs;
+        if (Variable first = hook(module, inputs); first.defined()) replaced.at(0) = first;
+        return replaced;
+      } else {
+        return hook(module, inputs);
+      }
+    };
+    return add_hook(std::move(before), {}, options);
+  }
+  /// Whether it is a layer of the library, is in a `Sequential`, or has called `enable_hooks`.
+  [[nodiscard]] bool accepts_hooks() const { return is_in_sequential_ || runs_own_hooks(); }
 
   /// The parameters and buffers, off the tape. They share their elements with the module.
   [[nodiscard]] StateDict state_dict() const;
@@ -109,7 +170,23 @@ class Module {
   /// For a container that a capture may use without any of its parameters.
   void report_use() const { (void)is_training(); }
 
+  /// Promises, in a constructor, that the call operator goes through `with_hooks`.
+  void enable_hooks() { hooking_ = Hooking::enabled; }
+  /// `forward(inputs...)`, between this module's pre-hooks and hooks. The inputs are Variables.
+  template <class Forward, class... Inputs>
+  [[nodiscard]] Variable with_hooks(const Forward& forward, const Inputs&... inputs) const {
+    if (!begin_call() || !runs_own_hooks()) [[likely]]
+      return forward(inputs...);
+    return run_hooks({inputs...}, [&](const Variables& given) {
+      return [&]<std::size_t... I>(std::index_sequence<I...>) -> Variable {
+        return forward(given[I]...);
+      }(std::index_sequence_for<Inputs...>());
+    });
+  }
+
  private:
+  friend class EmbeddingBagCollection;
+  friend detail::HookedLayer;
   friend class Sequential;
   friend std::string to_string(const Module& module);
   friend detail::LoadAccess;
@@ -128,6 +205,27 @@ class Module {
     BufferOptions options = {};
     detail::Ref<detail::Node> registered;  ///< the Leaf of the parameter that was first here
   };
+
+  /// Why the call operator is known to run hooks.
+  enum class Hooking : std::uint8_t { none, library_layer, enabled };
+
+  /// Whether there are hooks. It may be asked more than once in a call.
+  [[nodiscard]] bool begin_call() const {
+    return (hooks_ || detail::capture_listener != nullptr ||
+            __atomic_load_n(&awaits_weights_, __ATOMIC_RELAXED)) &&
+           prepare_call();
+  }
+  /// The rare part of that, which also makes a capture depend on the hooks as they are now.
+  [[nodiscard]] bool prepare_call() const;
+  /// Refuses parameters that `SkipInit` left unset.
+  void check_loaded() const;
+  [[nodiscard]] bool runs_own_hooks() const;
+  [[nodiscard]] Variable run_hooks(Variables inputs,
+                                   FunctionRef<Variable(const Variables&)> forward) const;
+  ForwardHookHandle add_hook(detail::ForwardPreHook before, detail::ForwardHook after,
+                             const ForwardHookOptions& options);
+  /// Its type and path, for errors.
+  [[nodiscard]] std::string title() const;
 
   static constexpr bool loads_tensors = true;
   [[nodiscard]] detail::LoadPlan plan_load(const StateDict& state,
@@ -152,6 +250,10 @@ class Module {
   std::map<std::string, Member*> by_name_;
   std::string path_;  ///< from the outermost module, such as "blocks.0."
   std::shared_ptr<detail::ModuleState> state_;
+  std::shared_ptr<detail::ForwardHooks> hooks_;  ///< null until one is registered
+  Hooking hooking_ = Hooking::none;
+  bool is_in_sequential_ = false;
+  mutable bool awaits_weights_ = detail::skips_init;
 };
 
 /// A table of the modules, with the shapes and counts of their parameters.
@@ -160,4 +262,18 @@ class Module {
 std::ostream& operator<<(std::ostream& stream, const Module& module);
 
 }  // namespace nn
+
+namespace detail {
+
+/// The base of the library's layers, whose call operators go through `with_hooks`. A layer with
+/// several results gives the hooks its first, and keeps the others aside in its lambda.
+struct HookedLayer : nn::Module {
+  HookedLayer() { hooking_ = Hooking::library_layer; }
+
+ protected:
+  /// For a layer that does better without `with_hooks`, which cannot give away a temporary.
+  [[nodiscard]] bool has_hooks() const { return begin_call(); }
+};
+
+}  // namespace detail
 }  // namespace ember

@@ -9,12 +9,12 @@ namespace ember::detail {
 
 /// A module that calls `pool(x, kernel_size, options)`.
 template <auto pool, class Options>
-struct Pool : nn::Module {
+struct Pool : HookedLayer {
   explicit Pool(const Spatial& kernel, const Options& settings = {})
       : kernel_size(kernel), options(settings) {}
 
   [[nodiscard]] Variable operator()(const Variable& x) const {
-    return pool(x, kernel_size, options);
+    return with_hooks([&](const Variable& in) { return pool(in, kernel_size, options); }, x);
   }
 
   Spatial kernel_size;
@@ -27,16 +27,25 @@ struct MaxPool : Pool<pool, MaxPoolOptions> {
   using Pool<pool, MaxPoolOptions>::Pool;
 
   [[nodiscard]] ValuesAndIndices with_indices(const Variable& x) const {
-    return pool_with_indices(x, this->kernel_size, this->options);
+    ValuesAndIndices found;
+    found.values = this->with_hooks(
+        [&](const Variable& in) {
+          found = pool_with_indices(in, this->kernel_size, this->options);
+          return found.values;
+        },
+        x);
+    return found;
   }
 };
 
 /// A module that calls `pool(x, output_size)`.
 template <auto pool>
-struct AdaptivePool : nn::Module {
+struct AdaptivePool : HookedLayer {
   explicit AdaptivePool(const Spatial& size) : output_size(size) {}
 
-  [[nodiscard]] Variable operator()(const Variable& x) const { return pool(x, output_size); }
+  [[nodiscard]] Variable operator()(const Variable& x) const {
+    return with_hooks([&](const Variable& in) { return pool(in, output_size); }, x);
+  }
 
   Spatial output_size;
 };
@@ -47,20 +56,30 @@ struct AdaptiveMaxPool : AdaptivePool<pool> {
   using AdaptivePool<pool>::AdaptivePool;
 
   [[nodiscard]] ValuesAndIndices with_indices(const Variable& x) const {
-    return pool_with_indices(x, this->output_size);
+    ValuesAndIndices found;
+    found.values = this->with_hooks(
+        [&](const Variable& in) {
+          found = pool_with_indices(in, this->output_size);
+          return found.values;
+        },
+        x);
+    return found;
   }
 };
 
 /// Puts maxima back at their indices. An `output_size` in the call overrides that of the options.
 template <auto unpool>
-struct MaxUnpool : nn::Module {
+struct MaxUnpool : HookedLayer {
   explicit MaxUnpool(const Spatial& kernel, const MaxUnpoolOptions& settings = {})
       : kernel_size(kernel), options(settings) {}
 
   [[nodiscard]] Variable operator()(const Variable& x, const Variable& indices,
                                     const Shape& output_size = {}) const {
     const Shape& size = output_size.empty() ? options.output_size : output_size;
-    return unpool(x, indices, kernel_size, {options.stride, options.padding, size});
+    const auto forward = [&](const Variable& values, const Variable& places) {
+      return unpool(values, places, kernel_size, {options.stride, options.padding, size});
+    };
+    return with_hooks(forward, x, indices);
   }
 
   Spatial kernel_size;

@@ -33,7 +33,7 @@ struct QuantizedLinearOptions {
 
 /// A `Linear` with 8-bit weights. The result has the dtype of the input, and gradients pass through
 /// to the input.
-class QuantizedLinear : public Module {
+class QuantizedLinear : public detail::HookedLayer {
  public:
   /// A layer of zeros, to load a state into.
   QuantizedLinear(std::int64_t in_features, std::int64_t out_features,
@@ -66,7 +66,7 @@ struct QuantizedEmbeddingBagOptions {
 };
 
 /// An `EmbeddingBag` with 8-bit weights, and a scale and an offset for each row.
-class QuantizedEmbeddingBag : public Module {
+class QuantizedEmbeddingBag : public detail::HookedLayer {
  public:
   /// A table of zeros, to load a state into.
   QuantizedEmbeddingBag(std::int64_t num_embeddings, std::int64_t embedding_dim,

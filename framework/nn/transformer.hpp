@@ -1,10 +1,12 @@
 #pragma once
 
-// The layers of a transformer. A ModuleList named "layers" stacks them under PyTorch's keys.
+// The layers of a transformer.
 
 #include <cstdint>
+#include <optional>
 
 #include "framework/nn/attention.hpp"
+#include "framework/nn/containers.hpp"
 #include "framework/nn/linear.hpp"
 #include "framework/nn/normalization.hpp"
 
@@ -27,7 +29,7 @@ struct TransformerLayerOptions {
 };
 
 /// Self-attention and a feed-forward network. It takes the shapes that `MultiheadAttention` does.
-class TransformerEncoderLayer : public Module {
+class TransformerEncoderLayer : public detail::HookedLayer {
  public:
   TransformerEncoderLayer(std::int64_t d_model, std::int64_t nhead,
                           const TransformerLayerOptions& options = {});
@@ -41,11 +43,29 @@ class TransformerEncoderLayer : public Module {
   LayerNorm& norm2;
 
  private:
+  friend class TransformerEncoder;
+
+  [[nodiscard]] TransformerEncoderLayer clone() const;
+
+  std::int64_t heads_;
   TransformerLayerOptions options_;
 };
 
-/// The same, with attention to an encoder's `memory` between the two.
-class TransformerDecoderLayer : public Module {
+/// A stack of encoder layers, and perhaps a norm after them.
+class TransformerEncoder : public detail::HookedLayer {
+ public:
+  /// As in PyTorch, every layer starts with the weights of `encoder_layer`, and shares none.
+  TransformerEncoder(const TransformerEncoderLayer& encoder_layer, std::int64_t num_layers,
+                     std::optional<LayerNorm> final_norm = std::nullopt);
+
+  [[nodiscard]] Variable operator()(const Variable& src, const AttentionMasks& masks = {}) const;
+
+  ModuleList<TransformerEncoderLayer>& layers;
+  LayerNorm* const norm;  ///< or null
+};
+
+/// An encoder layer's two parts, with attention to an encoder's `memory` between them.
+class TransformerDecoderLayer : public detail::HookedLayer {
  public:
   TransformerDecoderLayer(std::int64_t d_model, std::int64_t nhead,
                           const TransformerLayerOptions& options = {});

@@ -17,6 +17,18 @@ struct BatchNormOptions {
   double eps = 1e-5;
 };
 
+/// The options of `instance_norm`. Each Variable is [channels].
+struct InstanceNormOptions {
+  Variable running_mean = {};
+  Variable running_var = {};
+  Variable weight = {};
+  Variable bias = {};
+  /// Use each item's own statistics, and move the running ones towards their mean over the batch.
+  bool use_input_stats = true;
+  double momentum = 0.1;  ///< the batch's share in that move
+  double eps = 1e-5;
+};
+
 /// The options of `group_norm`.
 struct GroupNormOptions {
   Variable weight = {};  ///< [channels]
@@ -43,6 +55,9 @@ struct RMSNormOptions {
 [[nodiscard]] Variable batch_norm(const Variable& x, const Variable& running_mean,
                                   const Variable& running_var,
                                   const BatchNormOptions& options = {});
+
+/// The same for each channel of each item on its own.
+[[nodiscard]] Variable instance_norm(const Variable& x, const InstanceNormOptions& options = {});
 
 /// The same for each item's groups of neighbouring channels.
 [[nodiscard]] Variable group_norm(const Variable& x, std::int64_t num_groups,

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <vector>
 
@@ -28,6 +29,10 @@ struct ModuleState : std::enable_shared_from_this<ModuleState> {
   std::weak_ptr<ModuleState> parent;
   std::atomic<std::size_t> revision =
       0;  ///< moves on when it gains a member, and when it is closed
+  /// Moves on when a forward hook is added or removed.
+  std::atomic<std::size_t> hook_revision = 0;
+  /// The last capture that was told of `hook_revision`, which it needs to be only once.
+  std::atomic<std::uint32_t> called_in_capture = 0;
 };
 
 }  // namespace ember::detail

@@ -19,7 +19,7 @@ namespace {
 using V = const Variable&;
 using Options = MultiheadAttentionOptions;
 
-constexpr const char* name = "MultiheadAttention";
+constexpr const char* attention_name = "MultiheadAttention";
 
 bool has_one_width(std::int64_t embed_dim, const Options& options) {
   return options.kdim.value_or(embed_dim) == embed_dim &&
@@ -28,7 +28,7 @@ bool has_one_width(std::int64_t embed_dim, const Options& options) {
 
 Variable zeros_if(bool present, const Shape& shape, const Options& options) {
   if (!present) return {};
-  return detail::new_leaf(name, shape, {options.dtype, options.device}).zero_();
+  return detail::new_leaf(attention_name, shape, {options.dtype, options.device}).zero_();
 }
 
 Variable own_projection(std::int64_t embed_dim, std::optional<std::int64_t> width,
@@ -47,11 +47,11 @@ Variable with_mask(V total, V mask, DType dtype) {
 }
 
 void check_mask(const char* argument, V mask, const Shape& one, const Shape& other) {
-  const DType dtype = detail::dense(name, mask).dtype();
+  const DType dtype = detail::dense(attention_name, mask).dtype();
   if ((dtype == DType::boolean || is_floating(dtype)) &&
       (mask.shape() == one || mask.shape() == other))
     return;
-  fail("{}: {} must be bools or floats of shape {}, but is {} {}", name, argument,
+  fail("{}: {} must be bools or floats of shape {}, but is {} {}", attention_name, argument,
        one == other ? to_string(one) : to_string(one) + " or " + to_string(other), dtype,
        mask.shape());
 }
@@ -115,9 +115,10 @@ MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_
       heads_(num_heads),
       options_(options) {
   if (embed_dim < 1 || num_heads < 1 || embed_dim % num_heads != 0)
-    fail("{}: an embed_dim of {} cannot be divided among {} heads", name, embed_dim, num_heads);
+    fail("{}: an embed_dim of {} cannot be divided among {} heads", attention_name, embed_dim,
+         num_heads);
   if (!(options.dropout >= 0 && options.dropout <= 1))
-    fail("{}: dropout must be from 0 to 1, but is {}", name, options.dropout);
+    fail("{}: dropout must be from 0 to 1, but is {}", attention_name, options.dropout);
   for (V weight : {in_proj_weight, q_proj_weight, k_proj_weight, v_proj_weight}) {
     if (weight.defined()) init::xavier_uniform_(weight);
   }
@@ -143,7 +144,7 @@ Variables MultiheadAttention::project(const Variables& inputs) const {
 MultiheadAttention::Call MultiheadAttention::prepare(const Variable& query, const Variable& key,
                                                      const Variable& value,
                                                      const AttentionMasks& masks) const {
-  for (V input : {query, key, value}) (void)detail::dense(name, input);
+  for (V input : {query, key, value}) (void)detail::dense(attention_name, input);
   const int rank = query.dim();
   const int batch_dim = options_.batch_first ? 0 : 1;
   const Shape widths{embed_dim_, options_.kdim.value_or(embed_dim_),
@@ -156,8 +157,8 @@ MultiheadAttention::Call MultiheadAttention::prepare(const Variable& query, cons
         "{}: expected a query, key and value {} or [length, width] with widths {}, one batch and "
         "as "
         "many values as keys, but got {}, {} and {}",
-        name, options_.batch_first ? "[batch, length, width]" : "[length, batch, width]", widths,
-        query.shape(), key.shape(), value.shape());
+        attention_name, options_.batch_first ? "[batch, length, width]" : "[length, batch, width]",
+        widths, query.shape(), key.shape(), value.shape());
   }
   const std::int64_t width = embed_dim_ / heads_;
   const auto split_heads = [&](V x) {
@@ -188,21 +189,29 @@ Variable MultiheadAttention::joined(const Variable& heads, bool is_batched) cons
 
 Variable MultiheadAttention::operator()(const Variable& query, const Variable& key,
                                         const Variable& value, const AttentionMasks& masks) const {
-  const Call call = prepare(query, key, value, masks);
-  return joined(scaled_dot_product_attention(call.query, call.key, call.value, call.options),
-                query.dim() == 3);
+  const auto forward = [&](V q, V k, V v) {
+    const Call call = prepare(q, k, v, masks);
+    return joined(scaled_dot_product_attention(call.query, call.key, call.value, call.options),
+                  q.dim() == 3);
+  };
+  return with_hooks(forward, query, key, value);
 }
 
 OutputAndWeights MultiheadAttention::with_weights(const Variable& query, const Variable& key,
                                                   const Variable& value,
                                                   const AttentionMasks& masks,
                                                   bool average_attn_weights) const {
-  const Call call = prepare(query, key, value, masks);
-  const bool is_batched = query.dim() == 3;
-  const Variable weights = detail::attention_weights(call.query, call.key, call.options);
-  const Variable shown = average_attn_weights ? weights.mean(1) : weights;
-  return {joined(detail::weighted_values(weights, call.value), is_batched),
-          is_batched ? shown : shown.squeeze(0)};
+  Variable shown;
+  const auto forward = [&](V q, V k, V v) {
+    const Call call = prepare(q, k, v, masks);
+    const bool is_batched = q.dim() == 3;
+    const Variable weights = detail::attention_weights(call.query, call.key, call.options);
+    shown = average_attn_weights ? weights.mean(1) : weights;
+    if (!is_batched) shown = shown.squeeze(0);
+    return joined(detail::weighted_values(weights, call.value), is_batched);
+  };
+  const Variable output = with_hooks(forward, query, key, value);
+  return {output, shown};
 }
 
 }  // namespace ember::nn

@@ -54,7 +54,9 @@ Conv<Axes>::Conv(std::int64_t in_channels, std::int64_t out_channels, const Spat
 
 template <int Axes>
 Variable Conv<Axes>::operator()(const Variable& x) const {
-  return std::array{conv1d, conv2d, conv3d}[Axes - 1](x, weight, bias, options_);
+  constexpr std::array functions{conv1d, conv2d, conv3d};
+  return with_hooks(
+      [&](const Variable& in) { return functions[Axes - 1](in, weight, bias, options_); }, x);
 }
 
 template <int Axes>
@@ -72,7 +74,8 @@ ConvTranspose<Axes>::ConvTranspose(std::int64_t in_channels, std::int64_t out_ch
 template <int Axes>
 Variable ConvTranspose<Axes>::operator()(const Variable& x) const {
   constexpr std::array functions{conv_transpose1d, conv_transpose2d, conv_transpose3d};
-  return functions[Axes - 1](x, weight, bias, options_);
+  return with_hooks(
+      [&](const Variable& in) { return functions[Axes - 1](in, weight, bias, options_); }, x);
 }
 
 template class Conv<1>;

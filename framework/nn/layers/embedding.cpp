@@ -43,7 +43,7 @@ Embedding Embedding::from_pretrained(const Variable& table, Freeze freeze,
 }
 
 Variable Embedding::operator()(const Variable& ids) const {
-  return embedding(ids, weight, options_);
+  return with_hooks([&](const Variable& in) { return embedding(in, weight, options_); }, ids);
 }
 
 EmbeddingBag::EmbeddingBag(const Variable& table, const EmbeddingBagOptions& options)
@@ -69,9 +69,12 @@ EmbeddingBag EmbeddingBag::from_pretrained(const Variable& table, Freeze freeze,
 
 Variable EmbeddingBag::operator()(const Variable& ids, const Variable& offsets,
                                   const Variable& per_sample_weights) const {
-  ember::EmbeddingBagOptions options = options_;
-  options.per_sample_weights = per_sample_weights;
-  return embedding_bag(ids, weight, offsets, options);
+  const auto forward = [&](const Variable& rows, const Variable& starts, const Variable& factors) {
+    ember::EmbeddingBagOptions options = options_;
+    options.per_sample_weights = factors;
+    return embedding_bag(rows, weight, starts, options);
+  };
+  return with_hooks(forward, ids, offsets, per_sample_weights);
 }
 
 }  // namespace ember::nn

@@ -62,6 +62,7 @@ EmbeddingBagCollection::EmbeddingBagCollection(const std::vector<EmbeddingBagCon
 EmbeddingBagCollection::EmbeddingBagCollection(const std::vector<EmbeddingBagConfig>& tables,
                                                FunctionRef<Variable(std::size_t)> make_weight) {
   check_configs(tables);
+  enable_hooks();
   auto& named = child<NamedBags>("embedding_bags");
   for (const EmbeddingBagConfig& table : tables) {
     const Variable weight = make_weight(tables_.size());
@@ -76,7 +77,19 @@ EmbeddingBagCollection::EmbeddingBagCollection(const std::vector<EmbeddingBagCon
     }
     options.sparse = true;
     tables_.push_back({subject_of(table), &named.child(table.name, EmbeddingBag(weight, options))});
+    static_cast<Module*>(tables_.back().bags)->hooking_ = Hooking::none;  // it is never called
   }
+}
+
+Variable EmbeddingBagCollection::operator()(const Variables& ids, const Variables& offsets,
+                                            const Variables& per_sample_weights) const {
+  if (__atomic_load_n(&awaits_weights_, __ATOMIC_RELAXED)) {
+    for (const Table& table : tables_) static_cast<const Module*>(table.bags)->check_loaded();
+  }
+  const auto forward = [&](const Variables& in) {
+    return look_up(in, offsets, per_sample_weights);
+  };
+  return begin_call() ? run_hooks(ids, forward) : forward(ids);
 }
 
 EmbeddingBag& EmbeddingBagCollection::operator[](const std::string& name) const {

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "framework/autograd/grad_mode.hpp"
 #include "framework/autograd/variable/write.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/nn/skip_init.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
@@ -37,9 +39,17 @@ const Tensor& whole_target(const char* operation, const Variable& x) {
   return target;
 }
 
+/// In place of a draw under `SkipInit`. The generator moves on, so later draws are as without it.
+void leave_unset(const Variable& x, Generator* generator) {
+  (void)detail::generator_or_default(generator).next();
+  const DetectAnomaly unwatched(false);
+  x.detach().fill_(std::numeric_limits<double>::quiet_NaN());
+}
+
 void draw_into(const char* operation, const Variable& x, Distribution distribution,
                Generator* generator) {
   const Tensor& target = checked_target(operation, x);
+  if (skips_init) return leave_unset(x, generator);
   if (const detail::Shard* shard = target.shard(); shard != nullptr && target.numel() > 0)
     distribution.first = shard->first_row() * (target.numel() / target.size(0));
   const Tensor drawn = target.is_contiguous() ? target : target.empty_like(target.dtype());
@@ -147,6 +157,7 @@ void trunc_normal_(const Variable& x, double mean, double stddev, double low, do
         "{}, {} and {}",
         mean, stddev, low, high);
   }
+  if (skips_init) return leave_unset(x, generator);
   const Variable standard = truncated(x.shape(), (low - mean) / stddev, (high - mean) / stddev,
                                       {generator, DType::float64, x.device()});
   x.detach().copy_(clamp(standard * stddev + mean, low, high));
@@ -192,6 +203,7 @@ void orthogonal_(const Variable& x, double gain, Generator* generator) {
   (void)fans_of("orthogonal_", x);
   (void)whole_target("orthogonal_", x);
   if (x.numel() == 0) return;
+  if (skips_init) return leave_unset(x, generator);
   const std::int64_t rows = x.size(0);
   const std::int64_t columns = x.numel() / rows;
   const NoGrad no_grad;

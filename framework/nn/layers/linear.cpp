@@ -18,6 +18,8 @@ Linear::Linear(std::int64_t in_features, std::int64_t out_features, const Linear
   if (options.bias) init::uniform_(bias, -bound, bound);
 }
 
-Variable Linear::operator()(const Variable& x) const { return linear(x, weight, bias); }
+Variable Linear::operator()(const Variable& x) const {
+  return with_hooks([&](const Variable& in) { return linear(in, weight, bias); }, x);
+}
 
 }  // namespace ember::nn

@@ -48,7 +48,11 @@ QuantizedLinear QuantizedLinear::from_float(const Linear& layer, const QuantizeO
 }
 
 Variable QuantizedLinear::operator()(const Variable& x) const {
-  return detail::quantized_linear(x, {codes, scale_offset, group_size_}, bias);
+  return with_hooks(
+      [&](const Variable& in) {
+        return detail::quantized_linear(in, {codes, scale_offset, group_size_}, bias);
+      },
+      x);
 }
 
 Variable QuantizedLinear::dequantize(DType dtype) const {
@@ -100,11 +104,14 @@ QuantizedEmbeddingBag QuantizedEmbeddingBag::from_float(const EmbeddingBag& tabl
 
 Variable QuantizedEmbeddingBag::operator()(const Variable& ids, const Variable& offsets,
                                            const Variable& per_sample_weights) const {
-  ember::EmbeddingBagOptions options = options_;
-  options.per_sample_weights = per_sample_weights;
-  return detail::quantized_embedding_bag(ids, {codes, scale_offset, detail::whole_row}, offsets,
-                                         options)
-      .to(result_like_.dtype());
+  const auto forward = [&](const Variable& rows, const Variable& starts, const Variable& factors) {
+    ember::EmbeddingBagOptions options = options_;
+    options.per_sample_weights = factors;
+    return detail::quantized_embedding_bag(rows, {codes, scale_offset, detail::whole_row}, starts,
+                                           options)
+        .to(result_like_.dtype());
+  };
+  return with_hooks(forward, ids, offsets, per_sample_weights);
 }
 
 Variable QuantizedEmbeddingBag::dequantize(DType dtype) const {

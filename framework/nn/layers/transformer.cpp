@@ -1,5 +1,6 @@
 #include "framework/nn/transformer.hpp"
 
+#include "framework/core/fail.hpp"
 #include "framework/ops/activation.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/dropout.hpp"
@@ -59,13 +60,43 @@ TransformerEncoderLayer::TransformerEncoderLayer(std::int64_t d_model, std::int6
       linear2(child("linear2", new_linear(options.dim_feedforward, d_model, options))),
       norm1(child("norm1", new_norm(d_model, options))),
       norm2(child("norm2", new_norm(d_model, options))),
+      heads_(nhead),
       options_(options) {}
 
 Variable TransformerEncoderLayer::operator()(const Variable& src,
                                              const AttentionMasks& masks) const {
   const Sublayers steps{options_, is_training()};
-  const Variable x = steps.residual(src, norm1, [&](V h) { return self_attn(h, h, h, masks); });
-  return steps.feed_forward(x, norm2, linear1, linear2);
+  const auto forward = [&](V in) {
+    const Variable x = steps.residual(in, norm1, [&](V h) { return self_attn(h, h, h, masks); });
+    return steps.feed_forward(x, norm2, linear1, linear2);
+  };
+  return with_hooks(forward, src);
+}
+
+TransformerEncoderLayer TransformerEncoderLayer::clone() const {
+  TransformerLayerOptions options = options_;
+  options.device = linear1.weight.device();
+  options.dtype = linear1.weight.dtype();
+  auto copy = skip_init<TransformerEncoderLayer>(linear1.weight.size(1), heads_, options);
+  copy.load_state_dict(state_dict());
+  return copy;
+}
+
+TransformerEncoder::TransformerEncoder(const TransformerEncoderLayer& encoder_layer,
+                                       std::int64_t num_layers, std::optional<LayerNorm> final_norm)
+    : layers(child("layers", ModuleList<TransformerEncoderLayer>())),
+      norm(final_norm ? &child("norm", std::move(*final_norm)) : nullptr) {
+  if (num_layers < 1)
+    fail("TransformerEncoder: num_layers must be 1 or more, but is {}", num_layers);
+  for (std::int64_t i = 0; i < num_layers; ++i) layers.push_back(encoder_layer.clone());
+}
+
+Variable TransformerEncoder::operator()(const Variable& src, const AttentionMasks& masks) const {
+  const auto forward = [&](Variable x) {
+    for (const TransformerEncoderLayer& layer : layers) x = layer(x, masks);
+    return norm != nullptr ? (*norm)(x) : x;
+  };
+  return with_hooks(forward, src);
 }
 
 TransformerDecoderLayer::TransformerDecoderLayer(std::int64_t d_model, std::int64_t nhead,
@@ -83,10 +114,13 @@ Variable TransformerDecoderLayer::operator()(const Variable& tgt, const Variable
                                              const AttentionMasks& tgt_masks,
                                              const AttentionMasks& memory_masks) const {
   const Sublayers steps{options_, is_training()};
-  Variable x = steps.residual(tgt, norm1, [&](V h) { return self_attn(h, h, h, tgt_masks); });
-  x = steps.residual(x, norm2,
-                     [&](V h) { return multihead_attn(h, memory, memory, memory_masks); });
-  return steps.feed_forward(x, norm3, linear1, linear2);
+  const auto forward = [&](V in, V encoded) {
+    Variable x = steps.residual(in, norm1, [&](V h) { return self_attn(h, h, h, tgt_masks); });
+    x = steps.residual(x, norm2,
+                       [&](V h) { return multihead_attn(h, encoded, encoded, memory_masks); });
+    return steps.feed_forward(x, norm3, linear1, linear2);
+  };
+  return with_hooks(forward, tgt, memory);
 }
 
 }  // namespace ember::nn

@@ -59,7 +59,10 @@ Module::Module(Module&& other) noexcept
     : members_(std::move(other.members_)),
       by_name_(std::move(other.by_name_)),
       path_(std::move(other.path_)),
-      state_(std::exchange(other.state_, detail::ModuleState::open())) {}
+      state_(std::exchange(other.state_, detail::ModuleState::open())),
+      hooks_(std::move(other.hooks_)),
+      hooking_(other.hooking_),
+      awaits_weights_(other.awaits_weights_) {}
 
 Module::~Module() { state_->close(); }
 
@@ -183,6 +186,40 @@ void Module::apply(FunctionRef<void(Module&)> visit) {
     if (member->module) member->module->apply(visit);
   }
   visit(*this);
+}
+
+NamedModules Module::named_children() const {
+  NamedModules children;
+  for (const auto& member : members_) {
+    if (member->module) children.emplace_back(member->name, *member->module);
+  }
+  return children;
+}
+
+NamedModules Module::named_modules() {
+  NamedModules modules{{"", *this}};
+  for (const auto& [name, child] : named_children()) {
+    for (const auto& [path, module] : child.named_modules())
+      modules.emplace_back(path.empty() ? name : fmt::format("{}.{}", name, path), module);
+  }
+  return modules;
+}
+
+void Module::check_loaded() const {
+  const detail::CaptureScope paused;
+  const DetectAnomaly unwatched(false);
+  for (const auto& member : members_) {
+    if (!member->is_parameter || !member->value.defined()) continue;
+    if (member->value.is_sparse() || member->value.numel() == 0) continue;
+    // Both ends, since a table's padding row is zero from the start.
+    for (const std::int64_t end : {0, -1}) {
+      Variable element = member->value.detach();
+      while (element.dim() > 0) element = element[end];
+      if (!detail::holds(isnan(element))) continue;
+      fail("the {} was made under SkipInit, and its {} has not been loaded", title(), member->name);
+    }
+  }
+  __atomic_store_n(&awaits_weights_, false, __ATOMIC_RELAXED);
 }
 
 StateDict Module::state_dict() const {

@@ -1,43 +1,15 @@
 // The printed table of a module.
 
-#include <cxxabi.h>
-
 #include <algorithm>
-#include <cctype>
-#include <cstdlib>
 #include <ostream>
-#include <string_view>
-#include <typeinfo>
 #include <unordered_map>
 
 #include "framework/core/fail.hpp"
 #include "framework/nn/module.hpp"
+#include "framework/nn/module/type_name.hpp"
 
 namespace ember::nn {
 namespace {
-
-/// The class's name without its scopes. `Conv<2>` reads "Conv2d", as its alias does.
-std::string type_name(const Module& module) {
-  const char* mangled = typeid(module).name();
-  const std::unique_ptr<char, void (*)(void*)> full(
-      abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr), std::free);
-  std::string name;
-  std::vector<std::size_t> starts{0};  // of the current name, at each depth of brackets
-  for (const char letter : std::string_view(full ? full.get() : mangled)) {
-    if (letter == ':') {
-      name.resize(starts.back());
-      continue;
-    }
-    name += letter;
-    if (letter == '<' || letter == '(') starts.push_back(name.size());
-    if ((letter == '>' || letter == ')') && starts.size() > 1) starts.pop_back();
-    if (letter == ' ') starts.back() = name.size();
-  }
-  const std::size_t open = name.find('<');
-  const bool counts_axes = open != std::string::npos && open + 3 == name.size() &&
-                           std::isdigit(static_cast<unsigned char>(name[open + 1])) != 0;
-  return counts_axes ? name.substr(0, open) + name[open + 1] + 'd' : name;
-}
 
 std::string with_commas(std::int64_t count) {
   std::string digits = std::to_string(count);
@@ -66,7 +38,7 @@ std::string to_string(const Module& module) {
   };
   const auto list = [&](const auto& self, const Module& part, const std::string& label,
                         const std::string& path, std::size_t depth) -> void {
-    Row row{std::string(2 * depth, ' ') + label + type_name(part), part.num_parameters()};
+    Row row{std::string(2 * depth, ' ') + label + detail::type_name(part), part.num_parameters()};
     for (const auto& member : part.members_) {
       if (!member->is_parameter || !member->value.defined()) continue;
       if (!row.parameters.empty()) row.parameters += ", ";

@@ -154,23 +154,23 @@ void move_towards(V running, V batch, double momentum) {
   running.copy_(lerp(running.to(batch.dtype()), batch, momentum));
 }
 
-}  // namespace
-
-Variable batch_norm(const Variable& x, const Variable& running_mean, const Variable& running_var,
-                    const BatchNormOptions& options) {
-  constexpr const char* name = "batch_norm";
+/// Batch norm, or with `Kind::group` instance norm.
+Variable normalized_channels(const char* name, Kind kind, V x, V running_mean, V running_var,
+                             const BatchNormOptions& options) {
   const ProfileOperation profiled(name);
   const Shape planes = planes_of(name, x, options.eps);
-  Sets sets{
-      options.training ? Kind::batch : Kind::fixed, planes, planes[1], options.eps, {planes[1]}};
+  const bool is_batch = kind == Kind::batch;
+  const char* const mode = is_batch ? "training" : "use_input_stats";
+  Sets sets{options.training ? kind : Kind::fixed, planes, planes[1], options.eps, {planes[1]}};
   check_per_channel(name, "weight", options.weight, x, sets.affine);
   check_per_channel(name, "running_mean", running_mean, x, sets.affine);
   check_per_channel(name, "running_var", running_var, x, sets.affine);
   const bool tracks = running_mean.defined();
   if (tracks != running_var.defined() || (!options.training && !tracks))
-    fail("batch_norm: expected both running_mean and running_var, or in training neither");
+    fail("{}: expected both running_mean and running_var, or {} {} neither", name,
+         is_batch ? "in" : "with", mode);
   if (tracks && is_grad_enabled() && (running_mean.requires_grad() || running_var.requires_grad()))
-    fail("batch_norm: the running statistics cannot have gradients; detach them");
+    fail("{}: the running statistics cannot have gradients; detach them", name);
 
   if (!options.training) {
     // Backward needs copies, which a later training step cannot change.
@@ -182,19 +182,38 @@ Variable batch_norm(const Variable& x, const Variable& running_mean, const Varia
     sets.variance = kept(running_var);
     return normalized(name, x, options.weight, options.bias, sets);
   }
-  if (planes[0] == 1 && planes[2] == 1) {
-    fail("batch_norm: training needs more than one value per channel, but the shape is {}",
+  const std::int64_t count = is_batch ? planes[0] * planes[2] : planes[2];
+  if (count == 1) {
+    fail("{}: {} needs more than one value per channel, but the shape is {}", name, mode,
          x.shape());
   }
   Variable result = normalized(name, x, options.weight, options.bias, sets);
   if (tracks && x.numel() > 0 && !is_recomputing()) {
     for (const Variable* statistic : {&running_mean, &running_var})
       check_writable(name, value_of(*statistic).tensor);
-    const auto values = static_cast<double>(planes[0] * planes[2]);
-    move_towards(running_mean, Variable(sets.mean), options.momentum);
-    move_towards(running_var, Variable(sets.variance) * (values / (values - 1)), options.momentum);
+    const auto values = static_cast<double>(count);
+    const auto by_channel = [&](const Tensor& statistic) {
+      const Variable found(statistic);
+      return is_batch ? found : found.reshape({planes[0], planes[1]}).mean(0);
+    };
+    move_towards(running_mean, by_channel(sets.mean), options.momentum);
+    move_towards(running_var, by_channel(sets.variance) * (values / (values - 1)),
+                 options.momentum);
   }
   return result;
+}
+
+}  // namespace
+
+Variable batch_norm(const Variable& x, const Variable& running_mean, const Variable& running_var,
+                    const BatchNormOptions& options) {
+  return normalized_channels("batch_norm", Kind::batch, x, running_mean, running_var, options);
+}
+
+Variable instance_norm(const Variable& x, const InstanceNormOptions& options) {
+  return normalized_channels(
+      "instance_norm", Kind::group, x, options.running_mean, options.running_var,
+      {options.weight, options.bias, options.use_input_stats, options.momentum, options.eps});
 }
 
 Variable group_norm(const Variable& x, std::int64_t num_groups, const GroupNormOptions& options) {
