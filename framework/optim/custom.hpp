@@ -20,8 +20,9 @@ namespace ember::optim {
 ///     class Lion : public optim::CustomOptimizer {
 ///      public:
 ///       explicit Lion(const Groups& groups, const Options& options = {})
-///           : CustomOptimizer("Lion", groups, options,
-///                             {{"lr", 1e-4}, {"beta1", 0.9}, {"beta2", 0.99}, {"weight_decay", 0}}) {}
+///           : CustomOptimizer(
+///                 "Lion", groups, options,
+///                 {{"lr", 1e-4}, {"beta1", 0.9}, {"beta2", 0.99}, {"weight_decay", 0}}) {}
 ///
 ///      private:
 ///       void update(const Variable& p, const Variable& g, Step& step) const override {
@@ -84,7 +85,9 @@ class CustomOptimizer : public Optimizer {
   void step_slot(std::size_t index, const Variable& gradient, FedOptions& fed);
   void count_step(std::size_t index);
   [[nodiscard]] double option(std::size_t group, std::string_view key) const;
-  [[nodiscard]] std::vector<std::string> shapes() const;
+  /// The same, and a capture holds only while it stays so.
+  [[nodiscard]] double constant_option(std::size_t group, std::string_view key) const;
+  void assign_options(std::size_t group, const Options& changes);
 
   [[nodiscard]] Slot planned_slot(std::size_t index, std::int64_t steps, StateDict saved,
                                   detail::LoadPlan& plan) const final;
@@ -130,7 +133,7 @@ class CustomOptimizer::Step {
   CustomOptimizer& optimizer_;
   std::size_t index_;
   FedOptions& fed_;
-  detail::Ref<detail::Pattern> entries_;                        ///< that a lazy step moves
+  detail::Ref<detail::Pattern> entries_;                       ///< that a lazy step moves
   std::map<std::string, Variable, std::less<>> entry_states_;  ///< the states' values there
 };
 

@@ -88,12 +88,17 @@ class Optimizer : private detail::MovableTarget {
   void require_for_capture(std::function<bool(const Optimizer&)> condition = {}) const;
   /// A condition holds at the start of a call, so it cannot cover what a schedule has set since.
   static void refuse_capture_after_schedule();
+  static void refuse_setting_in_capture();
+  [[noreturn]] void refuse_momentum() const;
   /// Ends the programs that were captured with the slots or states as they were.
   void revise();
   void warn_if_replaced(const Slot& slot) const;
   /// Where a state is loaded: in its `old` place, unless an earlier `state_dict` shares that.
   [[nodiscard]] static detail::Tensor place_to_load(const detail::Tensor& old, const Shape& shape,
                                                     DType dtype, Device device);
+  /// To be saved where states may have any shape, and so cannot show which parameters they are for.
+  [[nodiscard]] std::vector<std::string> parameter_shapes() const;
+  void check_parameter_shapes(const std::vector<std::string>& saved) const;
 
   std::vector<Slot> slots_;  ///< in the order of their groups
 

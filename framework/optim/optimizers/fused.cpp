@@ -192,7 +192,8 @@ void FusedOptimizer::log_step(const Slot& slot, const UpdateRule& step) {
   const auto run = [=](void* value) {
     Slot& own = self()->slots_[index];
     if (!are_alike(step, *new (value) UpdateRule(self()->next_rule(own))))
-      fail("{}: a schedule cannot turn momentum on or off within a compiled function", self()->name());
+      fail("{}: a schedule cannot turn momentum on or off within a compiled function",
+           self()->name());
     own.steps += counted;
   };
   const auto undo = [=](const void* /*value*/) { self()->slots_[index].steps -= counted; };

@@ -13,8 +13,6 @@ using detail::check_option;
 
 namespace {
 
-constexpr const char* sets_options = "sets an optimizer's options, other than by a schedule's step";
-
 /// Calls `visit(name, field...)` for every option that these structs have.
 template <class Visit, class... Structs>
 void for_each_option(const Visit& visit, Structs&... structs) {
@@ -132,7 +130,7 @@ const All& GroupedOptimizer<All, Some>::options(std::size_t group) const {
 
 template <class All, class Some>
 void GroupedOptimizer<All, Some>::set_options(const GroupOptions& changes, std::size_t group) {
-  detail::refuse_capture(sets_options);
+  refuse_setting_in_capture();
   const Options own = checked(name(), changed(options(group), changes));
   const std::optional<double> momentum = momentum_of(own);
   const bool sets_momentum = momentum != momentum_of(options_[group]);
@@ -144,7 +142,7 @@ void GroupedOptimizer<All, Some>::set_options(const GroupOptions& changes, std::
 template <class All, class Some>
 void GroupedOptimizer<All, Some>::adjust(std::size_t group, double lr,
                                          std::optional<double> momentum) {
-  detail::refuse_capture(sets_options);
+  refuse_setting_in_capture();
   Options own = options(group);
   own.lr = lr;
   if constexpr (requires { own.betas; }) {
@@ -152,7 +150,7 @@ void GroupedOptimizer<All, Some>::adjust(std::size_t group, double lr,
   } else if constexpr (requires { own.momentum; }) {
     own.momentum = momentum.value_or(own.momentum);
   } else if (momentum) {
-    fail("{}: there is no momentum to cycle; give the schedule .cycle_momentum = false", name());
+    refuse_momentum();
   }
   options_[group] = checked(name(), own);
 }

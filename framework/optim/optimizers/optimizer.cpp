@@ -46,6 +46,14 @@ void Optimizer::refuse_capture_after_schedule() {
     capture_listener->refuse("reads a rate, an option or an epoch after a schedule's step");
 }
 
+void Optimizer::refuse_setting_in_capture() {
+  refuse_capture("sets an optimizer's options, other than by a schedule's step");
+}
+
+void Optimizer::refuse_momentum() const {
+  fail("{}: there is no momentum to cycle; give the schedule .cycle_momentum = false", name_);
+}
+
 void Optimizer::add_group(const Variables& parameters) {
   refuse_capture("makes an optimizer, or adds a group to one");
   const std::size_t group = group_count();

@@ -49,6 +49,25 @@ std::vector<std::int64_t> Optimizer::group_sizes() const {
   return sizes;
 }
 
+std::vector<std::string> Optimizer::parameter_shapes() const {
+  std::vector<std::string> shapes;
+  shapes.reserve(slots_.size());
+  for (const Slot& slot : slots_)
+    shapes.push_back(to_string(value_of(slot.parameter).tensor.unsharded_shape()));
+  return shapes;
+}
+
+void Optimizer::check_parameter_shapes(const std::vector<std::string>& saved) const {
+  const std::vector<std::string> own = parameter_shapes();
+  if (saved.size() != own.size())
+    fail("shapes has {} entries for {} parameters", saved.size(), own.size());
+  const auto [theirs, ours] = std::ranges::mismatch(saved, own);
+  if (ours != own.end()) {
+    fail("parameter {} was saved with shape {}, but has {}", ours - own.begin(), in_quotes(*theirs),
+         *ours);
+  }
+}
+
 StateDict Optimizer::state_dict() const {
   std::vector<StateDict> states;
   for (const Slot& slot : slots_) {
@@ -107,8 +126,7 @@ LoadPlan Optimizer::plan_load(const StateDict& state, const TensorSource& source
     std::vector<Slot> slots;
     slots.reserve(slots_.size());
     for (std::size_t i = 0; i < slots_.size(); ++i) {
-      slots.push_back(concerning(fmt::format("parameter {}", i),
-                                 [&] {
+      slots.push_back(concerning(fmt::format("parameter {}", i), [&] {
         const std::int64_t steps = take_count(states[i]);
         return planned_slot(i, steps, std::move(states[i]), plan);
       }));
