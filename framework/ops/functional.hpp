@@ -63,7 +63,8 @@ template <class Output, class Product>
 }  // namespace detail
 
 /// The derivative of each output element by each input element, with the output's dimensions first.
-/// Several outputs and inputs give `result[output][input]`.
+/// Several outputs and inputs give `result[output][input]`. It takes a pass for each output
+/// element, or for each input element where those are far fewer.
 template <class Function, detail::OneOrMany Inputs = Variables>
 [[nodiscard]] auto jacobian(Function&& function, const Inputs& inputs,
                             const FunctionalOptions& options = {}) {
