@@ -33,6 +33,8 @@ Variable ge(Operand a, Operand b, const Into& into = {});
 
 /// Whether `x` is zero.
 Variable logical_not(VariableOperand x, const Into& into = {});
+/// `logical_not`.
+[[nodiscard]] Variable operator!(VariableOperand x);
 /// Whether both are nonzero.
 Variable logical_and(Operand a, Operand b, const Into& into = {});
 /// Whether either is nonzero.
@@ -57,6 +59,10 @@ void max(const Variable& x, std::floating_point auto number) = delete;
 void min(const Variable& x, std::floating_point auto number) = delete;
 /// Limits `x` to the bounds that are given: `clamp(x, {}, 1)`. At a bound the gradient is 0.
 Variable clamp(VariableOperand x, std::optional<Scalar> min, std::optional<Scalar> max = {},
+               const Into& into = {});
+/// The same with tensors as bounds, of which an undefined one is left out. At a bound, the two
+/// share the gradient. It takes exactly Variables, and so wins over `std::clamp`.
+Variable clamp(const Variable& x, const Variable& min, const Variable& max = {},
                const Into& into = {});
 
 /// `a` where the bool `condition` holds, else `b`.

@@ -7,7 +7,7 @@
 
 namespace ember {
 
-/// The options of `cumsum`.
+/// The options of `cumsum` and `cumprod`.
 struct CumsumOptions {
   std::optional<DType> dtype = {};  ///< the input is first converted to this
   Variable out = {};

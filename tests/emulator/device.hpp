@@ -144,4 +144,19 @@ inline unsigned __umulhi(unsigned a, unsigned b) { return std::uint64_t{a} * b >
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
 inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 
+/// By bisection, on erfc where erf has run out of digits.
+inline double erfinv(double y) {
+  const double size = std::abs(y);
+  if (!(size < 1)) return size == 1 ? y * HUGE_VAL : std::nan("");
+  double low = 0.75 * size;
+  double high = 6 * size;
+  for (int step = 0; step < 60; ++step) {
+    const double middle = (low + high) / 2;
+    const bool is_short = size < 0.5 ? std::erf(middle) < size : std::erfc(middle) > 1 - size;
+    (is_short ? low : high) = middle;
+  }
+  return std::copysign(high, y);
+}
+inline float erfinvf(float y) { return static_cast<float>(erfinv(y)); }
+
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)

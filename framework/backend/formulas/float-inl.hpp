@@ -1,8 +1,9 @@
 // What each Map computes on floats, written once for every back end.
 //
 // A back end includes this inside a namespace of its own, where `V` (a vector, or one number) has
-// arithmetic, comparisons, `select` and the C library's functions. So it has no include guard, and
-// includes nothing. `EMBER_FORMULA` gives the functions' attributes.
+// arithmetic, comparisons, `select`, the C library's functions, `erfinv`, `digamma` and
+// `polygamma`. So it has no include guard, and includes nothing. `EMBER_FORMULA` gives the
+// functions' attributes.
 
 // clang-format off
 #define EMBER_DEFINE template <class V> EMBER_FORMULA V
@@ -59,6 +60,10 @@ EMBER_DEFINE formula(Of<Map::lerp>, V a, V b, V weight) {
   return select(abs(weight) < 0.5F, a + weight * (b - a), b - (b - a) * (1 - weight));
 }
 
+EMBER_DEFINE formula(Of<Map::nan_to_num>, V x, V for_nan, V for_posinf, V for_neginf) {
+  return select(isnan(x), for_nan, select(isinf(x), select(x > 0, for_posinf, for_neginf), x));
+}
+
 // Transcendental functions
 
 EMBER_DEFINE formula(Of<Map::exp>, V x) { return exp(x); }
@@ -66,12 +71,23 @@ EMBER_DEFINE formula(Of<Map::expm1>, V x) { return expm1(x); }
 EMBER_DEFINE formula(Of<Map::log>, V x) { return log(x); }
 EMBER_DEFINE formula(Of<Map::log1p>, V x) { return log1p(x); }
 EMBER_DEFINE formula(Of<Map::log2>, V x) { return log2(x); }
+EMBER_DEFINE formula(Of<Map::log10>, V x) { return log10(x); }
 EMBER_DEFINE formula(Of<Map::sin>, V x) { return sin(x); }
 EMBER_DEFINE formula(Of<Map::cos>, V x) { return cos(x); }
 EMBER_DEFINE formula(Of<Map::tan>, V x) { return tan(x); }
+EMBER_DEFINE formula(Of<Map::asin>, V x) { return asin(x); }
+EMBER_DEFINE formula(Of<Map::acos>, V x) { return acos(x); }
+EMBER_DEFINE formula(Of<Map::atan>, V x) { return atan(x); }
+EMBER_DEFINE formula(Of<Map::sinh>, V x) { return sinh(x); }
+EMBER_DEFINE formula(Of<Map::cosh>, V x) { return cosh(x); }
 EMBER_DEFINE formula(Of<Map::erf>, V x) { return erf(x); }
 EMBER_DEFINE formula(Of<Map::erfc>, V x) { return erfc(x); }
+EMBER_DEFINE formula(Of<Map::erfinv>, V x) { return erfinv(x); }
+EMBER_DEFINE formula(Of<Map::lgamma>, V x) { return lgamma(x); }
+EMBER_DEFINE formula(Of<Map::digamma>, V x) { return digamma(x); }
+EMBER_DEFINE formula(Of<Map::polygamma>, V x, V order) { return polygamma(x, order); }
 EMBER_DEFINE formula(Of<Map::atan2>, V a, V b) { return atan2(a, b); }
+EMBER_DEFINE formula(Of<Map::xlogy>, V x, V y) { return select(x == 0 && !isnan(y), V(0), x * log(y)); }
 
 EMBER_DEFINE formula(Of<Map::logaddexp>, V a, V b) {
   const V gap = select(a == b, V(0), abs(a - b));  // equal infinities would give NaN

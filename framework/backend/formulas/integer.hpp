@@ -64,6 +64,24 @@ EMBER_DEFINE formula(Of<Map::pow>, T base, T exponent) {
   return power;
 }
 
+EMBER_DEFINE formula(Of<Map::bitwise_not>, T x) { return static_cast<T>(~x); }
+EMBER_DEFINE formula(Of<Map::bitwise_and>, T a, T b) { return a & b; }
+EMBER_DEFINE formula(Of<Map::bitwise_or>, T a, T b) { return a | b; }
+EMBER_DEFINE formula(Of<Map::bitwise_xor>, T a, T b) { return a ^ b; }
+
+/// A count that is negative, or the width or more, shifts every bit out.
+template <std::integral T>
+constexpr bool shifts_all_out(T count) { return Bits<T>(count) >= 8 * sizeof(T); }
+
+EMBER_DEFINE formula(Of<Map::left_shift>, T x, T count) {
+  return shifts_all_out(count) ? T(0) : static_cast<T>(Bits<T>(x) << count);
+}
+
+EMBER_DEFINE formula(Of<Map::right_shift>, T x, T count) {
+  constexpr T last = 8 * sizeof(T) - 1;
+  return static_cast<T>(shifts_all_out(count) ? x >> last >> 1 : x >> count);
+}
+
 EMBER_DEFINE formula(Of<Map::eq>, T a, T b) { return a == b; }
 EMBER_DEFINE formula(Of<Map::ne>, T a, T b) { return a != b; }
 EMBER_DEFINE formula(Of<Map::lt>, T a, T b) { return a < b; }

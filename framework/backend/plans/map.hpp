@@ -16,9 +16,12 @@ enum class Map : std::uint8_t {
   // arithmetic
   neg, abs, sign, square, reciprocal, sqrt, rsqrt, floor, ceil, round, trunc,
   add, add_four, add_scaled, sub, mul, weighted, div, div_trunc, floor_divide, remainder, fmod, pow,
-  maximum, minimum, clamp, where, lerp,
+  maximum, minimum, clamp, where, lerp, nan_to_num,
   // transcendental
-  exp, expm1, log, log1p, log2, sin, cos, tan, erf, erfc, atan2, logaddexp,
+  exp, expm1, log, log1p, log2, log10, sin, cos, tan, asin, acos, atan, sinh, cosh,
+  erf, erfc, erfinv, lgamma, digamma, polygamma, atan2, logaddexp, xlogy,
+  // on integers only
+  bitwise_not, bitwise_and, bitwise_or, bitwise_xor, left_shift, right_shift,
   // predicates
   eq, ne, lt, le, gt, ge, logical_not, logical_and, logical_or, isnan, isinf, isfinite,
   // activations

@@ -28,6 +28,36 @@ Variable extremum_gradient(const Variable& g, const Operand& own, const Operand&
   return where(own < other, 0, where(own == other, g / 2, g));
 }
 
+/// The part of `g` that goes to a bound of `clamp`: all where it `wins`, and half where `x` just
+/// meets it, unless the other bound is there too.
+Variable bound_gradient(const Variable& g, const Variable& wins, const Variable& meets,
+                        const Variable& apart) {
+  return where(wins, g, where(logical_and(meets, apart), g / 2, 0));
+}
+
+Variable lower_bound_gradient(const Variable& g, const Variable& x, const Variable& low,
+                              const Variable& high) {
+  return bound_gradient(g, logical_and(x < low, low <= high), x == low, low < high);
+}
+
+Variable upper_bound_gradient(const Variable& g, const Variable& x, const Variable& low,
+                              const Variable& high) {
+  return bound_gradient(g, logical_or(x > high, low > high), x == high, low < high);
+}
+
+Variable clamped_gradient(const Variable& g, const Variable& x, const Variable& low,
+                          const Variable& high) {
+  const Variable shares = logical_and(logical_or(x == low, x == high), low < high);
+  return where(logical_or(x<low, x> high), 0, where(shares, g / 2, g));
+}
+
+Variable extremum(const char* name, Map map, Operand& a, Operand& b, const Into& into) {
+  const bool is_max = map == Map::maximum;
+  return record(name, Elementwise{name, map}({&a, &b}, into.out),
+                wrt(a, extremum_gradient, is_max ? a : b, is_max ? b : a),
+                wrt(b, extremum_gradient, is_max ? b : a, is_max ? a : b));
+}
+
 Variable choose(const char* name, const Variable& condition, Operand& a, Operand& b,
                 const Into& into) {
   if (dense(name, condition).dtype() != DType::boolean) {
@@ -82,6 +112,7 @@ Variable operator>=(Operand a, Operand b) { return ge(std::move(a), std::move(b)
 Variable logical_not(VariableOperand x, const Into& into) {
   return predicate("logical_not", Map::logical_not)({&x}, into.out);
 }
+Variable operator!(VariableOperand x) { return logical_not(std::move(x)); }
 Variable logical_and(Operand a, Operand b, const Into& into) {
   return predicate("logical_and", Map::logical_and)({&a, &b}, into.out);
 }
@@ -100,13 +131,11 @@ Variable isfinite(VariableOperand x, const Into& into) {
 }
 
 Variable maximum(Operand a, Operand b, const Into& into) {
-  return record("maximum", Elementwise{"maximum", Map::maximum}({&a, &b}, into.out),
-                wrt(a, extremum_gradient, a, b), wrt(b, extremum_gradient, b, a));
+  return extremum("maximum", Map::maximum, a, b, into);
 }
 
 Variable minimum(Operand a, Operand b, const Into& into) {
-  return record("minimum", Elementwise{"minimum", Map::minimum}({&a, &b}, into.out),
-                wrt(a, extremum_gradient, b, a), wrt(b, extremum_gradient, a, b));
+  return extremum("minimum", Map::minimum, a, b, into);
 }
 
 Variable max(const Variable& a, const Variable& b) { return maximum(a, b); }
@@ -133,6 +162,18 @@ Variable clamp(VariableOperand x, std::optional<Scalar> min, std::optional<Scala
   };
   const Elementwise operation{"clamp", min && max ? Map::clamp : min ? Map::maximum : Map::minimum};
   return record("clamp", operation({&x, &low, &high}, into.out), wrt(x, inside, x));
+}
+
+Variable clamp(const Variable& x, const Variable& min, const Variable& max, const Into& into) {
+  if (!min.defined() && !max.defined()) fail("clamp: at least one of min and max must be given");
+  Operand input = x;
+  Operand low = min;
+  Operand high = max;
+  if (!max.defined()) return extremum("clamp", Map::maximum, input, low, into);
+  if (!min.defined()) return extremum("clamp", Map::minimum, input, high, into);
+  return record("clamp", Elementwise{"clamp", Map::clamp}({&input, &low, &high}, into.out),
+                wrt(x, clamped_gradient, x, min, max), wrt(min, lower_bound_gradient, x, min, max),
+                wrt(max, upper_bound_gradient, x, min, max));
 }
 
 Variable where(const Variable& condition, Operand a, Operand b, const Into& into) {

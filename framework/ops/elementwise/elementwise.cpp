@@ -199,8 +199,9 @@ Variable Elementwise::operator()(Operands operands, const Variable& out,
 
 bool keeps_zero(Map map) {
   using enum Map;
-  constexpr std::array maps{neg,   abs, sign, square, sqrt, floor, ceil, round, trunc,    expm1,
-                            log1p, sin, tan,  erf,    relu, tanh,  silu, gelu,  gelu_tanh};
+  constexpr std::array maps{neg,   abs,   sign,      square, sqrt, floor, ceil,  round,
+                            trunc, expm1, log1p,     sin,    tan,  erf,   relu,  tanh,
+                            silu,  gelu,  gelu_tanh, asin,   atan, sinh,  erfinv};
   return std::ranges::find(maps, map) != maps.end();
 }
 

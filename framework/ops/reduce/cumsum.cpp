@@ -5,19 +5,12 @@
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/detail/contiguous_kernel.hpp"
 #include "framework/ops/detail/result.hpp"
+#include "framework/ops/reduce/around.hpp"
 
 namespace ember {
 namespace {
 
 using namespace detail;
-
-/// The same elements as [outer, length, inner].
-Tensor around(const Tensor& tensor, int axis) {
-  const Shape& shape = tensor.shape();
-  if (shape.empty()) return reshaped(tensor, {1, 1, 1});
-  return reshaped(tensor, {shape.slice(0, axis).numel(), shape[axis],
-                           shape.slice(axis + 1, shape.size()).numel()});
-}
 
 /// The gradient of running sums is the running sums from the other end.
 Variable prefix_sums(const Variable& x, int axis, bool reversed, DType dtype, const Variable& out) {

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/ops/detail/result.hpp"
+#include "framework/ops/gather.hpp"
 #include "framework/ops/reduce.hpp"
 
 namespace ember::detail {
@@ -26,5 +28,11 @@ struct IndexedResult {
   Result values;
   Result indices;
 };
+
+/// The gradient of an input of `shape`, whose elements at `indices` along `dim` were picked.
+[[nodiscard]] inline Variable scatter_gradient(const Variable& g, const Variable& indices, int dim,
+                                               const Shape& shape) {
+  return scatter_add(Variable(filled({}, 0, g.dtype(), g.device()).expand(shape)), dim, indices, g);
+}
 
 }  // namespace ember::detail

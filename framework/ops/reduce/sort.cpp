@@ -3,19 +3,13 @@
 #include <optional>
 
 #include "framework/autograd/record.hpp"
-#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/profile_scope.hpp"
-#include "framework/ops/gather.hpp"
 #include "framework/ops/reduce/indexed_result.hpp"
 
 namespace ember {
 namespace {
 
 using namespace detail;
-
-Variable scatter_gradient(const Variable& g, const Variable& indices, int dim, const Shape& shape) {
-  return scatter_add(Variable(filled({}, 0, g.dtype(), g.device()).expand(shape)), dim, indices, g);
-}
 
 /// The first `count` elements in order, or all.
 ValuesAndIndices first_in_order(const char* name, const Variable& input, std::int64_t dim,

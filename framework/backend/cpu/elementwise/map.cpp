@@ -28,14 +28,20 @@ std::int64_t grain_for(Map map) {
     case clamp: case where: case lerp: case eq: case ne: case lt: case le: case gt: case ge:
     case logical_not: case logical_and: case logical_or: case isnan: case isinf: case isfinite:
     case relu: case leaky_relu: case relu_backward: case tanh_backward: case sigmoid_backward:
-    case weighted:
+    case weighted: case nan_to_num: case bitwise_not: case bitwise_and: case bitwise_or:
+    case bitwise_xor: case left_shift: case right_shift:
       return 32768;
     // A polynomial or an exact remainder, so bound by arithmetic.
     case floor_divide: case remainder: case fmod: case pow: case exp: case expm1: case log:
     case log1p: case log2: case sin: case cos: case tan: case erf: case erfc: case atan2:
     case logaddexp: case tanh: case sigmoid: case logsigmoid: case silu: case gelu: case gelu_tanh:
     case elu: case softplus: case silu_backward: case gelu_backward: case gelu_tanh_backward:
+    case log10: case asin: case acos: case atan: case sinh: case cosh: case erfinv: case lgamma:
+    case xlogy:
       return 8192;
+    // A loop for each element.
+    case digamma: case polygamma:
+      return 1024;
     case count: break;
   }
   // clang-format on

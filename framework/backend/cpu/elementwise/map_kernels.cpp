@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "framework/backend/cpu/elementwise/map_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "framework/backend/cpu/vector/math-inl.hpp"
+#include "framework/backend/cpu/vector/special-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {

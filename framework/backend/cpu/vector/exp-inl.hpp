@@ -1,4 +1,4 @@
-// exp, expm1 and tanh on vectors. Compiled once per target.
+// exp, expm1 and the hyperbolic functions on vectors. Compiled once per target.
 
 #if defined(EMBER_EXP_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef EMBER_EXP_INL
@@ -59,6 +59,25 @@ inline constexpr T exp_overflow = by_type<T>(89, 710);
 template <class T>
 inline constexpr T exp_underflow = by_type<T>(-104, -746);
 
+/// e^a / 2 for a >= 0, which is finite a little further than e^a.
+template <class T>
+HWY_INLINE Pack<T> half_exp(Pack<T> a) {
+  const Exponential<T> e = exponential(at_most(a, exp_overflow<T> + 1));
+  return scale(1 + e.excess, e.n - 1);
+}
+
+/// Fits (sinh a - a) / a^3 as a function of a^2 in [0, 1].
+template <class T>
+HWY_INLINE Pack<T> sinh_cubic(Pack<T> z) {
+  if constexpr (std::same_as<T, float>) {
+    return polynomial(z, 0.166667163F, 0.00833028276F, 0.000203722841F);
+  } else {
+    return polynomial(z, 0.16666666666666669, 0.008333333333333148, 0.00019841269841431997,
+                      2.7557319157037713e-06, 2.5052123141446916e-08, 1.605725944964012e-10,
+                      7.758757179675096e-13);
+  }
+}
+
 }  // namespace math
 
 template <VectorReal T>
@@ -82,6 +101,20 @@ template <VectorReal T>
 HWY_INLINE Pack<T> tanh(Pack<T> x) {
   const Pack<T> grown = math::expm1_bounded(2 * math::at_most(abs(x), 20));
   return copysign(grown / (grown + 2), x);
+}
+
+template <VectorReal T>
+HWY_INLINE Pack<T> sinh(Pack<T> x) {
+  const Pack<T> a = abs(x);
+  const Pack<T> near_zero = mul_add(a * a * math::sinh_cubic(a * a), a, a);
+  const Pack<T> half = math::half_exp(a);
+  return copysign(select(a < 1, near_zero, half - 0.25 / half), x);
+}
+
+template <VectorReal T>
+HWY_INLINE Pack<T> cosh(Pack<T> x) {
+  const Pack<T> half = math::half_exp(abs(x));
+  return half + 0.25 / half;
 }
 
 }  // namespace ember::detail::cpu::HWY_NAMESPACE

@@ -1,4 +1,4 @@
-// log, log1p and log2 on vectors. Compiled once per target.
+// The logarithms on vectors. Compiled once per target.
 
 #if defined(EMBER_LOG_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef EMBER_LOG_INL
@@ -82,6 +82,15 @@ template <VectorReal T>
 HWY_INLINE Pack<T> log2(Pack<T> x) {
   const auto [exponent, excess] = math::factor(x);
   return math::with_log_edges(x, mul_add(math::log1p_near_zero(excess), math::log2_e<T>, exponent));
+}
+
+template <VectorReal T>
+HWY_INLINE Pack<T> log10(Pack<T> x) {
+  constexpr T log10_2_lo = math::by_type<T>(-1.4320989e-8F, -2.8037281277851704e-18);
+  const auto [exponent, excess] = math::factor(x);
+  const Pack<T> rest =
+      mul_add(math::log1p_near_zero(excess), 0.4342944819032518, exponent * log10_2_lo);
+  return math::with_log_edges(x, mul_add(exponent, 0.3010299956639812, rest));
 }
 
 template <VectorReal T>

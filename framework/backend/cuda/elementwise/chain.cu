@@ -171,7 +171,7 @@ class Interpreter {
   }
 
   template <Map map>
-  __device__ void apply(const Lanes* x) {
+  __device__ void apply([[maybe_unused]] const Lanes* x) {
 #pragma unroll
     for (int i = 0; i < chain_lanes; ++i) {
       if constexpr (has_formula<map, float>) {
@@ -180,7 +180,7 @@ class Interpreter {
         result_[i] = evaluate<map>(x[0][i], x[1][i]);
       } else if constexpr (has_formula<map, float, float, float>) {
         result_[i] = evaluate<map>(x[0][i], x[1][i], x[2][i]);
-      } else {
+      } else if constexpr (has_formula<map, float, float, float, float>) {
         result_[i] = evaluate<map>(x[0][i], x[1][i], x[2][i], x[3][i]);
       }
     }

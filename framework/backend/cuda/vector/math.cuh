@@ -8,6 +8,8 @@
 #include <concepts>
 #include <limits>
 
+#include "framework/backend/formulas/polygamma.hpp"
+
 namespace ember::detail::cuda {
 
 using std::abs, std::copysign, std::isinf, std::isnan, std::sqrt;
@@ -23,15 +25,41 @@ using std::exp, std::log, std::tanh;
 EMBER_OUT_OF_LINE(expm1)
 EMBER_OUT_OF_LINE(log1p)
 EMBER_OUT_OF_LINE(log2)
+EMBER_OUT_OF_LINE(log10)
 EMBER_OUT_OF_LINE(sin)
 EMBER_OUT_OF_LINE(cos)
 EMBER_OUT_OF_LINE(tan)
+EMBER_OUT_OF_LINE(asin)
+EMBER_OUT_OF_LINE(acos)
+EMBER_OUT_OF_LINE(atan)
+EMBER_OUT_OF_LINE(sinh)
+EMBER_OUT_OF_LINE(cosh)
+EMBER_OUT_OF_LINE(lgamma)
 EMBER_OUT_OF_LINE(erf)
 EMBER_OUT_OF_LINE(erfc)
 EMBER_OUT_OF_LINE(atan2)
 EMBER_OUT_OF_LINE(fmod)
 EMBER_OUT_OF_LINE(pow)
 #undef EMBER_OUT_OF_LINE
+
+template <std::floating_point T>
+__device__ __noinline__ T erfinv(T x) {
+  if constexpr (std::same_as<T, float>) {
+    return ::erfinvf(x);
+  } else {
+    return ::erfinv(x);
+  }
+}
+
+template <std::floating_point T>
+__device__ __noinline__ T digamma(T x) {
+  return special::digamma(x);
+}
+
+template <std::floating_point T>
+__device__ __noinline__ T polygamma(T x, T order) {
+  return special::polygamma(x, order);
+}
 
 /// Halves go to the even neighbour.
 template <std::floating_point T>
