@@ -74,6 +74,16 @@ class Gpt2(nn.Module):  # type: ignore[misc]
         return nn.functional.linear(x, self.tokens.weight).flatten(0, 1)
 
 
+class Lstm(nn.Module):  # type: ignore[misc]
+    def __init__(self, width: int, units: int, classes: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(width, units, batch_first=True)
+        self.head = nn.Linear(units, classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.lstm(x)[0][:, -1])
+
+
 def normalized_conv(
     inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1
 ) -> nn.Module:
@@ -150,6 +160,7 @@ def tokens(batch: int) -> Tensor:
 TRAINING = {
     "step-gpt": Task(lambda: Gpt(128, 4), lambda: tokens(16)),
     "step-gpt-wide": Task(lambda: Gpt(512, 8), lambda: tokens(8)),
+    "step-lstm": Task(lambda: Lstm(128, 256, 10), lambda: uniform(32, 64, 128)),
     "step-resnet18": Task(lambda: resnet18(10), lambda: images(32, 3, 64, 64)),
 }
 

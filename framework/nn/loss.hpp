@@ -5,14 +5,15 @@
 #include <utility>
 
 #include "framework/nn/module.hpp"
+#include "framework/ops/ctc.hpp"
 #include "framework/ops/loss.hpp"
 
 namespace ember::detail {
 
-/// A module that calls `function(input, target, options)`. The weights among the options are its
-/// buffers, so they follow `to`.
-template <auto function, class Options>
-class Loss : public nn::Module {
+/// A module that calls `function(input, target, more..., options)`. The weights among the options
+/// are its buffers, so they follow `to`.
+template <auto function, class Options, class... More>
+class Loss : public HookedLayer {
  public:
   Loss() = default;
   explicit Loss(Options options) : options_(std::move(options)) {
@@ -20,8 +21,10 @@ class Loss : public nn::Module {
     if constexpr (requires { options_.pos_weight; }) keep("pos_weight", options_.pos_weight);
   }
 
-  [[nodiscard]] Variable operator()(const Variable& input, const Variable& target) const {
-    return function(input, target, options_);
+  [[nodiscard]] Variable operator()(const Variable& input, const Variable& target,
+                                    const More&... more) const {
+    const auto forward = [&](const auto&... inputs) { return function(inputs..., options_); };
+    return with_hooks(forward, input, target, more...);
   }
 
  private:
@@ -47,6 +50,10 @@ struct L1Loss : detail::Loss<l1_loss, LossOptions> { using Loss::Loss; };
 struct HuberLoss : detail::Loss<huber_loss, HuberLossOptions> { using Loss::Loss; };
 struct SmoothL1Loss : detail::Loss<smooth_l1_loss, SmoothL1LossOptions> { using Loss::Loss; };
 struct KLDivLoss : detail::Loss<kl_div, KlDivOptions> { using Loss::Loss; };
+struct TripletMarginLoss : detail::Loss<triplet_margin_loss, TripletMarginLossOptions, Variable> { using Loss::Loss; };
+struct MarginRankingLoss : detail::Loss<margin_ranking_loss, MarginLossOptions, Variable> { using Loss::Loss; };
+struct CosineEmbeddingLoss : detail::Loss<cosine_embedding_loss, MarginLossOptions, Variable> { using Loss::Loss; };
+struct CTCLoss : detail::Loss<ctc_loss, CtcLossOptions, Variable, Variable> { using Loss::Loss; };
 // clang-format on
 
 }  // namespace ember::nn

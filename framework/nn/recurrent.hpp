@@ -25,7 +25,7 @@ struct RecurrentOptions {
 ///
 /// With integer `lengths` [batch], in any order, each sequence ends at its own length, as a packed
 /// one does in PyTorch: its final state is from there, and its output beyond is zero.
-class Recurrent : public Module {
+class Recurrent : public detail::HookedLayer {
  public:
   /// Those of one layer and direction, which are saved as "weight_ih_l0_reverse" and so on.
   struct Weights {
@@ -39,12 +39,10 @@ class Recurrent : public Module {
   [[nodiscard]] const std::vector<Weights>& all_weights() const { return weights_; }
 
  protected:
-  /// The arithmetic of a kind of layer.
+  /// A kind of layer.
   struct Cell {
     const char* name;
     std::int64_t gates;
-    /// The next states, from the input's part of the gates. The first is also the output.
-    Variables (*step)(const Variable& from_input, const Variables& states, const Weights& weights);
   };
 
   Recurrent(const Cell& cell, std::int64_t input_size, std::int64_t hidden_size,
@@ -55,6 +53,10 @@ class Recurrent : public Module {
                               const Variable& lengths) const;
 
  private:
+  /// That, without the hooks.
+  [[nodiscard]] Variables run_layers(const Variable& input, const Variables& initial,
+                                     const Variable& lengths) const;
+
   Cell cell_;
   std::int64_t input_size_;
   std::int64_t hidden_size_;
@@ -102,6 +104,61 @@ class GRU : public Recurrent {
 
   [[nodiscard]] Result operator()(const Variable& input, const Start& start) const;
   [[nodiscard]] Result operator()(const Variable& input) const { return (*this)(input, {}); }
+};
+
+/// The options of `LSTMCell` and `GRUCell`.
+struct RecurrentCellOptions {
+  bool bias = true;
+  Device device = {};
+  DType dtype = DType::float32;
+};
+
+/// What `LSTMCell` and `GRUCell` share. Each takes one step of its layer, for an input [batch,
+/// input_size] or [input_size]. A state is [batch, hidden_size] or [hidden_size], and zeros by
+/// default. Under Autocast the states are float32.
+class RecurrentCell : public detail::HookedLayer {
+ public:
+  Variable& weight_ih;
+  Variable& weight_hh;
+  Variable& bias_ih;
+  Variable& bias_hh;
+
+ protected:
+  RecurrentCell(const char* name, std::int64_t gates, std::int64_t input_size,
+                std::int64_t hidden_size, const RecurrentCellOptions& options);
+
+  /// Returns the next states.
+  [[nodiscard]] Variables step(const Variable& input, const Variables& states) const;
+
+ private:
+  const char* name_;
+  std::int64_t input_size_;
+  std::int64_t hidden_size_;
+};
+
+/// One step of an `LSTM`: `state = cell(x, state)`.
+class LSTMCell : public RecurrentCell {
+ public:
+  /// The hidden state and the cell state.
+  struct State {
+    Variable h = {};
+    Variable c = {};
+  };
+
+  LSTMCell(std::int64_t input_size, std::int64_t hidden_size,
+           const RecurrentCellOptions& options = {});
+
+  [[nodiscard]] State operator()(const Variable& input, const State& state) const;
+  [[nodiscard]] State operator()(const Variable& input) const { return (*this)(input, {}); }
+};
+
+/// One step of a `GRU`: `h = cell(x, h)`.
+class GRUCell : public RecurrentCell {
+ public:
+  GRUCell(std::int64_t input_size, std::int64_t hidden_size,
+          const RecurrentCellOptions& options = {});
+
+  [[nodiscard]] Variable operator()(const Variable& input, const Variable& h = {}) const;
 };
 
 }  // namespace ember::nn

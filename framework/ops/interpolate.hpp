@@ -35,4 +35,10 @@ struct InterpolateOptions {
 /// Resamples the spatial axes of `x` [batch, channels, extents...].
 [[nodiscard]] Variable interpolate(const Variable& x, const InterpolateOptions& options);
 
+/// Moves channels into blocks of pixels: [..., channels * r * r, height, width] becomes [...,
+/// channels, height * r, width * r].
+[[nodiscard]] Variable pixel_shuffle(const Variable& input, std::int64_t upscale_factor);
+/// Its inverse.
+[[nodiscard]] Variable pixel_unshuffle(const Variable& input, std::int64_t downscale_factor);
+
 }  // namespace ember

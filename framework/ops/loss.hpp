@@ -64,6 +64,21 @@ struct BinaryCrossEntropyWithLogitsOptions {
   Variable pos_weight = {};  ///< multiplies the part of each loss that a target of 1 has
 };
 
+/// The options of `triplet_margin_loss`.
+struct TripletMarginLossOptions {
+  double margin = 1;
+  double p = 2;       ///< the order of the norm
+  double eps = 1e-6;  ///< added to each element of a difference
+  bool swap = false;  ///< measure the negative from the positive, where that is nearer
+  Reduction reduction = Reduction::mean;
+};
+
+/// The options of `margin_ranking_loss` and `cosine_embedding_loss`.
+struct MarginLossOptions {
+  double margin = 0;
+  Reduction reduction = Reduction::mean;
+};
+
 /// The loss of logits [classes] or [batch, classes, ...]. `target` holds class indices, and lacks
 /// the class dimension, or it holds probabilities, and has the logits' shape.
 [[nodiscard]] Variable cross_entropy(const Variable& input, const Variable& target,
@@ -99,5 +114,21 @@ struct BinaryCrossEntropyWithLogitsOptions {
 /// `target * (log(target) - input)` for log-probabilities `input`, and 0 where `target` is 0.
 [[nodiscard]] Variable kl_div(const Variable& input, const Variable& target,
                               const KlDivOptions& options = {});
+
+/// `max(distance(anchor, positive) - distance(anchor, negative) + margin, 0)`, for vectors along
+/// the last dimension. As in the losses below, the inputs have one rank, and broadcast.
+[[nodiscard]] Variable triplet_margin_loss(const Variable& anchor, const Variable& positive,
+                                           const Variable& negative,
+                                           const TripletMarginLossOptions& options = {});
+/// `max(margin - target * (input1 - input2), 0)`, where a target of 1 ranks `input1` higher, and -1
+/// `input2`.
+[[nodiscard]] Variable margin_ranking_loss(const Variable& input1, const Variable& input2,
+                                           const Variable& target,
+                                           const MarginLossOptions& options = {});
+/// For vectors [batch, size] or [size]: `1 - cosine` where the target is 1, `max(cosine - margin,
+/// 0)` where it is -1, and otherwise 0.
+[[nodiscard]] Variable cosine_embedding_loss(const Variable& input1, const Variable& input2,
+                                             const Variable& target,
+                                             const MarginLossOptions& options = {});
 
 }  // namespace ember

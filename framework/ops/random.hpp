@@ -29,6 +29,14 @@ struct MultinomialOptions {
   Generator* generator = nullptr;
 };
 
+/// The options of `gumbel_softmax`.
+struct GumbelSoftmaxOptions {
+  double tau = 1;     ///< the temperature: the lower, the nearer a sample is to one-hot
+  bool hard = false;  ///< give one-hot samples, with the gradient of the soft ones
+  std::int64_t dim = -1;
+  Generator* generator = nullptr;
+};
+
 /// Uniform in [0, 1).
 [[nodiscard]] Variable rand(const Shape& shape, const RandomOptions& options = {});
 /// Standard normal.
@@ -51,6 +59,10 @@ struct MultinomialOptions {
 /// [rows, categories]. The weights need not sum to 1, and one of 0 is never drawn.
 [[nodiscard]] Variable multinomial(const Variable& weights, std::int64_t num_samples,
                                    const MultinomialOptions& options = {});
+/// A differentiable sample of the categories along `dim`: the softmax of `(logits + noise) / tau`,
+/// for noise from the Gumbel distribution.
+[[nodiscard]] Variable gumbel_softmax(const Variable& logits,
+                                      const GumbelSoftmaxOptions& options = {});
 
 namespace detail {
 

@@ -1,102 +1,84 @@
 #include "framework/nn/recurrent.hpp"
 
-#include <algorithm>
 #include <cmath>
+#include <optional>
 #include <string>
-#include <utility>
 
 #include "framework/autograd/autocast/policy.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/nn/init.hpp"
-#include "framework/ops/activation.hpp"
-#include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
 #include "framework/ops/dropout.hpp"
 #include "framework/ops/join.hpp"
-#include "framework/ops/matmul.hpp"
+#include "framework/ops/nn/recurrent_sweep.hpp"
 #include "framework/ops/reduce.hpp"
 
 namespace ember::nn {
 namespace {
 
 using V = const Variable&;
-using Weights = Recurrent::Weights;
 
-Variables lstm_step(V from_input, const Variables& states, const Weights& weights) {
-  const Variables gates =
-      chunk(linear(states[0], weights.weight_hh, weights.bias_hh) + from_input, 4, 1);
-  const Variable cell = sigmoid(gates[1]) * states[1] + sigmoid(gates[0]) * tanh(gates[2]);
-  const Variable hidden = sigmoid(gates[3]) * tanh(cell);
-  return {weights.weight_hr.defined() ? linear(hidden, weights.weight_hr) : hidden, cell};
+/// Which steps belong to which sequences: bools [steps, batch, 1], or undefined if all do.
+Variable steps_inside(const char* name, V lengths, V sequences) {
+  if (!lengths.defined()) return {};
+  const DType dtype = detail::dense(name, lengths).dtype();
+  if (is_floating(dtype) || dtype == DType::boolean ||
+      lengths.shape() != Shape{sequences.size(1)}) {
+    fail("{}: lengths must hold {} integers, one for each sequence, but is {} {}", name,
+         sequences.size(1), dtype, lengths.shape());
+  }
+  const std::int64_t steps = sequences.size(0);
+  const auto all_fit = [steps](V wide) { return all(logical_and(wide >= 0, wide <= steps)); };
+  // A capture always gets a mask, so that a replay serves any lengths.
+  if (detail::capture_listener == nullptr || !detail::holds(all_fit(lengths.to(DType::int64)))) {
+    bool has_padding = false;
+    for (const std::int64_t length : lengths.to_vector<std::int64_t>()) {
+      if (length < 0 || length > steps)
+        fail("{}: a length of {} is outside the input's {} steps", name, length, steps);
+      has_padding = has_padding || length < steps;
+    }
+    if (!has_padding) return {};
+  }
+  const Device device = sequences.device();
+  return (arange(steps, {.device = device}).unsqueeze(1) < lengths.to(device)).unsqueeze(2);
 }
 
-Variables gru_step(V from_input, const Variables& states, const Weights& weights) {
-  const Variables x = chunk(from_input, 3, 1);
-  const Variables h = chunk(linear(states[0], weights.weight_hh, weights.bias_hh), 3, 1);
-  const Variable candidate = tanh(x[2] + sigmoid(x[0] + h[0]) * h[2]);
-  return {lerp(candidate, states[0], sigmoid(x[1] + h[1]))};
+/// A parameter that is uniform within `1 / sqrt(hidden_size)` of zero.
+Variable drawn_for_gates(const char* name, const Shape& shape, std::int64_t hidden_size,
+                         DType dtype, Device device) {
+  const double bound = 1 / std::sqrt(static_cast<double>(hidden_size));
+  Variable value = detail::new_leaf(name, shape, {dtype, device, true});
+  init::uniform_(value, -bound, bound);
+  return value;
 }
 
-/// Which steps belong to which sequences.
-class SequenceMask {
- public:
-  SequenceMask(const char* name, V lengths, V sequences) : shortest_(sequences.size(0)) {
-    if (!lengths.defined()) return;
-    const DType dtype = detail::dense(name, lengths).dtype();
-    if (is_floating(dtype) || dtype == DType::boolean ||
-        lengths.shape() != Shape{sequences.size(1)}) {
-      fail("{}: lengths must hold {} integers, one for each sequence, but is {} {}", name,
-           sequences.size(1), dtype, lengths.shape());
-    }
-    const std::int64_t steps = sequences.size(0);
-    const auto all_fit = [steps](V wide) { return all(logical_and(wide >= 0, wide <= steps)); };
-    if (detail::capture_listener != nullptr && detail::holds(all_fit(lengths.to(DType::int64)))) {
-      shortest_ = 0;  // so that a replay serves any lengths
-    } else {
-      for (const std::int64_t length : lengths.to_vector<std::int64_t>()) {
-        if (length < 0 || length > steps)
-          fail("{}: a length of {} is outside the input's {} steps", name, length, steps);
-        shortest_ = std::min(shortest_, length);
-      }
-    }
-    if (shortest_ == steps) return;
-    const Device device = sequences.device();
-    is_inside_ = (arange(steps, {.device = device}).unsqueeze(1) < lengths.to(device)).unsqueeze(2);
+/// A cell's weight with this many `columns`, or its bias for none.
+Variable cell_parameter(const char* name, std::int64_t gates, std::int64_t hidden_size,
+                        std::optional<std::int64_t> columns, const RecurrentCellOptions& options) {
+  if (hidden_size < 1 || columns.value_or(1) < 1) {
+    fail("{}: input_size and hidden_size must be positive, but are {} and {}", name,
+         columns.value_or(1), hidden_size);
   }
+  if (!columns && !options.bias) return {};
+  Shape shape{Shape{gates, hidden_size}.numel()};
+  if (columns) shape.push_back(*columns);
+  return drawn_for_gates(name, shape, hidden_size, options.dtype, options.device);
+}
 
-  /// [steps, batch, size] with zeros for its padding.
-  [[nodiscard]] Variable cleared(V x) const {
-    return is_inside_.defined() ? where(is_inside_, x, 0) : x;
-  }
-
-  /// A sequence that lacks this step keeps its states.
-  void advance(std::int64_t step, Variables& states, Variables next) const {
-    for (std::size_t i = 0; step >= shortest_ && i < next.size(); ++i)
-      next[i] = where(is_inside_[step], next[i], states[i]);
-    states = std::move(next);
-  }
-
- private:
-  std::int64_t shortest_;
-  Variable is_inside_;  ///< [steps, batch, 1], if there is any padding
-};
-
-/// Under Autocast the gates and the states are float32, so that rounding does not build up over the
-/// steps.
-Variable wide(V x) { return x.to(detail::autocast_wide(x.dtype())); }
-
-/// A given state or zeros, for each layer and direction. `shape` has a batch dimension.
-Variables starting_states(const char* name, const char* argument, V given, V input, Shape shape) {
+/// A given state or zeros. The last but one dimension of `shape` is the batch, which a state lacks
+/// if the input does. Under Autocast states are float32, so that rounding does not build up.
+Variable starting_state(const char* name, const char* argument, V given, V input, bool is_batched,
+                        Shape shape) {
   const DType dtype = detail::autocast_wide(input.dtype());
-  if (!given.defined()) return unbind(zeros(shape, {dtype, input.device()}));
+  if (!given.defined()) return zeros(shape, {dtype, input.device()});
   detail::check_same_device(name, detail::value_of(input).tensor, detail::dense(name, given));
-  if (input.dim() == 2) shape.erase(1);
+  if (!is_batched) shape.erase(shape.size() - 2);
   if (given.shape() != shape || detail::autocast_wide(given.dtype()) != dtype) {
     fail("{}: {} must be {} {}, but is {} {}", name, argument, input.dtype(), shape, given.dtype(),
          given.shape());
   }
-  return unbind(wide(input.dim() == 2 ? given.unsqueeze(1) : given));
+  return (is_batched ? given : given.unsqueeze(-2)).to(dtype);
 }
 
 }  // namespace
@@ -114,7 +96,6 @@ Recurrent::Recurrent(const Cell& cell, std::int64_t input_size, std::int64_t hid
     fail("{}: proj_size must be from 0 to below the hidden_size of {}, but is {}", cell.name,
          hidden_size, options.proj_size);
   }
-  const double bound = 1 / std::sqrt(static_cast<double>(hidden_size));
   const std::int64_t directions = options.bidirectional ? 2 : 1;
   const std::int64_t gates = Shape{cell.gates, hidden_size}.numel();
   const std::int64_t out = options.proj_size > 0 ? options.proj_size : hidden_size;
@@ -123,10 +104,8 @@ Recurrent::Recurrent(const Cell& cell, std::int64_t input_size, std::int64_t hid
         "_l" + std::to_string(i / directions) + (i % directions == 0 ? "" : "_reverse");
     const auto drawn = [&](const char* kind, bool present, const Shape& shape) -> Variable& {
       if (!present) return parameter(kind + suffix, {});
-      const Variable value =
-          detail::new_leaf(cell.name, shape, {options.dtype, options.device, true});
-      init::uniform_(value, -bound, bound);
-      return parameter(kind + suffix, value);
+      return parameter(kind + suffix, drawn_for_gates(cell.name, shape, hidden_size, options.dtype,
+                                                      options.device));
     };
     weights_.push_back(
         {drawn("weight_ih", true, {gates, i < directions ? input_size : directions * out}),
@@ -138,6 +117,15 @@ Recurrent::Recurrent(const Cell& cell, std::int64_t input_size, std::int64_t hid
 
 Variables Recurrent::run(const Variable& input, const Variables& initial,
                          const Variable& lengths) const {
+  Variables results;
+  const Variable output =
+      with_hooks([&](V x) { return (results = run_layers(x, initial, lengths))[0]; }, input);
+  results[0] = output;
+  return results;
+}
+
+Variables Recurrent::run_layers(const Variable& input, const Variables& initial,
+                                const Variable& lengths) const {
   const char* const name = cell_.name;
   const bool is_batched = detail::dense(name, input).dim() == 3;
   const bool is_transposed = is_batched && options_.batch_first;
@@ -148,33 +136,31 @@ Variables Recurrent::run(const Variable& input, const Variables& initial,
          input.shape());
   }
   Variable x = is_transposed ? input.transpose(0, 1) : is_batched ? input : input.unsqueeze(1);
-  const std::int64_t steps = x.size(0);
-  const SequenceMask mask(name, lengths, x);
+  const Variable is_inside = steps_inside(name, lengths, x);
+  const auto cleared = [&](V all) { return is_inside.defined() ? where(is_inside, all, 0) : all; };
 
   std::vector<Variables> states(weights_.size());  // of each layer and direction
   for (std::size_t kind = 0; kind < initial.size(); ++kind) {
     const std::int64_t size = kind == 0 ? weights_[0].weight_hh.size(1) : hidden_size_;
-    const Variables parts = starting_states(name, kind == 0 ? "h_0" : "c_0", initial[kind], input,
-                                            {weights_.size(), x.size(1), size});
+    const Variables parts =
+        unbind(starting_state(name, kind == 0 ? "h_0" : "c_0", initial[kind], input, is_batched,
+                              {weights_.size(), x.size(1), size}));
     for (std::size_t i = 0; i < parts.size(); ++i) states[i].push_back(parts[i]);
   }
   const auto sweep = [&](std::size_t i, bool is_reversed) {
-    // One product serves all steps. Each step's part of it then makes way for its output.
-    Variables rows = unbind(wide(linear(x, weights_[i].weight_ih, weights_[i].bias_ih)));
-    for (std::int64_t count = 0; count < steps; ++count) {
-      const std::int64_t step = is_reversed ? steps - 1 - count : count;
-      Variable& row = rows[static_cast<std::size_t>(step)];
-      mask.advance(step, states[i], cell_.step(row, states[i], weights_[i]));
-      row = states[i][0];
-    }
-    return stack(rows);
+    const auto& [weight_ih, weight_hh, bias_ih, bias_hh, weight_hr] = weights_[i];
+    const Variables swept =
+        detail::RecurrentSweep{name,    weight_ih, weight_hh,   bias_ih,
+                               bias_hh, weight_hr, is_reversed, is_inside}(x, states[i]);
+    states[i].assign(swept.begin() + 1, swept.end());
+    return swept[0];
   };
-  x = mask.cleared(x);  // a NaN in the padding would reach the weights' gradients
+  x = cleared(x);  // a NaN in the padding would reach the weights' gradients
   for (std::size_t i = 0; i < weights_.size(); i += options_.bidirectional ? 2 : 1) {
     if (i > 0) x = dropout(x, {options_.dropout, is_training()});
     x = options_.bidirectional ? cat({sweep(i, false), sweep(i + 1, true)}, 2) : sweep(i, false);
   }
-  x = mask.cleared(x);
+  x = cleared(x);
 
   Variables results{is_transposed ? x.transpose(0, 1) : x};
   for (std::size_t kind = 0; kind < initial.size(); ++kind) {
@@ -188,7 +174,7 @@ Variables Recurrent::run(const Variable& input, const Variables& initial,
 }
 
 LSTM::LSTM(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options)
-    : Recurrent({"LSTM", 4, lstm_step}, input_size, hidden_size, options) {}
+    : Recurrent({"LSTM", 4}, input_size, hidden_size, options) {}
 
 LSTM::Result LSTM::operator()(const Variable& input, const Start& start) const {
   const Variables results = run(input, {start.h_0, start.c_0}, start.lengths);
@@ -196,13 +182,67 @@ LSTM::Result LSTM::operator()(const Variable& input, const Start& start) const {
 }
 
 GRU::GRU(std::int64_t input_size, std::int64_t hidden_size, const RecurrentOptions& options)
-    : Recurrent({"GRU", 3, gru_step}, input_size, hidden_size, options) {
+    : Recurrent({"GRU", 3}, input_size, hidden_size, options) {
   if (options.proj_size != 0) fail("GRU: only an LSTM takes a proj_size");
 }
 
 GRU::Result GRU::operator()(const Variable& input, const Start& start) const {
   const Variables results = run(input, {start.h_0}, start.lengths);
   return {results[0], results[1]};
+}
+
+RecurrentCell::RecurrentCell(const char* name, std::int64_t gates, std::int64_t input_size,
+                             std::int64_t hidden_size, const RecurrentCellOptions& options)
+    : weight_ih(
+          parameter("weight_ih", cell_parameter(name, gates, hidden_size, input_size, options))),
+      weight_hh(
+          parameter("weight_hh", cell_parameter(name, gates, hidden_size, hidden_size, options))),
+      bias_ih(parameter("bias_ih", cell_parameter(name, gates, hidden_size, {}, options))),
+      bias_hh(parameter("bias_hh", cell_parameter(name, gates, hidden_size, {}, options))),
+      name_(name),
+      input_size_(input_size),
+      hidden_size_(hidden_size) {}
+
+Variables RecurrentCell::step(const Variable& input, const Variables& states) const {
+  Variables next;
+  const auto forward = [&](V given) {
+    const bool is_batched = detail::dense(name_, given).dim() == 2;
+    if ((!is_batched && given.dim() != 1) || given.size(-1) != input_size_) {
+      fail("{}: expected an input [batch, {}] or [{}], but got {}", name_, input_size_, input_size_,
+           given.shape());
+    }
+    const Variable x = is_batched ? given : given.unsqueeze(0);
+    Variables first;
+    for (V state : states) {
+      first.push_back(starting_state(name_, first.empty() ? "h" : "c", state, x, is_batched,
+                                     {x.size(0), hidden_size_}));
+    }
+    next = detail::RecurrentSweep{name_, weight_ih, weight_hh, bias_ih, bias_hh}(x.unsqueeze(0),
+                                                                                 first);
+    next.erase(next.begin());
+    for (Variable& state : next) state = is_batched ? state : state.squeeze(0);
+    return next[0];
+  };
+  const Variable hidden = with_hooks(forward, input);
+  next[0] = hidden;
+  return next;
+}
+
+LSTMCell::LSTMCell(std::int64_t input_size, std::int64_t hidden_size,
+                   const RecurrentCellOptions& options)
+    : RecurrentCell("LSTMCell", 4, input_size, hidden_size, options) {}
+
+LSTMCell::State LSTMCell::operator()(const Variable& input, const State& state) const {
+  const Variables next = step(input, {state.h, state.c});
+  return {next[0], next[1]};
+}
+
+GRUCell::GRUCell(std::int64_t input_size, std::int64_t hidden_size,
+                 const RecurrentCellOptions& options)
+    : RecurrentCell("GRUCell", 3, input_size, hidden_size, options) {}
+
+Variable GRUCell::operator()(const Variable& input, const Variable& h) const {
+  return step(input, {h})[0];
 }
 
 }  // namespace ember::nn

@@ -9,7 +9,9 @@
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/cumsum.hpp"
+#include "framework/ops/gather.hpp"
 #include "framework/ops/random.hpp"
+#include "framework/ops/softmax.hpp"
 #include "framework/ops/sort.hpp"
 
 namespace ember {
@@ -95,6 +97,21 @@ Variable multinomial(const Variable& weights, std::int64_t num_samples,
   const Variable drawn = (options.replacement ? with_replacement : without_replacement)(
       rows, num_samples, {options.generator});
   return w.dim() == 1 ? drawn[0].detach() : drawn;
+}
+
+Variable gumbel_softmax(const Variable& logits, const GumbelSoftmaxOptions& options) {
+  constexpr const char* operation = "gumbel_softmax";
+  const ProfileOperation profiled(operation);
+  const DType dtype = widened(floats_of(operation, logits).dtype());
+  const int dim = wrap_dim(operation, options.dim, logits.shape());
+  if (!(options.tau > 0)) fail("{}: tau must be positive, but is {}", operation, options.tau);
+  // A draw of 0 would give infinite noise, so it counts as half of the next one.
+  const Variable draws = clamp(rand_like(logits, {options.generator, dtype}),
+                               dtype == DType::float64 ? 0x1p-54 : 0x1p-25);
+  const Variable soft = softmax((logits.to(dtype) - (-draws.log()).log()) / options.tau, dim);
+  if (!options.hard || soft.numel() == 0) return soft.to(logits.dtype());
+  const Variable hard = scatter(zeros_like(soft), dim, argmax(soft, dim, {.keepdim = true}), 1);
+  return (hard + (soft - soft.detach())).to(logits.dtype());
 }
 
 }  // namespace ember

@@ -7,17 +7,36 @@
 #include "framework/ops/random.hpp"
 
 namespace ember {
+namespace {
+
+/// Draws once for each element of `units`, a shape that broadcasts to that of `x`.
+Variable drop_units(const char* operation, const Variable& x, const Shape& units,
+                    const DropoutOptions& options) {
+  const ProfileOperation profiled(operation);
+  if (!is_floating(x.dtype())) detail::refuse_non_floating(operation, x.dtype());
+  const double p = options.p;
+  if (!(p >= 0 && p <= 1)) fail("{}: p must be from 0 to 1, but is {}", operation, p);
+  if (!options.training || p == 0) return x;
+  const Variable kept = rand(units, {options.generator, DType::float32, x.device()}) >= p;
+  return where(kept, x, 0) * (p == 1 ? 0 : 1 / (1 - p));
+}
+
+}  // namespace
 
 Variable dropout(const Variable& x, const DropoutOptions& options) {
-  const ProfileOperation profiled("dropout");
-  if (!is_floating(detail::dense("dropout", x).dtype()))
-    detail::refuse_non_floating("dropout", x.dtype());
-  const double p = options.p;
-  if (!(p >= 0 && p <= 1)) fail("dropout: p must be from 0 to 1, but is {}", p);
-  if (!options.training || p == 0) return x;
-  const Variable kept =
-      rand_like(x, {.generator = options.generator, .dtype = DType::float32}) >= p;
-  return where(kept, x, 0) * (p == 1 ? 0 : 1 / (1 - p));
+  return drop_units("dropout", x, detail::dense("dropout", x).shape(), options);
+}
+
+Variable dropout2d(const Variable& input, const DropoutOptions& options) {
+  Shape channels = detail::dense("dropout2d", input).shape();
+  if (input.dim() != 3 && input.dim() != 4) {
+    fail(
+        "dropout2d: expected an input [batch, channels, height, width] or [batch, channels, "
+        "length], but got {}",
+        channels);
+  }
+  for (int dim = 2; dim < input.dim(); ++dim) channels[dim] = 1;
+  return drop_units("dropout2d", input, channels, options);
 }
 
 }  // namespace ember

@@ -12,6 +12,7 @@
 #include "framework/ops/elementwise/elementwise.hpp"
 #include "framework/ops/gather.hpp"
 #include "framework/ops/math.hpp"
+#include "framework/ops/nn/loss_reduction.hpp"
 #include "framework/ops/reduce.hpp"
 #include "framework/ops/softmax.hpp"
 
@@ -42,11 +43,6 @@ Variable as_rows(const Variable& x) {
   order.push_back(dim);
   return x.permute(order).reshape(
       {DimSet::only(dim).reduce(x.shape(), false).numel(), x.size(dim)});
-}
-
-Variable reduced(const Variable& losses, Reduction reduction) {
-  if (reduction == Reduction::none) return losses;
-  return reduction == Reduction::mean ? mean(losses) : sum(losses);
 }
 
 /// `weight * term`, but 0 where an infinite term has no weight.
