@@ -55,6 +55,14 @@ template <detail::Integer T>
 [[nodiscard]] Variable linspace(double start, double end, std::int64_t steps,
                                 const TensorOptions& options = {});
 
+/// The rows and columns of the elements that `tril` keeps in a matrix of that size, in row-major
+/// order: int64 [2, count].
+[[nodiscard]] Variable tril_indices(std::int64_t row, std::int64_t col, std::int64_t offset = 0,
+                                    const TensorOptions& options = {});
+/// The same for `triu`.
+[[nodiscard]] Variable triu_indices(std::int64_t row, std::int64_t col, std::int64_t offset = 0,
+                                    const TensorOptions& options = {});
+
 namespace detail {
 
 /// `empty`, for another operation, whose name its errors carry.

@@ -4,6 +4,7 @@
 // Each function returns a new Variable. One that is 0-d counts as 1-D.
 
 #include <cstdint>
+#include <optional>
 
 #include "framework/autograd/variable.hpp"
 
@@ -18,6 +19,16 @@ struct GatherOptions {
 /// The options of `index_add`.
 struct IndexAddOptions {
   Scalar alpha = 1;  ///< multiplies `source`
+};
+
+/// How `scatter_reduce` combines the values that meet at one place.
+enum class ScatterReduction : std::uint8_t { sum, prod, mean, amax, amin };
+
+/// The options of `scatter_reduce`.
+struct ScatterReduceOptions {
+  /// Whether the element of `x` counts among those values. One that no index names stays either
+  /// way.
+  bool include_self = true;
 };
 
 /// The slices of `x` along `dim` that the 1-D `index` names.
@@ -39,6 +50,15 @@ struct IndexAddOptions {
 /// As `scatter`, but it adds. Repeated indices add up.
 [[nodiscard]] Variable scatter_add(const Variable& x, std::int64_t dim, const Variable& index,
                                    const Variable& src);
+/// As `scatter`, but it reduces. In `amax` and `amin` NaN wins, and equal values share the
+/// gradient. The mean of integers is rounded down.
+[[nodiscard]] Variable scatter_reduce(const Variable& x, std::int64_t dim, const Variable& index,
+                                      const Variable& src, ScatterReduction reduce,
+                                      const ScatterReduceOptions& options = {});
+/// `gather`, where `x` and `indices` broadcast outside `dim`, and negative indices count from the
+/// end. Without `dim`, both are flattened.
+[[nodiscard]] Variable take_along_dim(const Variable& x, const Variable& indices,
+                                      std::optional<std::int64_t> dim = {});
 
 /// int64, with a new last dimension that is 1 at each of `classes` and 0 elsewhere. By default that
 /// dimension ends with the largest class.

@@ -4,6 +4,7 @@
 //
 //     x[{1, Slice(0, 4, 2), Ellipsis, NewAxis}]    x[1, 0:4:2, ..., None]
 //     x[{Slice(), ids}] += y                       x[:, ids] += y
+//     x[{rows, columns}]                           x[rows, columns]
 //     x[x < 0] = 0                                 x[x < 0] = 0
 
 #include <cstdint>
@@ -40,9 +41,11 @@ inline constexpr detail::Marker Ellipsis = detail::Marker::ellipsis;
 inline constexpr detail::Marker NewAxis = detail::Marker::new_axis;
 // NOLINTEND(readability-identifier-naming)
 
-/// One item between the brackets. At most one of them is a Variable: integer indices of any shape
-/// for one dimension, or a bool mask for as many dimensions as it has. Negative integers and
-/// indices count from the end.
+/// One item between the brackets. A Variable is integer indices of any shape for one dimension, or
+/// a bool mask for as many dimensions as it has. Negative integers and indices count from the end.
+///
+/// Several Variables broadcast together, a mask as the list of places where it holds. Their common
+/// shape stands where they stood, or first if a dimension of the result lies between them.
 class Subscript {
  public:
   using Item = std::variant<std::int64_t, Slice, detail::Marker, Variable>;

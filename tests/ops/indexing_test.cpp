@@ -107,7 +107,9 @@ TEST_CASE("bad subscripts are refused before anything is written") {
   CHECK_REFUSED((x[{0, 3}]), "index 3 is outside dimension 1 of shape [2, 3]");
   CHECK_REFUSED((x[{0, 0, Slice()}]), "cover 3 dimensions");
   CHECK_REFUSED((x[{Ellipsis, Ellipsis}]), "at most one Ellipsis");
-  CHECK_REFUSED((x[{ints({0}), ints({0})}]), "at most one Variable");
+  CHECK_REFUSED((x[{ints({0, 1}), ints({0, 1, 2})}] = 9), "indexing");
+  CHECK_REFUSED((x[{ints({0, 1}), ints({0, 3})}] = 9),
+                "index 3 at position 1 is outside dimension 1");
   CHECK_REFUSED(x[Slice({}, {}, -1)], "step must be positive");
   CHECK_REFUSED(x[ones({3}) > 0], "a mask of shape [3] does not match shape [2, 3]");
   CHECK_REFUSED(x[ones({1})], "must be int64 or int32");

@@ -46,6 +46,39 @@ Layout unexpanded(Layout layout) {
   return layout;
 }
 
+/// Adds to a region whose elements may share addresses, as the windows of `unfold` do. Each pass
+/// takes slices that lie far enough apart.
+void add_in_passes(const Tensor& region, const Tensor& values) {
+  const Dims order = region.layout().dims_by_stride();
+  std::int64_t covered = 1;
+  for (int i = order.size() - 1; i >= 0; --i) {
+    const auto dim = static_cast<int>(order[i]);
+    const std::int64_t extent = region.size(dim);
+    if (extent > 1 && region.stride(dim) < covered) {
+      const std::int64_t passes = std::min(ceil_div(covered, region.stride(dim)), extent);
+      for (std::int64_t pass = 0; pass < passes; ++pass) {
+        const auto part = [&](const Tensor& all) {
+          return all.view(all.layout().slice(dim, pass, ceil_div(extent - pass, passes), passes));
+        };
+        add_in_passes(part(region), part(values));
+      }
+      return;
+    }
+    covered += (extent - 1) * region.stride(dim);
+  }
+  map_into(region, Map::add, {region, values});
+}
+
+/// The same for the part `region` of `total`. 16-bit floats are rounded once.
+void add_overlapping(const Tensor& total, const Layout& region, const Tensor& values) {
+  const DType wide = widened(total.dtype());
+  if (wide == total.dtype()) return add_in_passes(total.view(region), values);
+  const Tensor sums = Tensor::empty_strided(total.layout(), wide, total.device());
+  copy_into(total, sums);
+  add_in_passes(sums.view(region), values);
+  copy_into(sums, total);
+}
+
 }  // namespace
 
 ViewRegion::ViewRegion(const State& view)
@@ -102,12 +135,15 @@ Variable ViewRegion::added_to(const Variable& whole, const Variable& part) const
   const Tensor total = whole.defined() ? writable(whole) : blank(part);
   if (!whole.defined()) fill(total, 0);
   const Tensor region = total.view(distinct);
-  if (part.is_sparse() && distinct.shape == view_.shape) {
+  const bool overlaps = distinct.overlaps_itself();
+  if (part.is_sparse() && distinct.shape == view_.shape && !overlaps) {
     add_into(region, value_of(part).sparse());
   } else {
     const Tensor given = value_of(densify(part)).tensor;
     const Tensor values = distinct.shape == view_.shape ? given : summed_to(given, distinct.shape);
-    if (whole.defined()) {
+    if (overlaps) {
+      add_overlapping(total, distinct, values);
+    } else if (whole.defined()) {
       map_into(region, Map::add, {region, values});
     } else {
       copy_into(values, region);

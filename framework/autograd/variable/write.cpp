@@ -98,6 +98,11 @@ bool write_is_recorded(const Variable& target) {
   return is_grad_enabled() && base_of(target).requires_grad();
 }
 
+bool write_is_recorded(const Variable& target, const Variable& source) {
+  return write_is_recorded(target) ||
+         (is_grad_enabled() && source.requires_grad() && is_floating(target.dtype()));
+}
+
 void check_writable(const char* operation, const Tensor& target) {
   target.storage().check_unsealed();
   if (!target.is_contiguous() && target.layout().overlaps_itself()) {
@@ -112,8 +117,7 @@ void write(const char* operation, const Variable& target, const Variable& source
   const ProfileOperation profiled(operation);
   check_source(operation, target, source, old);
   if (is_grad_enabled()) outlive_base(target.state());
-  const bool recorded = write_is_recorded(target) || (is_grad_enabled() && source.requires_grad() &&
-                                                      is_floating(target.dtype()));
+  const bool recorded = write_is_recorded(target, source);
   if (recorded) check_recordable(operation, target);
   const Variable incoming =
       cast(source, target.is_sparse() ? target.dtype() : source.dtype(), target.device());

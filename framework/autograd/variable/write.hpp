@@ -6,6 +6,8 @@ namespace ember::detail {
 
 /// Whether a write to `target` would go on the tape even if what is written needs no gradient.
 [[nodiscard]] bool write_is_recorded(const Variable& target);
+/// Whether a write of `source`, or of something computed from it, would.
+[[nodiscard]] bool write_is_recorded(const Variable& target, const Variable& source);
 
 /// Refuses a target that overlaps itself or is sealed.
 void check_writable(const char* operation, const Tensor& target);

@@ -5,11 +5,13 @@
 #include "framework/autograd/autocast/policy.hpp"
 #include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/record.hpp"
+#include "framework/autograd/variable/write.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/error_context.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
+#include "framework/ops/compare.hpp"
 #include "framework/ops/indexing/index_primitives.hpp"
 #include "framework/ops/nn/lookup.hpp"
 #include "framework/ops/reduce.hpp"
@@ -88,6 +90,57 @@ Variable scattered_part(const char* operation, V x, const IndexedElements& index
   return part;
 }
 
+/// What `index_add` adds.
+Variable added_slices(const char* operation, V x, const IndexedElements& indexed, V source,
+                      Scalar alpha) {
+  check_source(operation, x, source);
+  if (at_least_1d(source).shape() != indexed.index.shape()) {
+    fail("{}: {} indices into dimension {} of shape {} need a source of shape {}, but it has {}",
+         operation, indexed.index.size(indexed.axis), indexed.axis, x.shape(),
+         indexed.index.shape(), source.shape());
+  }
+  if (!is_floating(x.dtype()) && (is_floating(alpha.dtype()) || !alpha.fits(x.dtype())))
+    fail("{}: alpha must be an integer within the range of {}, but is {}", operation, x.dtype(),
+         alpha);
+  return at_least_1d(alpha.to<double>() == 1 ? source : (source * alpha).to(x.dtype()));
+}
+
+/// A source that holds `value` for each index.
+Variable value_for_each(const char* operation, V x, V index, Scalar value) {
+  if (!value.fits(dense(operation, x).dtype()))
+    fail("{}: {} is outside the range of {}", operation, value, x.dtype());
+  return Variable(filled({}, value, x.dtype(), x.device()).expand(dense(operation, index).shape()));
+}
+
+/// The source of an update in place, whose target Autocast cannot promote.
+Variable source_for(V target, V source) {
+  return autocast_promotes(target, source) ? source.to(target.dtype()) : source;
+}
+
+/// Assigns or adds checked values to `target`. Off the tape it touches their places alone.
+void scatter_in_place(const char* operation, Scatter kind, V target, IndexedElements indexed,
+                      V values) {
+  const ProfileOperation profiled(operation);
+  const Variable table = at_least_1d(target);
+  if (write_is_recorded(target, values)) {
+    const Variable updated = kind == Scatter::add ? indexed.added(operation, table, values)
+                                                  : indexed.assigned(operation, table, values);
+    return write(operation, target, ranked_as(target, updated), OldValue::used);
+  }
+  const Tensor& elements = value_of(table).tensor;
+  check_writable(operation, elements);
+  if (anomaly_enabled) check_results(operation, {&values, 1});
+  const auto apart = [&](V input) {
+    const Tensor& tensor = value_of(input).tensor;
+    return tensor.may_overlap(elements) ? copied(tensor) : tensor;
+  };
+  indexed.index = Variable(apart(indexed.index));
+  elements.storage().bump_version();
+  if (kind == Scatter::add) return indexed.add_in_place(elements, apart(values));
+  backend_for(elements).scatter(kind, apart(values), indexed.axis, value_of(indexed.index).tensor,
+                                elements);
+}
+
 Variable sparse_gradient(V g, const Shape& shape, int axis, V index) {
   return IndexedElements{axis, index}.sparse_gradient(g, shape);
 }
@@ -109,18 +162,8 @@ Variable index_add(const Variable& x, std::int64_t dim, const Variable& index,
     return index_add(x.to(DType::float32), dim, index, source.to(DType::float32), options);
   const ProfileOperation profiled("index_add");
   const IndexedElements indexed = slices_at("index_add", x, dim, index);
-  check_source("index_add", x, source);
-  if (at_least_1d(source).shape() != indexed.index.shape()) {
-    fail(
-        "index_add: {} indices into dimension {} of shape {} need a source of shape {}, but it has "
-        "{}",
-        index.numel(), dim, x.shape(), indexed.index.shape(), source.shape());
-  }
-  const Scalar alpha = options.alpha;
-  if (!is_floating(x.dtype()) && (is_floating(alpha.dtype()) || !alpha.fits(x.dtype())))
-    fail("index_add: alpha must be an integer within the range of {}, but is {}", x.dtype(), alpha);
-  const Variable terms = alpha.to<double>() == 1 ? source : (source * alpha).to(x.dtype());
-  return ranked_as(x, indexed.added("index_add", at_least_1d(x), at_least_1d(terms)));
+  return ranked_as(x, indexed.added("index_add", at_least_1d(x),
+                                    added_slices("index_add", x, indexed, source, options.alpha)));
 }
 
 Variable gather(const Variable& x, std::int64_t dim, const Variable& index,
@@ -145,10 +188,7 @@ Variable scatter(const Variable& x, std::int64_t dim, const Variable& index, con
 }
 
 Variable scatter(const Variable& x, std::int64_t dim, const Variable& index, Scalar value) {
-  if (!value.fits(dense("scatter", x).dtype()))
-    fail("scatter: {} is outside the range of {}", value, x.dtype());
-  const Shape& shape = dense("scatter", index).shape();
-  return scatter(x, dim, index, Variable(filled({}, value, x.dtype(), x.device()).expand(shape)));
+  return scatter(x, dim, index, value_for_each("scatter", x, index, value));
 }
 
 Variable scatter_add(const Variable& x, std::int64_t dim, const Variable& index,
@@ -159,6 +199,90 @@ Variable scatter_add(const Variable& x, std::int64_t dim, const Variable& index,
   const IndexedElements indexed = elements_at("scatter_add", x, dim, index);
   return ranked_as(x, indexed.added("scatter_add", at_least_1d(x),
                                     scattered_part("scatter_add", x, indexed, src)));
+}
+
+Variable scatter_reduce(const Variable& x, std::int64_t dim, const Variable& index,
+                        const Variable& src, ScatterReduction reduce,
+                        const ScatterReduceOptions& options) {
+  if (autocast_promotes(x, src))
+    return scatter_reduce(x.to(DType::float32), dim, index, src.to(DType::float32), reduce,
+                          options);
+  const char* const operation = "scatter_reduce";
+  const ProfileOperation profiled(operation);
+  const IndexedElements indexed = elements_at(operation, x, dim, index);
+  if (reduce == ScatterReduction::mean && x.dtype() == DType::boolean)
+    fail("scatter_reduce: a mean needs numbers, but the target is bool");
+  return ranked_as(
+      x, indexed.reduced(operation, at_least_1d(x), scattered_part(operation, x, indexed, src),
+                         reduce, options.include_self));
+}
+
+Variable take_along_dim(const Variable& x, const Variable& indices,
+                        std::optional<std::int64_t> dim) {
+  const char* const operation = "take_along_dim";
+  const ProfileOperation profiled(operation);
+  Shape of_table = dense(operation, x).shape();
+  Shape of_index = dense(operation, indices).shape();
+  if (!dim) return take_along_dim(flatten(x), flatten(indices), 0);
+  if (of_table.size() != of_index.size()) {
+    fail("take_along_dim: indices of shape {} must have the rank of shape {}", of_index, of_table);
+  }
+  const int axis = wrap_dim(operation, *dim, of_table);
+  if (of_table.empty()) return squeeze(take_along_dim(x, indices), 0);
+  of_table[axis] = of_index[axis];
+  of_table = of_index = broadcast_shapes(operation, of_table, of_index);
+  of_table[axis] = x.size(axis);
+  const Variable index = expand(wrapped_indices(operation, indices, x, axis), of_index);
+  return IndexedElements{axis, index}.read(operation,
+                                           x.shape() == of_table ? x : expand(x, of_table));
+}
+
+const Variable& Variable::index_add_(std::int64_t dim, const Variable& index,
+                                     const Variable& source) const& {
+  return index_add_(dim, index, source, {});
+}
+
+const Variable& Variable::index_add_(std::int64_t dim, const Variable& index,
+                                     const Variable& source,
+                                     const IndexAddOptions& options) const& {
+  const IndexedElements indexed = slices_at("index_add_", *this, dim, index);
+  scatter_in_place(
+      "index_add_", Scatter::add, *this, indexed,
+      added_slices("index_add_", *this, indexed, source_for(*this, source), options.alpha));
+  return *this;
+}
+
+const Variable& Variable::scatter_(std::int64_t dim, const Variable& index,
+                                   const Variable& src) const& {
+  const IndexedElements indexed = elements_at("scatter_", *this, dim, index);
+  scatter_in_place("scatter_", Scatter::assign, *this, indexed,
+                   scattered_part("scatter_", *this, indexed, source_for(*this, src)));
+  return *this;
+}
+
+const Variable& Variable::scatter_(std::int64_t dim, const Variable& index, Scalar value) const& {
+  return scatter_(dim, index, value_for_each("scatter_", *this, index, value));
+}
+
+const Variable& Variable::scatter_add_(std::int64_t dim, const Variable& index,
+                                       const Variable& src) const& {
+  const IndexedElements indexed = elements_at("scatter_add_", *this, dim, index);
+  scatter_in_place("scatter_add_", Scatter::add, *this, indexed,
+                   scattered_part("scatter_add_", *this, indexed, source_for(*this, src)));
+  return *this;
+}
+
+const Variable& Variable::masked_fill_(const Variable& mask, Scalar value) const& {
+  const Shape& target = dense("masked_fill_", *this).shape();
+  if (!broadcasts_to(dense("masked_fill_", mask).shape(), target))
+    fail("masked_fill_: a mask of shape {} does not fit a target of shape {}", mask.shape(),
+         target);
+  if (write_is_recorded(*this)) {
+    write("masked_fill_", *this, ember::masked_fill(*this, mask, value), OldValue::used);
+  } else {
+    ember::masked_fill(*this, mask, value, {.out = *this});
+  }
+  return *this;
 }
 
 Variable one_hot(const Variable& classes, std::int64_t num_classes) {

@@ -6,6 +6,7 @@
 #include "framework/autograd/record.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/nn/lookup.hpp"
 #include "framework/ops/views.hpp"
@@ -20,15 +21,6 @@ constexpr std::int64_t narrowest_row = 8;
 /// With a table this many times larger than what is picked, sorting the indices costs less than
 /// touching all of it.
 constexpr std::int64_t few_of_many = 64;
-
-/// A tensor without the repeats that `expand` made.
-Tensor unexpanded(const Tensor& tensor) {
-  Layout layout = tensor.layout();
-  for (int dim = 0; dim < tensor.dim(); ++dim) {
-    if (layout.strides[dim] == 0) layout.shape[dim] = std::min<std::int64_t>(layout.shape[dim], 1);
-  }
-  return tensor.view(layout);
-}
 
 /// A 1-D tensor as `shape`, along one axis and repeated along the others.
 Tensor spread(const Tensor& line, const Shape& shape, int axis) {
@@ -47,17 +39,22 @@ Tensor as_rows(const Tensor& tensor) {
 Tensor whole_rows(const IndexedElements& indexed, const Layout& table) {
   const Tensor& index = value_of(indexed.index).tensor;
   if (indexed.axis != 0 || index.numel() == 0 || !table.is_contiguous()) return {};
-  const Tensor ids = unexpanded(index);
+  const Tensor ids = without_repeats(index);
   const std::int64_t width = index.numel() / index.size(0);
   const bool fits = width >= narrowest_row && width == table.shape.numel() / table.shape[0] &&
                     ids.numel() == index.size(0) && ids.size(0) == index.size(0);
   return fits ? reshaped(contiguous(ids), {ids.numel()}) : Tensor();
 }
 
+/// The same, if the sparse path can add to such rows.
+Tensor summable_rows(const IndexedElements& indexed, const Tensor& table) {
+  const bool wide = table.dtype() == DType::float32 || table.dtype() == DType::float64;
+  return wide ? whole_rows(indexed, table.layout()) : Tensor();
+}
+
 void add_at(const IndexedElements& indexed, const Tensor& values, const Tensor& table) {
   Backend& backend = backend_for(table);
-  const bool wide = table.dtype() == DType::float32 || table.dtype() == DType::float64;
-  const Tensor rows = wide ? whole_rows(indexed, table.layout()) : Tensor();
+  const Tensor rows = summable_rows(indexed, table);
   if (!rows.defined()) {
     backend.scatter(Scatter::add, values, indexed.axis, value_of(indexed.index).tensor, table);
     return;
@@ -94,11 +91,33 @@ Tensor ranks_of(const Tensor& index) {
   return reshaped(ranks, index.shape());
 }
 
+/// A kernel may widen all of a table to add to it, so this hands it a copy of the places alone.
+void add_to_few(const IndexedElements& indexed, const Tensor& values, const Tensor& table) {
+  const Shape& shape = values.shape();
+  Variable offsets = indexed.index * table.stride(indexed.axis);
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    if (dim == indexed.axis || shape[dim] == 1) continue;
+    const Variable along(spread(iota_tensor(shape[dim], table.device()), shape, dim));
+    offsets = add(std::move(offsets), along, {.alpha = table.stride(dim)});
+  }
+  const Tensor places = reshaped(value_of(offsets).tensor, {values.numel()});
+  const Tensor slots = ranks_of(places);
+  const Tensor elements = table.view({{table.layout().reach()}, {1}, table.layout().offset});
+  const Tensor picked = places.empty_like(table.dtype());
+  const Tensor sums = filled(places.shape(), 0, table.dtype(), table.device());
+  Backend& backend = backend_for(table);
+  backend.gather(elements, 0, places, picked);
+  backend.scatter(Scatter::assign, picked, 0, slots, sums);
+  backend.scatter(Scatter::add, reshaped(values, places.shape()), 0, slots, sums);
+  backend.gather(sums, 0, slots, picked);
+  backend.scatter(Scatter::assign, picked, 0, places, elements);
+}
+
 /// Which values stay when all are assigned in order: bool, broadcasting to the index's shape.
 Variable last_writes(const Tensor& full_index, int axis, std::int64_t extent) {
-  Shape shape = unexpanded(full_index).shape();
+  Shape shape = without_repeats(full_index).shape();
   shape[axis] = full_index.size(axis);
-  Tensor index = unexpanded(full_index).expand(shape);
+  Tensor index = without_repeats(full_index).expand(shape);
   if (index.numel() > 0 && index.numel() < extent / few_of_many) {
     index = ranks_of(index);
     extent = index.numel();
@@ -144,6 +163,14 @@ Variable as_assigned(const char* operation, const IndexedElements& indexed, Tens
 }
 
 }  // namespace
+
+Tensor without_repeats(const Tensor& tensor) {
+  Layout layout = tensor.layout();
+  for (int dim = 0; dim < tensor.dim(); ++dim) {
+    if (layout.strides[dim] == 0) layout.shape[dim] = std::min<std::int64_t>(layout.shape[dim], 1);
+  }
+  return tensor.view(layout);
+}
 
 IndexedElements IndexedElements::slices(Shape table, int axis, const Variable& ids) {
   table[axis] = ids.numel();
@@ -203,6 +230,13 @@ Variable IndexedElements::added(const char* operation, const Variable& table,
   return added_to(operation, *this, copied(value_of(table).tensor), table, values);
 }
 
+void IndexedElements::add_in_place(const Tensor& table, const Tensor& values) const {
+  if (values.numel() == 0) return;
+  const bool is_few = values.numel() < table.numel() / few_of_many;
+  if (is_few && !summable_rows(*this, table).defined()) return add_to_few(*this, values, table);
+  add_at(*this, values, table);
+}
+
 Variable checked_indices(const char* operation, const Variable& indices, const Variable& table,
                          int axis, std::int64_t low) {
   const Tensor& given = dense(operation, indices);
@@ -211,7 +245,7 @@ Variable checked_indices(const char* operation, const Variable& indices, const V
   const auto flat = [&](const Tensor& tensor) {
     return value_of(flat_indices(operation, "indices", Variable(tensor))).tensor;
   };
-  const Tensor distinct = unexpanded(given);
+  const Tensor distinct = without_repeats(given);
   const Tensor checked = flat(distinct);
   if (backend_for(given).find_bad_index(checked, rule)) {
     const BadIndex bad = backend_for(given).find_bad_index(flat(given), rule).value_or(BadIndex{});
@@ -219,6 +253,17 @@ Variable checked_indices(const char* operation, const Variable& indices, const V
          bad.position, axis, table.shape());
   }
   return Variable(reshaped(checked, distinct.shape()).expand(given.shape()));
+}
+
+Variable wrapped_indices(const char* operation, const Variable& indices, const Variable& table,
+                         int axis) {
+  const std::int64_t extent = table.size(axis);
+  const Tensor& given = dense(operation, indices);
+  check_same_device(operation, value_of(table).tensor, given);
+  const Tensor flat = value_of(flat_indices(operation, "indices", indices)).tensor;
+  if (!backend_for(flat).find_bad_index(flat, {.high = extent}))
+    return Variable(reshaped(flat, given.shape()));
+  return remainder(checked_indices(operation, indices, table, axis, -extent), extent);
 }
 
 }  // namespace ember::detail

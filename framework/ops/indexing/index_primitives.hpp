@@ -6,6 +6,10 @@
 
 #include "framework/autograd/variable/view_region.hpp"
 
+namespace ember {
+enum class ScatterReduction : std::uint8_t;
+}
+
 namespace ember::detail {
 
 /// Elements of a table: for each element of `index`, the one at the same position, but along `axis`
@@ -31,11 +35,28 @@ struct IndexedElements {
   /// A copy of `table` with `values` added there.
   [[nodiscard]] Variable added(const char* operation, const Variable& table,
                                const Variable& values) const;
+  /// Adds `values` to the elements of `table` itself, off the tape, in time that does not grow with
+  /// the table.
+  void add_in_place(const Tensor& table, const Tensor& values) const;
+
+  // Defined in scatter_reduce.cpp.
+
+  /// A copy of `table` in which each place that is named holds the reduction of its values.
+  [[nodiscard]] Variable reduced(const char* operation, const Variable& table,
+                                 const Variable& values, ScatterReduction reduce,
+                                 bool include_self) const;
 };
+
+/// The tensor without the repeats that `expand` made.
+[[nodiscard]] Tensor without_repeats(const Tensor& tensor);
 
 /// Integer indices into dimension `axis` of `table` as int64, each at least `low` and below the
 /// extent. They share their storage where they can, so that a later change to them is noticed.
 [[nodiscard]] Variable checked_indices(const char* operation, const Variable& indices,
                                        const Variable& table, int axis, std::int64_t low = 0);
+
+/// The same where negative indices count from the end. None of the result is negative.
+[[nodiscard]] Variable wrapped_indices(const char* operation, const Variable& indices,
+                                       const Variable& table, int axis);
 
 }  // namespace ember::detail

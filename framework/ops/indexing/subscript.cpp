@@ -1,5 +1,8 @@
 #include "framework/ops/subscript.hpp"
 
+#include <algorithm>
+#include <vector>
+
 #include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/grad_mode.hpp"
 #include "framework/autograd/tape/recorder.hpp"
@@ -37,6 +40,30 @@ struct Choice {
   [[nodiscard]] IndexedElements indexed(const Shape& shape) const {
     return IndexedElements::slices(merged(shape), axis, ids);
   }
+
+  /// Whether merging would copy much more of `tensor` than is chosen.
+  [[nodiscard]] bool is_costly_to_merge(const Tensor& tensor) const {
+    if (covered < 2) return false;
+    const Shape shape = merged(tensor.shape());
+    return ids.numel() < shape[axis] / 16 && !tensor.layout().reshape(shape);
+  }
+  /// In place of merging: a view with one axis of stride 1 that spans the covered dimensions, and
+  /// the chosen elements of that. The tape has no such view.
+  [[nodiscard]] std::pair<Tensor, IndexedElements> spanned(const Tensor& tensor) const {
+    Layout span = tensor.layout();
+    std::int64_t reach = 1;
+    Variable rest = ids;
+    Variable offsets = ids * 0;
+    for (int dim = axis + covered - 1; dim >= axis; --dim) {
+      offsets += remainder(rest, tensor.size(dim)) * tensor.stride(dim);
+      rest = floor_divide(rest, tensor.size(dim));
+      reach += (tensor.size(dim) - 1) * tensor.stride(dim);
+      span = span.select(dim, 0);
+    }
+    span.shape.insert(axis, reach);
+    span.strides.insert(axis, 1);
+    return {tensor.view(span), IndexedElements::slices(span.shape, axis, offsets)};
+  }
 };
 
 Variable shaped(V x, const Shape& shape) { return x.shape() == shape ? x : reshape(x, shape); }
@@ -54,11 +81,9 @@ bool is_mask(V picks) { return dense(name, picks).dtype() == DType::boolean; }
 int spare_dims(const Shape& shape, std::span<const Subscript> subscripts) {
   int used = 0;
   int ellipses = 0;
-  int variables = 0;
   for (const Subscript& subscript : subscripts) {
     if (const auto* picks = std::get_if<Variable>(&subscript.item())) {
       used += is_mask(*picks) ? picks->dim() : 1;
-      ++variables;
     } else if (const auto* marker = std::get_if<Marker>(&subscript.item())) {
       ellipses += *marker == Ellipsis ? 1 : 0;
     } else {
@@ -68,12 +93,6 @@ int spare_dims(const Shape& shape, std::span<const Subscript> subscripts) {
   if (used > shape.size())
     fail("indexing: the subscripts cover {} dimensions, but the shape is {}", used, shape);
   if (ellipses > 1) fail("indexing: expected at most one Ellipsis, but got {}", ellipses);
-  if (variables > 1) {
-    fail(
-        "indexing: expected at most one Variable among the subscripts, but got {}; use gather, or "
-        "one flat index",
-        variables);
-  }
   return shape.size() - used;
 }
 
@@ -88,19 +107,39 @@ Choice choice_by_mask(V x, int dim, int axis, V mask) {
 }
 
 Choice choice_by_indices(V x, int dim, int axis, V indices) {
-  const std::int64_t extent = x.size(dim);
-  const Variable ids = checked_indices(name, indices, x, dim, -extent).clone();
-  const bool from_the_end =
-      backend_for(x.device()).find_bad_index(value_of(ids).tensor, {.high = extent}).has_value();
-  return {axis, 1, from_the_end ? remainder(ids, extent) : ids};
+  return {axis, 1, wrapped_indices(name, indices, x, dim).clone()};
 }
 
-/// The view that all subscripts but a Variable make, and what that Variable chooses from it.
+/// Several choices as one, from a view of `part` in which their dimensions are neighbours.
+std::pair<Variable, Choice> combined(V part, const std::vector<Choice>& choices) {
+  Dims chosen;
+  Dims others;
+  std::optional<int> axis;
+  Variable ids;
+  for (const Choice& choice : choices) {
+    while (chosen.size() + others.size() < choice.axis)
+      others.push_back(chosen.size() + others.size());
+    for (int i = 0; i < choice.covered; ++i) chosen.push_back(choice.axis + i);
+    // A 0-d index is an integer, which has no say in the place.
+    if (choice.ids.dim() > 0)
+      axis = axis.value_or(others.size()) == others.size() ? others.size() : 0;
+    if (ids.defined()) (void)broadcast_shapes(name, ids.shape(), choice.ids.shape());
+    const std::int64_t extent = choice.merged(part.shape())[choice.axis];
+    ids = ids.defined() ? add(choice.ids, ids, {.alpha = extent}) : choice.ids;
+  }
+  Dims order = others;
+  for (int i = 0; i < chosen.size(); ++i) order.insert(axis.value_or(0) + i, chosen[i]);
+  while (order.size() < part.dim()) order.push_back(order.size());
+  return {std::ranges::is_sorted(order) ? part : permute(part, order),
+          {axis.value_or(0), chosen.size(), ids}};
+}
+
+/// The view that all subscripts but Variables make, and what those choose from it.
 std::pair<Variable, std::optional<Choice>> resolve(V x, std::span<const Subscript> subscripts) {
   const Shape shape = dense(name, x).shape();
   const int spare = spare_dims(shape, subscripts);
   Variable part = x;
-  std::optional<Choice> choice;
+  std::vector<Choice> choices;
   int dim = 0;   // of `x`
   int axis = 0;  // of `part`
   for (const Subscript& subscript : subscripts) {
@@ -114,8 +153,9 @@ std::pair<Variable, std::optional<Choice>> resolve(V x, std::span<const Subscrip
       if (range->start || range->end || range->step != 1)
         part = slice(part, axis, range->start, range->end, range->step);
     } else if (const auto* picks = std::get_if<Variable>(&item)) {
-      choice = (is_mask(*picks) ? choice_by_mask : choice_by_indices)(x, dim, axis, *picks);
-      passed = choice->covered;
+      choices.push_back(
+          (is_mask(*picks) ? choice_by_mask : choice_by_indices)(x, dim, axis, *picks));
+      passed = choices.back().covered;
     } else if (std::get<Marker>(item) == Ellipsis) {
       passed = spare;
     } else {
@@ -125,7 +165,19 @@ std::pair<Variable, std::optional<Choice>> resolve(V x, std::span<const Subscrip
     dim += passed;
     axis += passed;
   }
-  return {part.is_same(x) && !choice ? view(x, shape) : part, choice};
+  if (choices.empty()) return {part.is_same(x) ? view(x, shape) : part, std::nullopt};
+  if (choices.size() == 1) return {part, choices.front()};
+  return combined(part, choices);
+}
+
+/// The chosen slices, along one axis.
+Variable chosen_slices(V part, const Choice& choice) {
+  const Tensor& source = value_of(part).tensor;
+  if (choice.is_costly_to_merge(source) && !(is_grad_enabled() && part.requires_grad())) {
+    const auto [span, indexed] = choice.spanned(source);
+    return indexed.read("index", Variable(span));
+  }
+  return choice.indexed(part.shape()).read("index", shaped(part, choice.merged(part.shape())));
 }
 
 void assign(const char* operation, V part, const Choice& choice, V source) {
@@ -144,6 +196,13 @@ void assign(const char* operation, V part, const Choice& choice, V source) {
   const Variable incoming = cast(overlaps ? source.clone() : source, part.dtype(), part.device());
   const Variable values = shaped(broadcast_to(incoming, chosen), indexed.index.shape());
 
+  if (choice.is_costly_to_merge(target) && !write_is_recorded(part, values)) {
+    if (anomaly_enabled) check_results(operation, {&values, 1});
+    const auto [span, places] = choice.spanned(target);
+    target.storage().bump_version();
+    return backend_for(target).scatter(Scatter::assign, value_of(values).tensor, places.axis,
+                                       value_of(places.index).tensor, span);
+  }
   const auto in_place = target.layout().reshape(merged);
   if (!in_place) {
     const Variable updated = indexed.assigned(operation, shaped(part, merged), values);
@@ -189,9 +248,7 @@ Selection::Selection(const Variable& x, std::span<const Subscript> subscripts) {
     return;
   }
   const ProfileOperation profiled("index");
-  const Shape shape = part.shape();
-  self = shaped(choice->indexed(shape).read("index", shaped(part, choice->merged(shape))),
-                choice->replaced(shape, choice->ids.shape()));
+  self = shaped(chosen_slices(part, *choice), choice->replaced(part.shape(), choice->ids.shape()));
   source_ = std::make_shared<const SelectionSource>(std::move(part), std::move(*choice),
                                                     value_of(self).tensor);
 }

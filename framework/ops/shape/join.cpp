@@ -10,6 +10,7 @@
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/detail/result.hpp"
 #include "framework/ops/sparse/sparse_forms.hpp"
+#include "framework/ops/views.hpp"
 
 namespace ember {
 
@@ -182,6 +183,45 @@ Variables chunk(const Variable& x, std::int64_t chunks, std::int64_t dim) {
              extent == 0 ? repeated("chunk", chunks, 0)
                          : even_sizes("chunk", extent, ceil_div(extent, chunks)),
              axis);
+}
+
+Variables tensor_split(const Variable& x, std::int64_t sections, std::int64_t dim) {
+  const int axis = cut_dim("tensor_split", x, dim);
+  if (sections < 1) fail("tensor_split: sections must be positive, but is {}", sections);
+  const std::int64_t size = x.size(axis) / sections;
+  Sizes sizes = repeated("tensor_split", sections, size);
+  std::fill_n(sizes.begin(), x.size(axis) % sections, size + 1);
+  return cut("tensor_split", x, sizes, axis);
+}
+
+// The indices need not ascend, so the views may overlap.
+Variables tensor_split(const Variable& x, const Sizes& indices, std::int64_t dim) {
+  const int axis = cut_dim("tensor_split", x, dim);
+  Variables pieces;
+  std::int64_t start = 0;
+  for (const std::int64_t end : indices)
+    pieces.push_back(slice(x, axis, std::exchange(start, end), end));
+  pieces.push_back(slice(x, axis, start));
+  return pieces;
+}
+
+Variables tensor_split(const Variable& x, std::initializer_list<std::int64_t> indices,
+                       std::int64_t dim) {
+  return tensor_split(x, Sizes(indices), dim);
+}
+
+Variables tensor_split(const Variable& x, const Variable& indices_or_sections, std::int64_t dim) {
+  const Tensor& given = dense("tensor_split", indices_or_sections);
+  if (given.dtype() != DType::int64 || given.dim() > 1) {
+    fail("tensor_split: indices_or_sections must be int64 and 0-d or 1-D, but is {} of shape {}",
+         given.dtype(), given.shape());
+  }
+  if (given.dim() == 0) return tensor_split(x, read_scalar(given).to<std::int64_t>(), dim);
+  const Tensor on_host = on_device(given, Device::cpu());
+  Sizes indices;
+  for (std::int64_t i = 0; i < on_host.numel(); ++i)
+    indices.push_back(read_scalar(on_host.select(0, i)).to<std::int64_t>());
+  return tensor_split(x, indices, dim);
 }
 
 Variables unbind(const Variable& x, std::int64_t dim) {

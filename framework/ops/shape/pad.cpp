@@ -18,6 +18,10 @@ namespace {
 
 using V = const Variable&;
 
+/// With rows up to this long, one contiguous fill of everything costs less than a strided one for
+/// each end of the rows.
+constexpr std::int64_t short_row_bytes = 1024;
+
 /// How many elements lie before and after the middle, in each dimension.
 struct Margins {
   Dims before;
@@ -102,8 +106,14 @@ Variable extended(V x, const Margins& margins, const PadOptions& options) {
   for (int dim = 0; dim < x.dim(); ++dim) shape[dim] += margins.before[dim] + margins.after[dim];
   const Tensor whole =
       with_error_context("pad", [&] { return Tensor::empty(shape, x.dtype(), x.device()); });
+  std::vector<Border> borders = borders_of(whole, margins);
+  if (options.mode == PadMode::constant && !borders.empty() &&
+      borders.front().dim == whole.dim() - 1 && shape[-1] * size_of(x.dtype()) <= short_row_bytes) {
+    fill(whole, options.value);
+    borders.clear();
+  }
   copy_into(value_of(x).tensor, margins.middle(whole, whole.dim()));
-  for (const Border& border : borders_of(whole, margins)) {
+  for (const Border& border : borders) {
     if (options.mode == PadMode::constant) {
       fill(border.margin, options.value);
     } else {

@@ -10,8 +10,10 @@
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
+#include "framework/ops/cumsum.hpp"
 #include "framework/ops/gather.hpp"
 #include "framework/ops/indexing/index_primitives.hpp"
+#include "framework/ops/nn/lookup.hpp"
 #include "framework/ops/views.hpp"
 
 namespace ember {
@@ -42,31 +44,119 @@ Variable rolled(V x, const Dims& shifts) {
   return record("roll", Variable(result), wrt(x, rolled, back));
 }
 
-/// Keeps the elements of which `keeps(column, row + diagonal)` holds.
-Variable triangle(const char* operation, V x, std::int64_t diagonal, decltype(&le) keeps) {
+enum class Triangle : bool { lower, upper };
+
+/// Smaller matrices are masked whole. Larger ones are cut into bands of rows, in each of which only
+/// the block that the diagonal crosses needs a mask: the rest is a copy and a fill.
+constexpr std::int64_t smallest_banded = 1 << 18;
+constexpr std::int64_t triangle_bands = 8;
+
+/// The lower triangle holds the columns up to `row + edge`, and the upper one the others.
+void copy_triangle(const Tensor& from, const Tensor& to, Triangle kept, std::int64_t edge) {
+  const int last = from.dim() - 1;
+  const std::int64_t rows = from.size(-2);
+  const std::int64_t columns = from.size(-1);
+  const bool banded = rows * columns >= smallest_banded;
+  const std::int64_t band = banded ? ceil_div(rows, triangle_bands) : rows;
+  const bool lower = kept == Triangle::lower;
+  const TensorOptions there{.device = from.device()};
+  for (std::int64_t top = 0; top < rows; top += band) {
+    const std::int64_t bottom = std::min(top + band, rows);
+    const auto block = [&](const Tensor& whole, std::int64_t begin, std::int64_t end) {
+      return whole.narrow(last - 1, top, bottom - top).narrow(last, begin, end - begin);
+    };
+    const auto copy_or_clear = [&](bool copies, std::int64_t begin, std::int64_t end) {
+      if (begin == end) return;
+      if (copies) return copy_into(block(from, begin, end), block(to, begin, end));
+      fill(block(to, begin, end), 0);
+    };
+    const std::int64_t left = banded ? std::clamp<std::int64_t>(top + edge + 1, 0, columns) : 0;
+    const std::int64_t right = banded ? std::clamp(bottom + edge, left, columns) : columns;
+    copy_or_clear(lower, 0, left);
+    copy_or_clear(!lower, right, columns);
+    if (left == right) continue;
+    const Variable limits = unsqueeze(arange(top + edge, bottom + edge, 1, there), 1);
+    const Variable keeps = (lower ? le : gt)(arange(left, right, 1, there), limits, {});
+    const Variable source(block(from, left, right));
+    where(keeps, source, false, {.out = Variable(block(to, left, right))});
+  }
+}
+
+Variable triangle(const char* operation, V x, std::int64_t diagonal, Triangle kept) {
   const ProfileOperation profiled(operation);
-  if (dense(operation, x).dim() < 2)
+  const Tensor& matrices = dense(operation, x);
+  if (x.dim() < 2)
     fail("{}: expected at least 2 dimensions, but the shape is {}", operation, x.shape());
   if (x.numel() == 0) return x.clone();
-  const TensorOptions there{.device = x.device()};
-  const std::int64_t first = std::clamp(diagonal, -x.size(-2), x.size(-1));
-  const Variable limits = unsqueeze(arange(first, first + x.size(-2), 1, there), 1);
-  return where(keeps(arange(x.size(-1), there), limits, {}), x, false);
+  const Tensor result = matrices.empty_like(x.dtype());
+  const bool lower = kept == Triangle::lower;
+  copy_triangle(matrices, result, kept,
+                std::clamp(diagonal, -x.size(-2), x.size(-1)) - (lower ? 0 : 1));
+  return record(operation, Variable(result), wrt(x, lower ? &tril : &triu, diagonal));
+}
+
+/// Flipped neighbours are reversed as one dimension, in one pass, while at least this many elements
+/// share each index.
+constexpr std::int64_t fewest_per_flip_index = 8;
+
+/// `x`, or without `dim` its elements in row-major order, and the axis to repeat along.
+std::pair<Variable, int> slices_to_repeat(V x, std::optional<std::int64_t> dim) {
+  const Shape& shape = dense("repeat_interleave", x).shape();
+  const int axis = dim ? wrap_dim("repeat_interleave", *dim, shape) : 0;
+  return {dim && !shape.empty() ? x : flatten(x), axis};
+}
+
+void check_output_size(const RepeatInterleaveOptions& options, std::int64_t total) {
+  if (options.output_size.value_or(total) != total) {
+    fail("repeat_interleave: output_size is {}, but the repeats add up to {}",
+         options.output_size.value_or(total), total);
+  }
+}
+
+/// Each number i as often as the flat int64 `counts` say.
+Variable repeated_positions(V counts) {
+  const Tensor& given = value_of(counts).tensor;
+  if (given.numel() == 0) return counts.clone();
+  Backend& backend = backend_for(given);
+  if (const auto bad = backend.find_bad_index(given, {.high = INT64_MAX / given.numel()})) {
+    fail("repeat_interleave: the count {} at position {} is {}", bad->value, bad->position,
+         bad->value < 0 ? "negative" : "too large");
+  }
+  const Variable ends = cumsum(counts, 0);
+  const auto total = read_scalar(value_of(select(ends, 0, -1)).tensor).to<std::int64_t>();
+  Variable positions = new_leaf("repeat_interleave", {total}, {DType::int64, counts.device()});
+  backend.segment_ids(value_of(ends - counts).tensor, value_of(positions).tensor);
+  return positions;
+}
+
+Variable flat_repeats(V repeats) {
+  if (dense("repeat_interleave", repeats).dim() > 1)
+    fail("repeat_interleave: repeats must be 1-D, but has shape {}", repeats.shape());
+  return flat_indices("repeat_interleave", "repeats", repeats);
 }
 
 }  // namespace
 
 Variable flip(const Variable& x, const Dims& dims) {
   const ProfileOperation profiled("flip");
-  const DimSet flipped("flip", dims, dense("flip", x).shape());
-  Variable result = x.detach();
-  for (int dim = 0; dim < x.dim() && x.numel() > 0; ++dim) {
-    if (!flipped.contains(dim) || x.size(dim) == 1) continue;
-    const Variable backwards = arange(x.size(dim) - 1, -1, -1, {.device = x.device()});
-    result = IndexedElements::slices(x.shape(), dim, backwards).read("flip", result);
+  const Tensor& source = dense("flip", x);
+  const DimSet flipped("flip", dims, source.shape());
+  Tensor result = source;
+  for (int end = x.dim(), begin = end - 1; end > 0 && x.numel() > 0; end = begin--) {
+    if (!flipped.contains(begin) || x.size(begin) == 1) continue;
+    std::int64_t extent = x.size(begin);
+    while (begin > 0 && flipped.contains(begin - 1) && result.is_contiguous() &&
+           x.numel() / (extent * x.size(begin - 1)) >= fewest_per_flip_index)
+      extent *= x.size(--begin);
+    const Shape merged =
+        join(join(x.shape().slice(0, begin), {extent}), x.shape().slice(end, x.dim()));
+    const Variable backwards = arange(extent - 1, -1, -1, {.device = x.device()});
+    const Variable reversed = IndexedElements::slices(merged, begin, backwards)
+                                  .read("flip", Variable(reshaped(result, merged)));
+    result = reshaped(value_of(reversed).tensor, x.shape());
   }
-  const bool untouched = value_of(result).tensor.shares_storage(value_of(x).tensor);
-  return record("flip", untouched ? result.clone() : result, wrt(x, flip, dims));
+  return record("flip", Variable(result.shares_storage(source) ? copied(source) : result),
+                wrt(x, flip, dims));
 }
 
 Variable roll(const Variable& x, const Dims& shifts, const Dims& dims) {
@@ -120,11 +210,81 @@ Variable repeat(const Variable& x, const Shape& repeats) {
   return reshape(expand(reshape(source, once), copies).clone(), total);
 }
 
+Variable tile(const Variable& x, const Shape& dims) {
+  if (std::ranges::any_of(dims, [](std::int64_t n) { return n < 0; }))
+    fail("tile: expected counts of 0 or more, but got {}", dims);
+  Shape repeats = dims;
+  while (repeats.size() < dense("tile", x).dim()) repeats.insert(0, 1);
+  return repeat(x, repeats);
+}
+
+Variable repeat_interleave(const Variable& x, std::int64_t repeats, std::optional<std::int64_t> dim,
+                           const RepeatInterleaveOptions& options) {
+  const ProfileOperation profiled("repeat_interleave");
+  const auto [slices, axis] = slices_to_repeat(x, dim);
+  if (repeats < 0) fail("repeat_interleave: repeats must be 0 or more, but is {}", repeats);
+  Shape shape = slices.shape();
+  const std::int64_t outer = shape.slice(0, axis).numel();
+  const std::int64_t inner = shape.slice(axis + 1, shape.size()).numel();
+  const Shape copies{outer, shape[axis], repeats, inner};
+  with_error_context("repeat_interleave", [&] { return copies.numel(); });  // refuses an overflow
+  shape[axis] = copies.slice(1, 3).numel();
+  check_output_size(options, shape[axis]);
+  return reshape(expand(reshape(slices, {outer, copies[1], 1, inner}), copies).clone(), shape);
+}
+
+Variable repeat_interleave(const Variable& x, const Variable& repeats,
+                           std::optional<std::int64_t> dim,
+                           const RepeatInterleaveOptions& options) {
+  const ProfileOperation profiled("repeat_interleave");
+  const auto [slices, axis] = slices_to_repeat(x, dim);
+  const Variable counts = flat_repeats(repeats);
+  check_same_device("repeat_interleave", value_of(x).tensor, value_of(counts).tensor);
+  const std::int64_t extent = slices.size(axis);
+  if (counts.numel() != 1 && counts.numel() != extent) {
+    fail("repeat_interleave: expected one count, or one for each of {} slices, but got {}", extent,
+         counts.numel());
+  }
+  const Variable positions = repeated_positions(expand(counts, {extent}).contiguous());
+  check_output_size(options, positions.numel());
+  return IndexedElements::slices(slices.shape(), axis, positions).read("repeat_interleave", slices);
+}
+
+Variable repeat_interleave(const Variable& repeats) {
+  const ProfileOperation profiled("repeat_interleave");
+  return repeated_positions(flat_repeats(repeats)).to(repeats.dtype());
+}
+
 Variable tril(const Variable& x, std::int64_t diagonal) {
-  return triangle("tril", x, diagonal, le);
+  return triangle("tril", x, diagonal, Triangle::lower);
 }
 Variable triu(const Variable& x, std::int64_t diagonal) {
-  return triangle("triu", x, diagonal, ge);
+  return triangle("triu", x, diagonal, Triangle::upper);
+}
+
+Variable diag_embed(const Variable& x, std::int64_t offset, std::int64_t dim1, std::int64_t dim2) {
+  const ProfileOperation profiled("diag_embed");
+  const Shape& given = dense("diag_embed", x).shape();
+  if (given.empty()) fail("diag_embed: expected at least 1 dimension, but got a 0-d Variable");
+  const int rows = wrap_dim("diag_embed", dim1, given, 1);
+  const int columns = wrap_dim("diag_embed", dim2, given, 1);
+  if (rows == columns) fail("diag_embed: dimensions {} and {} must differ", dim1, dim2);
+  if (offset < -INT32_MAX || offset > INT32_MAX)
+    fail("diag_embed: an offset of {} makes the matrices too large", offset);
+  const Variable result = with_error_context("diag_embed", [&] {
+    Shape shape = given.slice(0, given.size() - 1);
+    for (const int dim : {std::min(rows, columns), std::max(rows, columns)})
+      shape.insert(dim, given[-1] + std::abs(offset));
+    return Variable(filled(shape, 0, x.dtype(), x.device()));
+  });
+  copy_into(value_of(x).tensor, value_of(diagonal(result, offset, rows, columns)).tensor);
+  return record("diag_embed", result, wrt(x, diagonal, offset, dim1, dim2));
+}
+
+Variable diag(const Variable& x, std::int64_t diagonal) {
+  if (dense("diag", x).dim() == 1) return diag_embed(x, diagonal);
+  if (x.dim() != 2) fail("diag: expected a vector or a matrix, but the shape is {}", x.shape());
+  return ember::diagonal(x, diagonal).clone();
 }
 
 }  // namespace ember

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "framework/autograd/autocast/policy.hpp"
 #include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/record.hpp"
 #include "framework/autograd/variable/view_region.hpp"
@@ -17,18 +18,19 @@ using namespace detail;
 namespace {
 
 /// Replaces a -1 by what the other extents leave.
-Shape completed(const char* operation, Shape shape, const Tensor& tensor) {
+Shape completed(const char* operation, Shape shape, const Shape& from) {
   const Shape given = shape;
+  const std::int64_t count = from.numel();
   std::int64_t* open = std::ranges::find(shape, -1);
   if (open != shape.end()) *open = 1;
   if (std::ranges::any_of(shape, [](std::int64_t extent) { return extent < 0; })) {
     fail("{}: shape {} may have one -1 and no other negative extent", operation, given);
   }
   const std::int64_t known = with_error_context(operation, [&] { return shape.numel(); });
-  if (open != shape.end() && known > 0) *open = tensor.numel() / known;
-  if (shape.numel() != tensor.numel() || (open != shape.end() && known == 0)) {
-    fail("{}: the {} elements of shape {} do not determine or fill shape {}", operation,
-         tensor.numel(), tensor.shape(), given);
+  if (open != shape.end() && known > 0) *open = count / known;
+  if (shape.numel() != count || (open != shape.end() && known == 0)) {
+    fail("{}: the {} elements of shape {} do not determine or fill shape {}", operation, count,
+         from, given);
   }
   return shape;
 }
@@ -79,13 +81,13 @@ Variable squeezed(const Variable& x, DimSet dims) {
 
 Variable reshape(const Variable& x, const Shape& shape) {
   const Tensor& tensor = dense("reshape", x);
-  const auto layout = tensor.layout().reshape(completed("reshape", shape, tensor));
+  const auto layout = tensor.layout().reshape(completed("reshape", shape, tensor.shape()));
   return layout ? reshaped_view("reshape", x, *layout) : reshape(x.clone(), shape);
 }
 
 Variable view(const Variable& x, const Shape& shape) {
   const Tensor& tensor = dense("view", x);
-  const auto layout = tensor.layout().reshape(completed("view", shape, tensor));
+  const auto layout = tensor.layout().reshape(completed("view", shape, tensor.shape()));
   if (!layout)
     fail("view: shape {} with strides {} cannot be seen as {} without a copy; use reshape",
          tensor.shape(), tensor.strides(), shape);
@@ -100,6 +102,16 @@ Variable flatten(const Variable& x, std::int64_t start_dim, std::int64_t end_dim
     fail("flatten: start_dim {} comes after end_dim {} in shape {}", start_dim, end_dim, shape);
   return reshape(x, join(join(shape.slice(0, first), {shape.slice(first, last).numel()}),
                          shape.slice(last, shape.size())));
+}
+
+Variable unflatten(const Variable& x, std::int64_t dim, const Shape& sizes) {
+  const int axis = sliced_dim("unflatten", x, dim);
+  if (sizes.empty()) fail("unflatten: expected at least one size, but got none");
+  const Shape shape = x.shape();
+  const Shape parts = completed("unflatten", sizes, {shape[axis]});
+  return view(x, with_error_context("unflatten", [&] {
+                return join(join(shape.slice(0, axis), parts), shape.slice(axis + 1, shape.size()));
+              }));
 }
 
 Variable squeeze(const Variable& x) { return squeezed(x, DimSet::all(dense("squeeze", x).dim())); }
@@ -126,6 +138,36 @@ Variable expand(const Variable& x, const Shape& shape) {
   with_error_context("expand",
                      [&] { return target.numel(); });  // refuses negative and overflowing extents
   return broadcast_to(x, target);
+}
+
+Variables meshgrid(const Variables& tensors, const MeshgridOptions& options) {
+  if (tensors.empty() || tensors.size() > max_rank)
+    fail("meshgrid: expected from 1 to {} Variables, but got {}", max_rank, tensors.size());
+  const Tensor& first = dense("meshgrid", tensors.front());
+  if (std::ranges::any_of(
+          tensors, [&](const Variable& x) { return autocast_promotes(tensors.front(), x); })) {
+    Variables promoted;
+    for (const Variable& x : tensors) promoted.push_back(x.to(autocast_wide(x.dtype())));
+    return meshgrid(promoted, options);
+  }
+  Shape shape;
+  for (const Variable& x : tensors) {
+    check_same_device("meshgrid", first, dense("meshgrid", x));
+    if (x.dim() > 1 || x.dtype() != first.dtype()) {
+      fail("meshgrid: Variable {} must be 1-D and {} like the first, but is {} of shape {}",
+           shape.size(), first.dtype(), x.dtype(), x.shape());
+    }
+    shape.push_back(x.numel());
+  }
+  const bool swaps = options.indexing == GridIndexing::xy && shape.size() > 1;
+  if (swaps) std::swap(shape[0], shape[1]);
+  Variables grids;
+  for (int i = 0; i < shape.size(); ++i) {
+    Shape line = DimSet::all(shape.size()).reduce(shape, true);
+    line[swaps && i < 2 ? 1 - i : i] = tensors[i].numel();
+    grids.push_back(expand(view(tensors[i], line), shape));
+  }
+  return grids;
 }
 
 Variable permute(const Variable& x, const Dims& dims) {
@@ -161,6 +203,23 @@ Variable transpose(const Variable& x, std::int64_t dim0, std::int64_t dim1) {
   return cut_view(
       "transpose", x, [=](const Layout& layout) { return layout.transpose(first, second); },
       [=](const Variable& g) { return transpose(g, first, second); });
+}
+
+Variable movedim(const Variable& x, const Dims& source, const Dims& destination) {
+  const Shape shape = is_sparse(x) ? x.shape() : dense("movedim", x).shape();
+  if (source.size() != destination.size()) {
+    fail("movedim: expected a destination for each of the dimensions {}, but got {}", source,
+         destination);
+  }
+  const DimSet moved("movedim", source, shape);
+  const DimSet taken("movedim", destination, shape);
+  Dims order;
+  for (int dim = 0, next = 0; dim < shape.size(); ++dim) {
+    while (moved.contains(next)) ++next;
+    order.push_back(taken.contains(dim) ? 0 : next++);
+  }
+  for (int i = 0; i < source.size() && !shape.empty(); ++i) order[destination[i]] = source[i];
+  return permute(x, order);
 }
 
 Variable select(const Variable& x, std::int64_t dim, std::int64_t index) {
@@ -218,6 +277,24 @@ Variable diagonal(const Variable& x, std::int64_t offset, std::int64_t dim1, std
     line.shape.push_back(length);
     line.strides.push_back(layout.strides[rows] + layout.strides[columns]);
     return line;
+  });
+}
+
+Variable unfold(const Variable& x, std::int64_t dimension, std::int64_t size, std::int64_t step) {
+  const int axis = wrap_dim("unfold", dimension, dense("unfold", x).shape());
+  const std::int64_t extent = x.dim() == 0 ? 1 : x.size(axis);
+  if (size < 0 || size > extent)
+    fail("unfold: size must be from 0 to the extent {}, but is {}", extent, size);
+  if (step < 1) fail("unfold: step must be positive, but is {}", step);
+  if (x.dim() == 0) return narrow(unsqueeze(x, 0), 0, 0, size);
+  const std::int64_t count = (extent - size) / step + 1;
+  return with_error_context("unfold", [&] {
+    return partial_view("unfold", x, [=](const Layout& layout) {
+      Layout windows = layout.slice(axis, 0, count, step);
+      windows.shape.push_back(size);
+      windows.strides.push_back(layout.strides[axis]);
+      return windows;
+    });
   });
 }
 

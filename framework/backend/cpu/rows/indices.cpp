@@ -1,6 +1,8 @@
 // Kernels on index arrays.
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 
 #include "framework/backend/cpu/cpu.hpp"
 #include "framework/core/parallel.hpp"
@@ -40,11 +42,66 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace ember::detail::cpu {
+namespace {
+
+/// For ascending values: each search gallops on from the last answer.
+template <class T>
+void gallop(const T* keys, std::int64_t count, std::span<const T> values, std::int64_t* found) {
+  std::int64_t low = 0;
+  for (const T value : values) {
+    std::int64_t reach = 16;
+    for (; low + reach < count && keys[low + reach] < value; reach *= 2) low += reach;
+    *found++ = low =
+        std::lower_bound(keys + low, keys + std::min(low + reach, count), value) - keys;
+  }
+}
+
+/// Binary searches without branches, several abreast, so that their loads overlap.
+template <class T>
+void bisect(const T* keys, std::int64_t count, std::span<const T> values, std::int64_t* found) {
+  constexpr std::size_t abreast = 8;
+  for (std::size_t first = 0; first < values.size(); first += abreast) {
+    const std::size_t used = std::min(abreast, values.size() - first);
+    std::array<T, abreast> wanted{};
+    std::array<std::int64_t, abreast> low{};
+    std::copy_n(values.data() + first, used, wanted.begin());
+    for (std::int64_t left = count; left > 0; left /= 2) {
+      for (std::size_t i = 0; i < abreast; ++i)
+        low[i] +=
+            -static_cast<std::int64_t>(keys[low[i] + left / 2] < wanted[i]) & (left - left / 2);
+    }
+    std::copy_n(low.begin(), used, found + first);
+  }
+}
+
+template <class T>
+void count_below_in_rows(const Tensor& sorted, const Tensor& values, const Tensor& out) {
+  const std::int64_t count = sorted.size(-1);
+  const std::int64_t width = sorted.dim() == 1 ? values.numel() : values.size(-1);
+  parallel_for(values.numel(), 4096, [&](std::int64_t begin, std::int64_t end) {
+    while (begin < end) {
+      const std::int64_t row = begin / width;
+      const std::int64_t stop = std::min(end, (row + 1) * width);
+      const std::span<const T> part(values.data<const T>() + begin, values.data<const T>() + stop);
+      const bool ascends =
+          std::ranges::adjacent_find(part, [](T a, T b) { return !(a <= b); }) == part.end();
+      (ascends ? gallop<T> : bisect<T>)(sorted.data<const T>() + row * count, count, part,
+                                        out.data<std::int64_t>() + begin);
+      begin = stop;
+    }
+  });
+}
+
+}  // namespace
 
 std::optional<BadIndex> CpuBackend::find_bad_index(const Tensor& indices, const IndexRule& rule) {
   const auto check = EMBER_FOR_TARGET(any_bad);
   const auto* data = indices.data<const std::int64_t>();
-  if (!check(data, 0, indices.numel(), rule)) return std::nullopt;
+  std::atomic<bool> found = false;
+  parallel_for(indices.numel(), 65536, [&](std::int64_t begin, std::int64_t end) {
+    if (check(data, begin, end, rule)) found = true;
+  });
+  if (!found) return std::nullopt;
   std::int64_t position = 0;
   while (!check(data, position, position + 1, rule)) ++position;
   return BadIndex{position, data[position]};
@@ -57,20 +114,9 @@ bool CpuBackend::all_valid(std::span<const IndexCheck> checks) {
 }
 
 void CpuBackend::count_below(const Tensor& sorted, const Tensor& values, const Tensor& out) {
-  const std::int64_t count = sorted.numel();
-  parallel_for(
-      values.numel(), 4096,
-      [count, keys = sorted.data<const std::int64_t>(), wanted = values.data<const std::int64_t>(),
-       found = out.data<std::int64_t>()](std::int64_t begin, std::int64_t end) {
-        // Values often ascend, so the search gallops on from the last answer.
-        for (std::int64_t i = begin, low = 0; i < end; ++i) {
-          if (low > 0 && keys[low - 1] >= wanted[i]) low = 0;
-          std::int64_t reach = 16;
-          for (; low + reach < count && keys[low + reach] < wanted[i]; reach *= 2) low += reach;
-          found[i] = low =
-              std::lower_bound(keys + low, keys + std::min(low + reach, count), wanted[i]) - keys;
-        }
-      });
+  if (sorted.dtype() == DType::float32) return count_below_in_rows<float>(sorted, values, out);
+  if (sorted.dtype() == DType::float64) return count_below_in_rows<double>(sorted, values, out);
+  count_below_in_rows<std::int64_t>(sorted, values, out);
 }
 
 void CpuBackend::segment_ids(const Tensor& offsets, const Tensor& out) {

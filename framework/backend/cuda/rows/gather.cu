@@ -1,6 +1,9 @@
 // Kernels that read or write elements at data-dependent indices. No result depends on the order in
 // which threads run.
 
+#include <cstring>
+#include <type_traits>
+
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/backend/common/value_ranges.hpp"
 #include "framework/backend/cuda/cuda.hpp"
@@ -66,6 +69,24 @@ void gather_elements(Queue& queue, const IndexedOffsets& indexed, const Tensor& 
   });
 }
 
+/// The unsigned integer of T's size that atomics take.
+template <class T>
+using AtomicWord = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
+
+/// Whether the element with the bits `next` replaces that with `old`. NaN wins, and the bits settle
+/// ties, so the outcome does not depend on which came first.
+template <class T>
+__device__ bool replaces(bool wants_max, AtomicWord<T> next, AtomicWord<T> old) {
+  T a;
+  T b;
+  memcpy(&a, &next, sizeof a);
+  memcpy(&b, &old, sizeof b);
+  if (a < b || b < a) return (b < a) == wants_max;
+  const bool next_is_nan = a != a;
+  const bool old_is_nan = b != b;
+  return next_is_nan == old_is_nan ? next < old : next_is_nan;
+}
+
 class Scatterer {
  public:
   Scatterer(Queue& queue, int dim, const Tensor& index) : queue_(queue), dim_(dim), index_(index) {}
@@ -80,15 +101,18 @@ class Scatterer {
     T* const to = table.data<T>();
     for_each(queue_, starts.numel(), [=] __device__(std::int64_t line) {
       indexed.along(line, length, [&](IndexedOffsets::Pair pair) {
-        to[pair.place] = kind == Scatter::add ? static_cast<T>(to[pair.place] + from[pair.value])
-                                              : from[pair.value];
+        const T value = from[pair.value];
+        to[pair.place] = kind == Scatter::add        ? static_cast<T>(to[pair.place] + value)
+                         : kind == Scatter::multiply ? static_cast<T>(to[pair.place] * value)
+                                                     : value;
       });
     });
   }
 
-  /// Of the values that a stable sort by place brings together, the last is written.
-  template <class T>
-  void assign_sorted(const Tensor& values, const Tensor& table) const {
+  /// A stable sort by place brings together the values that meet. The last is assigned, or all are
+  /// multiplied in order by the thread of the first.
+  template <Scatter kind, class T>
+  void by_sorting(const Tensor& values, const Tensor& table) const {
     const std::int64_t count = index_.numel();
     const Tensor keys = offsets_in(table);
     const Tensor order = iota_tensor(count, table.device());
@@ -99,8 +123,40 @@ class Scatterer {
     const T* const from = listed.data<const T>();
     T* const to = table.data<T>();
     for_each(queue_, count, [=] __device__(std::int64_t i) {
-      if (i + 1 == count || place[turn[i + 1]] != place[turn[i]])
-        to[place[turn[i]]] = from[turn[i]];
+      const std::int64_t own = place[turn[i]];
+      if (kind == Scatter::assign) {
+        if (i + 1 == count || place[turn[i + 1]] != own) to[own] = from[turn[i]];
+      } else if (i == 0 || place[turn[i - 1]] != own) {
+        T product = to[own];
+        for (std::int64_t j = i; j < count && place[turn[j]] == own; ++j)
+          product = static_cast<T>(product * from[turn[j]]);
+        to[own] = product;
+      }
+    });
+  }
+
+  /// Assigns or multiplies.
+  template <Scatter kind, class T>
+  void in_order(const Tensor& values, const Tensor& table) const {
+    if (index_.size(dim_) <= longest_line) return by_lines<kind, T>(values, table);
+    by_sorting<kind, T>(values, table);
+  }
+
+  /// An extreme is the same in any order.
+  template <class T>
+  void keep_extremes(bool wants_max, const Tensor& values, const Tensor& table) const {
+    const IndexedOffsets indexed(index_.shape(), values, dim_, index_, table);
+    const auto* const from = values.data<const AtomicWord<T>>();
+    auto* const to = table.data<AtomicWord<T>>();
+    for_each(queue_, index_.numel(), [=] __device__(std::int64_t i) {
+      indexed.along(i, 1, [&](IndexedOffsets::Pair pair) {
+        const AtomicWord<T> next = from[pair.value];
+        for (AtomicWord<T> old = to[pair.place]; replaces<T>(wants_max, next, old);) {
+          const AtomicWord<T> seen = atomicCAS(to + pair.place, old, next);
+          if (seen == old) break;
+          old = seen;
+        }
+      });
     });
   }
 
@@ -156,24 +212,30 @@ void CudaBackend::scatter(Scatter kind, const Tensor& values, int dim, const Ten
                           const Tensor& table) {
   if (index.numel() == 0) return;
   const Scatterer scatterer(queue_, dim, index);
-  const bool is_short = index.size(dim) <= longest_line;
   if (kind == Scatter::assign) {
-    return dispatch_bits(table.dtype(), [&]<class T>() {
-      if (is_short) return scatterer.by_lines<Scatter::assign, T>(values, table);
-      scatterer.assign_sorted<T>(values, table);
-    });
+    return dispatch_bits(table.dtype(),
+                         [&]<class T>() { scatterer.in_order<Scatter::assign, T>(values, table); });
   }
 
   const DType wide = is_floating(table.dtype()) ? widened(table.dtype()) : DType::int64;
   const Tensor terms = converted(values, wide);
   const Tensor totals = converted(table, wide);
+  const bool wants_max = kind == Scatter::max;
   if (wide == DType::int64) {
-    scatterer.add_atomically(terms, totals);
-  } else if (is_short) {
-    dispatch_wide("scatter", wide,
-                  [&]<class T>() { scatterer.by_lines<Scatter::add, T>(terms, totals); });
+    if (kind == Scatter::add) {
+      scatterer.add_atomically(terms, totals);
+    } else if (kind == Scatter::multiply) {
+      scatterer.in_order<Scatter::multiply, std::uint64_t>(terms, totals);
+    } else {
+      scatterer.keep_extremes<std::int64_t>(wants_max, terms, totals);
+    }
   } else {
-    scatterer.add_grouped(terms, totals);
+    dispatch_wide("scatter", wide, [&]<class T>() {
+      if (kind == Scatter::multiply) return scatterer.in_order<Scatter::multiply, T>(terms, totals);
+      if (kind != Scatter::add) return scatterer.keep_extremes<T>(wants_max, terms, totals);
+      if (index.size(dim) > longest_line) return scatterer.add_grouped(terms, totals);
+      scatterer.by_lines<Scatter::add, T>(terms, totals);
+    });
   }
   if (wide != table.dtype()) copy(totals, table);
 }

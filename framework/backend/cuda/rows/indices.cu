@@ -61,6 +61,20 @@ std::int64_t first_failure(Queue& queue, std::span<const IndexCheck> checks) {
   return queue.read(first.data<std::int64_t>());
 }
 
+template <class T>
+void count_less_in_rows(Queue& queue, const Tensor& sorted, const Tensor& values,
+                        const Tensor& out) {
+  const T* const keys = sorted.data<const T>();
+  const T* const wanted = values.data<const T>();
+  auto* const found = out.data<std::int64_t>();
+  const std::int64_t count = sorted.size(-1);
+  const bool is_shared = sorted.dim() == 1;
+  const std::int64_t width = is_shared ? 1 : values.size(-1);
+  for_each(queue, values.numel(), [=] __device__(std::int64_t i) {
+    found[i] = count_less(is_shared ? keys : keys + i / width * count, count, wanted[i]);
+  });
+}
+
 }  // namespace
 
 std::optional<BadIndex> CudaBackend::find_bad_index(const Tensor& indices, const IndexRule& rule) {
@@ -76,12 +90,10 @@ bool CudaBackend::all_valid(std::span<const IndexCheck> checks) {
 }
 
 void CudaBackend::count_below(const Tensor& sorted, const Tensor& values, const Tensor& out) {
-  const auto* const keys = sorted.data<const std::int64_t>();
-  const auto* const wanted = values.data<const std::int64_t>();
-  auto* const found = out.data<std::int64_t>();
-  const std::int64_t count = sorted.numel();
-  for_each(queue_, values.numel(),
-           [=] __device__(std::int64_t i) { found[i] = count_less(keys, count, wanted[i]); });
+  if (sorted.dtype() == DType::int64)
+    return count_less_in_rows<std::int64_t>(queue_, sorted, values, out);
+  dispatch_wide("count_below", sorted.dtype(),
+                [&]<class T>() { count_less_in_rows<T>(queue_, sorted, values, out); });
 }
 
 void CudaBackend::search_sorted(const Tensor& bounds, const Tensor& values, const Tensor& out) {
