@@ -70,9 +70,25 @@ def sort(x: Any, dim: int = -1, **options: Any) -> Any:
     return torch.sort(x, dim=dim, stable=True, **options)
 
 
-def unique_all(x: Any, **options: Any) -> Any:
-    found = torch.unique(x, return_inverse=True, return_counts=True, **options)
+def with_inverse_and_counts(function: Any, x: Any, **options: Any) -> Any:
+    found = function(x, return_inverse=True, return_counts=True, **options)
     return SimpleNamespace(values=found[0])
+
+
+unique_all = partial(with_inverse_and_counts, torch.unique)
+unique_consecutive_all = partial(with_inverse_and_counts, torch.unique_consecutive)
+
+
+def instance_norm(x: Any, fields: Any = (), **options: Any) -> Any:
+    return functional.instance_norm(x, *fields, **options)
+
+
+def with_default_generator(function: Any) -> Any:
+    return lambda *args, generator=None, **options: function(*args, **options)
+
+
+gumbel_softmax = with_default_generator(functional.gumbel_softmax)
+dropout2d = with_default_generator(functional.dropout2d)
 
 
 def layer_norm(x: Any, shape: Any, **options: Any) -> Any:
@@ -116,6 +132,22 @@ def checkpoint(function: Any, inputs: Any) -> Any:
     return torch_checkpoint(function, inputs, use_reentrant=False)
 
 
+# Linear algebra, where `torch` has older functions of the same names
+
+cholesky = torch.linalg.cholesky
+solve = torch.linalg.solve
+qr = torch.linalg.qr
+svd = torch.linalg.svd
+
+
+def solve_triangular(a: Any, b: Any, triangle: str, **options: Any) -> Any:
+    return torch.linalg.solve_triangular(a, b, upper=triangle == "upper", **options)
+
+
+def eigvalsh(x: Any, uplo: str = "lower") -> Any:
+    return torch.linalg.eigvalsh(x, uplo[0].upper())
+
+
 # Sparse tensors
 
 
@@ -139,12 +171,28 @@ def to_csr(x: Any) -> Any:
     return SimpleNamespace(values=x.to_sparse_csr().values())
 
 
-# The rows' own helpers that are more than declarations and a result
+# Those helpers of the rows that the translation cannot follow
 
 
 def bag(x: Any, mode: str, sparse: bool) -> Any:
     weights = x[3] if len(x) > 3 else None
     return functional.embedding_bag(*x[:3], mode=mode, sparse=sparse, per_sample_weights=weights)
+
+
+def lengths_within(data: Any) -> Any:
+    half = len(data) // 2
+    return torch.tensor([half, 0, len(data) - half])
+
+
+def signless(found: Any) -> Any:
+    values = ("S", "eigenvalues")
+    return [
+        x if any(x is getattr(found, name, None) for name in values) else x.square() for x in found
+    ]
+
+
+def same_draws() -> Any:
+    return SimpleNamespace(get=lambda: None)
 
 
 def dropped(x: Any) -> Any:

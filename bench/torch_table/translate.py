@@ -103,6 +103,8 @@ def statement(items: Items) -> str:
     match items:
         case ["return", *value]:
             return f"return {expression(value)}"
+        case ["const", str(), str(name), Group("{", _)] if name in constants():
+            return "pass"
         case ["const", "auto", Group("[", names), "=", *value]:
             return f"{expression(names)} = {expression(value)}"
         case ["const", str(), str(name), "=", *value] | ["Variable", str(name), "=", *value]:
@@ -136,7 +138,9 @@ def sources() -> str:
 
 @cache
 def constants() -> dict[str, Items]:
-    found = re.findall(r"^constexpr [\w:]+ (\w+)(?: = )?([^;(][^;]*);", sources(), re.MULTILINE)
+    """The files' constants and named options, whose values stand in wherever they are used."""
+    pattern = r"(?:^constexpr [\w:]+|const \w+Options) (\w+)(?: = |(?=\{))([^;]*);"
+    found = re.findall(pattern, sources(), re.MULTILINE)
     return {name: parse(value) for name, value in found}
 
 
