@@ -2,12 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 import torch
-from record import Args, Case, record
+from record import Args
 from reference import Sparse, SparseResult, define, distinct
 from sweeps import Calls, floats, sometimes, sparse
 from torch import Tensor
@@ -80,7 +79,7 @@ def products() -> Calls:
             yield "sparse.sampled_addmm", args | sometimes(beta=-0.5, alpha=2.0)
 
 
-def refusals() -> Iterator[Case]:
+def refusals() -> Calls:
     matrix = Sparse([2, 3], torch.tensor([[0], [1]]), torch.ones(1))
     factors: Args = {"mat1": torch.ones(2, 4), "mat2": torch.ones(4, 3)}
     refused: list[tuple[str, Args]] = [
@@ -93,7 +92,8 @@ def refusals() -> Iterator[Case]:
         ("sampled_addmm", factors | {"input": matrix, "mat1": torch.ones(1, 2, 4)}),
     ]
     for op, args in refused:
-        yield record(f"sparse.{op}", args, error=True)
+        yield f"sparse.{op}", args
 
 
 SWEEPS = [softmaxes, products]
+REFUSALS = [refusals]
