@@ -43,9 +43,11 @@ if(EMBER_CUDA)
   find_package(CUDAToolkit 13 REQUIRED)
   find_cudnn(REQUIRED)
   find_cudnn_frontend()
-  # A toolkit may lack these two, which PyTorch's packages then supply.
+  # A toolkit may lack these three, which PyTorch's packages then supply.
   find_path(EMBER_CUBLAS_INCLUDE_DIR cublas_v2.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
   find_path(EMBER_CUSPARSE_INCLUDE_DIR cusparse.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
+  find_path(EMBER_CUSOLVER_INCLUDE_DIR cusolverDn.h
+            HINTS ${CUDAToolkit_INCLUDE_DIRS} ${EMBER_CUBLAS_INCLUDE_DIR} REQUIRED)
   find_path(EMBER_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS}) # optional
 endif()
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Products and directions of vectors.
+// Products, directions and distances of vectors.
 
 #include <cstdint>
 
@@ -22,6 +22,20 @@ struct CosineSimilarityOptions {
   double eps = 1e-8;
 };
 
+/// When `cdist` gets Euclidean distances from a matrix product. That is much faster, but a distance
+/// far below the vectors' lengths loses digits.
+enum class CdistMode : std::uint8_t {
+  use_mm_for_euclid_dist_if_necessary,  ///< if either side has more than 25 vectors
+  use_mm_for_euclid_dist,
+  donot_use_mm_for_euclid_dist,
+};
+
+/// The options of `cdist`.
+struct CdistOptions {
+  double p = 2;  ///< the order of the norm, from 0 to infinity
+  CdistMode compute_mode = CdistMode::use_mm_for_euclid_dist_if_necessary;
+};
+
 /// `a[i] * b[j]` at `[i][j]`, for two 1-D Variables.
 Variable outer(const Variable& a, const Variable& b, const Into& into = {});
 
@@ -31,5 +45,10 @@ Variable normalize(const Variable& input, const NormalizeOptions& options = {});
 /// The cosine between the vectors along `dim`, after broadcasting. No norm counts as below `eps`.
 [[nodiscard]] Variable cosine_similarity(const Variable& a, const Variable& b,
                                          const CosineSimilarityOptions& options = {});
+
+/// The distance from each row of `a` [..., m, k] to each row of `b` [..., n, k], as [..., m, n].
+/// The batches broadcast. A distance of 0 has a gradient of 0.
+[[nodiscard]] Variable cdist(const Variable& a, const Variable& b,
+                             const CdistOptions& options = {});
 
 }  // namespace ember

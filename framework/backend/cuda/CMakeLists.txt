@@ -12,7 +12,7 @@ set_target_properties(ember_cuda PROPERTIES
 target_include_directories(ember_cuda PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(ember_cuda SYSTEM PRIVATE
   ${CUDAToolkit_INCLUDE_DIRS} ${EMBER_CUBLAS_INCLUDE_DIR} ${EMBER_CUSPARSE_INCLUDE_DIR}
-  ${EMBER_CUDNN_INCLUDE_DIR})
+  ${EMBER_CUSOLVER_INCLUDE_DIR} ${EMBER_CUDNN_INCLUDE_DIR})
 target_link_libraries(ember_cuda PRIVATE fmt::fmt)
 
 # The vendor's libraries are not linked: they are opened on first use.

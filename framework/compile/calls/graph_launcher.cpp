@@ -8,6 +8,7 @@
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/compile/passes/dataflow.hpp"
 #include "framework/compile/program/kernel_steps.hpp"
+#include "framework/compile/program/linalg_operands.hpp"
 #include "framework/core/error.hpp"
 #include "framework/core/profile_scope.hpp"
 
@@ -24,11 +25,17 @@ bool is_action(const Program& program, Step& step) {
                              [](const Use& use) { return use.buffer->kind == Buffer::Kind::host; });
 }
 
+/// Whether the kernel may wait for the GPU, as cuSOLVER does too.
+bool may_wait(const std::unique_ptr<Step>& step) {
+  return (step->is_guard && !checks_indices(*step)) ||
+         as<Call<&Backend::renormalise>>(step) != nullptr ||
+         as<Call<&Backend::factorize>>(step) != nullptr ||
+         as<Call<&Backend::solve>>(step) != nullptr;
+}
+
 /// The GPU that does all of a step's work without being waited for, or else the CPU.
 Device sole_gpu(const Program& program, const std::unique_ptr<Step>& step) {
-  if ((step->is_guard && !checks_indices(*step)) ||
-      as<Call<&Backend::renormalise>>(step) != nullptr)
-    return {};
+  if (may_wait(step)) return {};
   std::optional<Device> device;
   for (const Use& use : program.uses(*step)) {
     if (use.buffer->kind == Buffer::Kind::host) continue;

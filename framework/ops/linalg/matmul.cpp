@@ -8,7 +8,9 @@
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/detail/result.hpp"
+#include "framework/ops/linalg/matrices.hpp"
 #include "framework/ops/linalg/summed_product.hpp"
+#include "framework/ops/reduce.hpp"
 #include "framework/ops/sparse/sparse_forms.hpp"
 #include "framework/ops/views.hpp"
 
@@ -102,6 +104,33 @@ Variable matmul(const Variable& a, const Variable& b, const Into& into) {
   multiply(left, right, result.tensor());
   return record("matmul", result.finish(), wrt(a, gradient_of_left, b, a.shape()),
                 wrt(b, gradient_of_right, a, b.shape()));
+}
+
+Variable bmm(const Variable& a, const Variable& b, const Into& into) {
+  const ProfileOperation profiled("bmm");
+  check_operands("bmm", a, b);
+  if (a.dim() != 3 || b.dim() != 3 || a.size(0) != b.size(0) || a.size(2) != b.size(1)) {
+    fail("bmm: expected shapes [batch, m, k] and [batch, k, n], but got {} and {}", a.shape(),
+         b.shape());
+  }
+  return matmul(a, b, into);
+}
+
+Variable dot(const Variable& a, const Variable& b, const Into& into) {
+  const ProfileOperation profiled("dot");
+  check_operands("dot", a, b);
+  if (a.dim() != 1 || a.shape() != b.shape())
+    fail("dot: expected two vectors of one length, but got shapes {} and {}", a.shape(), b.shape());
+  const NoAutocast in_the_wider_dtype;
+  const DType dtype = promote_types(a.dtype(), b.dtype());
+  return matmul(a.to(dtype), b.to(dtype), into);
+}
+
+Variable trace(const Variable& x) {
+  const ProfileOperation profiled("trace");
+  if (dense("trace", x).dim() != 2)
+    fail("trace: expected a matrix, but the shape is {}", x.shape());
+  return sum(diagonal(x));
 }
 
 Variable linear(const Variable& x, const Variable& weight, const Variable& bias, const Into& into) {

@@ -7,6 +7,9 @@
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/detail/result.hpp"
+#include "framework/ops/join.hpp"
+#include "framework/ops/linalg.hpp"
+#include "framework/ops/linalg/matrices.hpp"
 #include "framework/ops/reduce.hpp"
 
 namespace ember {
@@ -32,6 +35,24 @@ Variable outer(const Variable& a, const Variable& b, const Into& into) {
   if (dense("outer", a).dim() != 1 || dense("outer", b).dim() != 1)
     fail("outer: expected two 1-D Variables, but the shapes are {} and {}", a.shape(), b.shape());
   return mul(a.unsqueeze(1), b, into);
+}
+
+Variable linalg::cross(const Variable& a, const Variable& b, std::int64_t dim, const Into& into) {
+  const char* const name = "cross";
+  const ProfileOperation profiled(name);
+  check_operands(name, a, b);
+  const int axis = wrap_dim(name, dim, a.shape());
+  if (a.dim() == 0 || a.dim() != b.dim() || a.size(axis) != 3 || b.size(axis) != 3) {
+    fail("cross: expected one rank and an extent of 3 in dimension {}, but got shapes {} and {}",
+         dim, a.shape(), b.shape());
+  }
+  (void)broadcast_shapes(name, a.shape(), b.shape());
+  const DType dtype = promote_types(a.dtype(), b.dtype());
+  const DType wide = is_floating(dtype) ? widened(dtype) : dtype;
+  const Variables u = unbind(a.to(wide), axis);
+  const Variables v = unbind(b.to(wide), axis);
+  const auto area = [&](int i, int j) { return u[i] * v[j] - u[j] * v[i]; };
+  return deliver(name, stack({area(1, 2), area(2, 0), area(0, 1)}, axis).to(dtype), into.out);
 }
 
 Variable normalize(const Variable& input, const NormalizeOptions& options) {

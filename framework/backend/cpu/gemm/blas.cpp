@@ -5,19 +5,23 @@
 
 #include <cblas.h>
 #include <dlfcn.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <condition_variable>
 #include <limits>
 #include <mutex>
 #include <optional>
+#include <thread>
 
+#include "framework/core/fail.hpp"
 #include "framework/core/system/host.hpp"
 
 namespace ember::detail::cpu {
 namespace {
 
 struct Library {
+  void* handle = nullptr;
   decltype(&cblas_sgemm) sgemm = nullptr;
   decltype(&cblas_dgemm) dgemm = nullptr;
   decltype(&openblas_get_num_threads) get_threads = nullptr;
@@ -34,7 +38,7 @@ std::optional<Library> open_library() {
     function = reinterpret_cast<Function>(dlsym(handle, name));
     return function != nullptr;
   };
-  Library blas;
+  Library blas{.handle = handle};
   const bool complete = find("cblas_sgemm", blas.sgemm) && find("cblas_dgemm", blas.dgemm) &&
                         find("openblas_get_num_threads", blas.get_threads) &&
                         find("openblas_set_num_threads", blas.set_threads) &&
@@ -91,11 +95,36 @@ std::optional<BlasLayout> blas_layout(Matrix<T> matrix, std::int64_t rows, std::
   return BlasLayout{by_rows ? CblasNoTrans : CblasTrans, static_cast<blasint>(leading)};
 }
 
-const Library* usable_library() {
-  // OpenBLAS reserves a large buffer per thread, and retries for ever if that is refused.
-  if (memory_rlimit()) return nullptr;
+const Library* opened_library() {
   static const std::optional<Library> library = open_library();
   return library ? &*library : nullptr;
+}
+
+/// OpenBLAS reserves a large buffer per thread, and retries for ever if that is refused. So under a
+/// memory rlimit, products stay on our own kernels.
+const Library* usable_library() { return memory_rlimit() ? nullptr : opened_library(); }
+
+/// LAPACK has no such substitute, so it runs while the limit leaves room for the buffers: that of
+/// one caller, and at first those of the threads that OpenBLAS starts.
+void check_room_for_buffers() {
+  constexpr std::size_t bytes_per_thread = std::size_t{144} << 20;  // with a stack
+  static bool has_started = false;
+  const std::size_t bytes =
+      bytes_per_thread * (has_started ? 1 : 1 + std::thread::hardware_concurrency());
+  void* const room = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (room == MAP_FAILED)
+    fail("OpenBLAS may reserve {} MiB, which ulimit -v or -d does not leave", bytes >> 20);
+  munmap(room, bytes);
+  has_started = true;
+}
+
+const Library& required_library() {
+  static_assert(sizeof(blasint) == sizeof(int), "LAPACK is called with 32-bit integers");
+  const Library* const blas = opened_library();
+  if (blas == nullptr)
+    fail("this needs the pthread flavour of OpenBLAS (libopenblas0-pthread on Debian and Ubuntu)");
+  return *blas;
 }
 
 auto routine(const Library& blas, float /*type*/) { return blas.sgemm; }
@@ -126,5 +155,22 @@ bool multiply_by_blas(const Product<T>& product) {
 
 template bool multiply_by_blas(const Product<float>&);
 template bool multiply_by_blas(const Product<double>&);
+
+void run_lapack(FunctionRef<void()> body) {
+  static std::mutex one_at_a_time;  // or a probe could take the room of another thread's buffer
+  std::unique_lock lock(one_at_a_time, std::defer_lock);
+  if (memory_rlimit()) {
+    lock.lock();
+    check_room_for_buffers();
+  }
+  const SingleThreadedScope single_threaded(required_library());
+  body();
+}
+
+void* find_lapack_routine(const std::string& name) {
+  void* const address = dlsym(required_library().handle, name.c_str());
+  if (address == nullptr) fail("OpenBLAS was built without LAPACK: it lacks {}", name);
+  return address;
+}
 
 }  // namespace ember::detail::cpu

@@ -10,6 +10,7 @@
 #include "framework/backend/cpu/cpu.hpp"
 #include "framework/backend/cpu/fuser.hpp"
 #include "framework/backend/cpu/gemm/gemm.hpp"
+#include "framework/backend/cpu/gemm/tiny_product.hpp"
 #include "framework/core/memory/allocator.hpp"
 #include "framework/core/parallel.hpp"
 #include "framework/core/tensor/loop_plan.hpp"
@@ -104,15 +105,17 @@ void multiply_batch(const Product<T>& first, const LoopPlan& plan,
   const std::int64_t count = plan.count();
   const std::int64_t cost = product_cost(first.m, first.n, first.k);
   const bool shared = count < many_products && cost >= min_parallel_cost * count;
-  const std::int64_t grain = shared ? count : ceil_div(min_parallel_cost / 2, cost + 1024);
+  const TinyKernel<T> tiny = count >= many_products ? tiny_kernel_for(first) : nullptr;
+  const std::int64_t setup = tiny != nullptr ? 32 : 1024;
+  const std::int64_t grain = shared ? count : ceil_div(min_parallel_cost / 2, cost + setup);
   parallel_for(count, grain, [&](std::int64_t begin, std::int64_t end) {
     LoopCursor cursor(plan, 0, begin);
+    Product<T> product = first;
     for (std::int64_t i = begin; i < end; ++i, cursor.advance()) {
-      Product<T> product = first;
-      product.a.data += cursor.offset(left);
-      product.b.data += cursor.offset(right);
-      product.c.data += cursor.offset(result);
-      multiply_one(product, shared, panels, epilogue);
+      product.a.data = first.a.data + cursor.offset(left);
+      product.b.data = first.b.data + cursor.offset(right);
+      product.c.data = first.c.data + cursor.offset(result);
+      tiny != nullptr ? tiny(product) : multiply_one(product, shared, panels, epilogue);
     }
     const std::int64_t size = first.m * first.n;
     if (epilogue && !shared) epilogue(first.c.data + begin * size, (end - begin) * size);

@@ -262,4 +262,9 @@ bool cublas_multiply_add(Queue& queue, const Tensor& a, const Tensor& b, const T
   return LockedHandle<Cublas>(queue)->multiply_add(a, b, bias, out);
 }
 
+void with_cublas(Queue& queue, FunctionRef<void(cublasHandle_t)> body) {
+  const LockedHandle<Cublas> cublas(queue);
+  body(cublas->handle);
+}
+
 }  // namespace ember::detail::cuda

@@ -3,6 +3,8 @@
 #include "framework/backend/cuda/runtime/queue.hpp"
 #include "framework/core/tensor/tensor.hpp"
 
+struct cublasContext;
+
 namespace ember::detail::cuda {
 
 /// Whether each of the matrices [batch, rows, columns] has contiguous rows, one after the other.
@@ -27,5 +29,8 @@ void cublas_multiply(Queue& queue, const Tensor& a, const Tensor& b, GemmScales 
 /// `cublas_multiply` for any layouts and any number of batch dimensions.
 void multiply_floats(Queue& queue, const Tensor& a, const Tensor& b, GemmScales scales,
                      const Tensor& out);
+
+/// Lends the device's handle to `body`, for routines other than products.
+void with_cublas(Queue& queue, FunctionRef<void(cublasContext*)> body);
 
 }  // namespace ember::detail::cuda

@@ -2,6 +2,7 @@
 
 #include <cublas_v2.h>
 #include <cudnn_version.h>
+#include <cusolverDn.h>
 #include <cusparse.h>
 #include <dlfcn.h>
 
@@ -30,6 +31,7 @@ void* handle_of(Library library) {
     case Library::cublas: return open("cublas", CUBLAS_VER_MAJOR, EMBER_TOOLKIT_FOLDER);
     case Library::cublas_lt: return open("cublasLt", CUBLAS_VER_MAJOR, EMBER_TOOLKIT_FOLDER);
     case Library::cudnn: return open("cudnn", CUDNN_MAJOR, EMBER_CUDNN_FOLDER);
+    case Library::cusolver: return open("cusolver", CUSOLVER_VER_MAJOR, EMBER_TOOLKIT_FOLDER);
     case Library::nccl: return open("nccl", 2, EMBER_TOOLKIT_FOLDER);
     default: return open("cusparse", CUSPARSE_VER_MAJOR, EMBER_TOOLKIT_FOLDER);
   }

@@ -7,7 +7,7 @@
 
 namespace ember::detail::cuda {
 
-enum class Library : std::uint8_t { cublas, cublas_lt, cudnn, cusparse, nccl };
+enum class Library : std::uint8_t { cublas, cublas_lt, cudnn, cusolver, cusparse, nccl };
 
 /// Throws if the library or the function is missing.
 [[nodiscard]] void* find_function(Library library, const char* name);

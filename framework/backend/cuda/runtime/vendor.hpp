@@ -1,6 +1,6 @@
 #pragma once
 
-// What the calls into cuBLAS, cuDNN and cuSPARSE have in common.
+// What the calls into cuBLAS, cuDNN, cuSOLVER and cuSPARSE have in common.
 
 #include <library_types.h>
 
