@@ -25,7 +25,7 @@ struct Normalization;
 struct NormalizationGradients;
 struct QuantizedMatrix;
 struct RecurrentGradients;
-struct RecurrentStep;
+struct RecurrentLayer;
 struct Scan;
 
 /// What `Backend::random` draws, from two parameters.
@@ -90,17 +90,13 @@ class Backend {
   /// contiguous, [outer, length, inner], and both float32, float64 or int64. Integers wrap.
   virtual void cumsum(const Tensor& input, bool reversed, const Tensor& out) = 0;
 
-  /// Running products, maxima or log-sum-exps.
+  /// Running products, extremes and log-sum-exps, and linear recurrences.
   virtual void scan(const Scan& plan) = 0;
 
   /// Sorts along the last dimension, keeping equal elements in order; NaN is the greatest. `values`
   /// and the int64 `indices` may be shorter there than `input`, and receive the first that fit.
   virtual void sort(const Tensor& input, bool descending, const Tensor& values,
                     const Tensor& indices) = 0;
-
-  /// For each of `values` [rows, m], how many of its ascending row of `bounds` [rows, n] are less.
-  /// Both are float64, `out` [rows, m] is int64, and all are contiguous.
-  virtual void search_sorted(const Tensor& bounds, const Tensor& values, const Tensor& out) = 0;
 
   /// The loss of contiguous float logits: one number, or one for each row. Given the loss's
   /// `gradient`, `out` receives that of the logits instead, in their dtype. All other floats have
@@ -149,9 +145,9 @@ class Backend {
   virtual void attend(const Attention& plan) = 0;
   virtual void attend_backward(const Attention& plan, const AttentionGradients& gradients) = 0;
 
-  /// The gates and new states of an LSTM or a GRU at one time step, from its products.
-  virtual void recur(const RecurrentStep& step) = 0;
-  virtual void recur_backward(const RecurrentStep& step, const RecurrentGradients& gradients) = 0;
+  /// One layer of an LSTM or a GRU, through all its time steps, from the input's product.
+  virtual void recur(const RecurrentLayer& layer) = 0;
+  virtual void recur_backward(const RecurrentLayer& layer, const RecurrentGradients& gradients) = 0;
 
   /// Connectionist temporal classification: each sequence's loss, or its gradient.
   virtual void ctc(const Ctc& plan) = 0;
@@ -204,7 +200,7 @@ class Backend {
   virtual void gather(const Tensor& table, int dim, const Tensor& index, const Tensor& out) = 0;
 
   /// The reverse of `gather`, which updates `table`. Of values that are assigned to one place, the
-  /// last along `dim` stays.
+  /// last along `dim` stays. In `max` and `min` NaN wins.
   virtual void scatter(Scatter kind, const Tensor& values, int dim, const Tensor& index,
                        const Tensor& table) = 0;
 
@@ -229,8 +225,9 @@ class Backend {
   virtual void sampled_matmul(const Tensor& indices, const Tensor& a, const Tensor& b,
                               const Tensor& out);
 
-  /// For each of `values`, how many of the ascending `sorted` are below it. All are contiguous
-  /// int64.
+  /// For each of `values`, how many of the ascending `sorted` are below it. `sorted` is 1-D, or has
+  /// a row for each row of `values`. Both are int64, float32 or float64, `out` is int64, and all
+  /// are contiguous.
   virtual void count_below(const Tensor& sorted, const Tensor& values, const Tensor& out) = 0;
 
   /// One optimizer step on one parameter, in one pass.

@@ -43,6 +43,10 @@ class Recurrent : public detail::HookedLayer {
   struct Cell {
     const char* name;
     std::int64_t gates;
+    /// The next states, from the input's part of the gates. The first is also the output. Without
+    /// it, two states make an LSTM and one a GRU.
+    Variables (*step)(const Variable& from_input, const Variables& states,
+                      const Weights& weights) = nullptr;
   };
 
   Recurrent(const Cell& cell, std::int64_t input_size, std::int64_t hidden_size,

@@ -48,6 +48,7 @@ TEST_CASE("a GPU's chain gives every formula the bits of a map") {
     for (int number = 0; number < static_cast<int>(Map::count); ++number) {
       INFO(dtype, ", map ", number);
       const auto map = static_cast<Map>(number);
+      if (map >= Map::bitwise_not && map <= Map::right_shift) continue;  // they take no floats
       const Tensor expected = operands[0].empty_like(dtype);
       backend_for(expected).map(map, dtype, inputs, expected);
       const Tensor actual = operands[0].empty_like(dtype);

@@ -168,3 +168,19 @@ TEST_CASE("cells refuse what does not fit them") {
   CHECK_REFUSED(cell(ones({2})), "weight_hh must be float32 [12, 3], but is float32 [12, 2]");
   CHECK_REFUSED(nn::GRUCell(2, 0), "must be positive, but are 2 and 0");
 }
+
+TEST_CASE("a subclass of Recurrent brings a cell of its own") {
+  struct RunningSum : ember::nn::Recurrent {
+    RunningSum() : Recurrent({"RunningSum", 1, step}, 2, 3, {}) {}
+    static ember::Variables step(const ember::Variable& from_input, const ember::Variables& states,
+                                 const Weights& /*weights*/) {
+      return {from_input + states[0]};
+    }
+    using Recurrent::run;
+  };
+  const RunningSum layer;
+  const ember::Variable x = ember::randn({4, 1, 2});
+  const auto& weights = layer.all_weights()[0];
+  CHECK(ember::check_close(layer.run(x, {ember::Variable()}, {})[0],
+                           cumsum(linear(x, weights.weight_ih, weights.bias_ih), 0)));
+}

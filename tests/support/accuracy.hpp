@@ -36,6 +36,12 @@ inline constexpr auto unary_functions = std::to_array<UnaryFunction<Wide>>({
     {"erfc", detail::Map::erfc, [](Wide x) { return std::erfc(x); }},
     {"sin", detail::Map::sin, [](Wide x) { return std::sin(x); }},
     {"cos", detail::Map::cos, [](Wide x) { return std::cos(x); }},
+    {"log10", detail::Map::log10, [](Wide x) { return std::log10(x); }},
+    {"asin", detail::Map::asin, [](Wide x) { return std::asin(x); }},
+    {"acos", detail::Map::acos, [](Wide x) { return std::acos(x); }},
+    {"atan", detail::Map::atan, [](Wide x) { return std::atan(x); }},
+    {"sinh", detail::Map::sinh, [](Wide x) { return std::sinh(x); }},
+    {"cosh", detail::Map::cosh, [](Wide x) { return std::cosh(x); }},
     {"tan", detail::Map::tan, [](Wide x) { return std::tan(x); }},
 });
 

@@ -12,7 +12,7 @@ template <class S>
 struct GateOperands {
   using T = Widened<S>;
 
-  explicit GateOperands(const RecurrentStep& layer)
+  explicit GateOperands(const RecurrentLayer& layer)
       : is_lstm(layer.is_lstm),
         is_reversed(layer.is_reversed),
         batch(layer.hidden.size(1)),

@@ -11,7 +11,7 @@ namespace ember::detail {
 
 /// One layer of an LSTM or a GRU, in one direction, through all its time steps. There is at least
 /// one step, and one unit.
-struct RecurrentStep {
+struct RecurrentLayer {
   bool is_lstm = true;  ///< with 4 gates; a GRU has 3
   bool is_reversed = false;
   Tensor weight;          ///< narrow [gates * units, units], of the hidden state

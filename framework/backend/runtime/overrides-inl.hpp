@@ -15,7 +15,6 @@ void cumsum(const Tensor& input, bool reversed, const Tensor& out) override;
 void scan(const Scan& plan) override;
 void sort(const Tensor& input, bool descending, const Tensor& values,
           const Tensor& indices) override;
-void search_sorted(const Tensor& bounds, const Tensor& values, const Tensor& out) override;
 void cross_entropy(const CrossEntropy& plan, const Tensor& logits, const Tensor& gradient,
                    const Tensor& out) override;
 
@@ -38,8 +37,8 @@ void normalize_backward(const Normalization& plan,
                         const NormalizationGradients& gradients) override;
 void attend(const Attention& plan) override;
 void attend_backward(const Attention& plan, const AttentionGradients& gradients) override;
-void recur(const RecurrentStep& step) override;
-void recur_backward(const RecurrentStep& step, const RecurrentGradients& gradients) override;
+void recur(const RecurrentLayer& layer) override;
+void recur_backward(const RecurrentLayer& layer, const RecurrentGradients& gradients) override;
 void ctc(const Ctc& plan) override;
 
 std::optional<BadIndex> find_bad_index(const Tensor& indices, const IndexRule& rule) override;

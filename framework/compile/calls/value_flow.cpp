@@ -47,6 +47,9 @@ void learn_from_step(const Step& step) {
   if_calls<&Backend::sort>(step, [](T input, bool, T, T indices) {
     learn_from_positions(indices, input.size(input.dim() - 1));
   });
+  if_calls<&Backend::scan>(step, [](const Scan& plan) {
+    if (plan.indices.defined()) learn_from_positions(plan.indices, plan.out.size(1));
+  });
   if_calls<&Backend::gather>(step, [](T table, int, T, T out) { learn_from_gather(table, out); });
   if_calls<&Backend::gather_reduce>(step, [](const GatherReduce& plan, T table, T out) {
     if (is_plain_gather(plan)) learn_from_gather(table, out);

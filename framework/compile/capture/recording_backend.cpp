@@ -4,10 +4,6 @@
 
 #include <algorithm>
 
-#include "framework/compile/program/linalg_operands.hpp"
-#include "framework/compile/program/scan_operands.hpp"
-#include "framework/compile/program/sequence_operands.hpp"
-
 namespace ember::detail::compiler {
 namespace {
 
@@ -90,11 +86,6 @@ void RecordingBackend::sort(const Tensor& input, bool descending, const Tensor& 
   run<&Backend::sort>("sort", {r, r, w, w}, input, descending, values, indices);
 }
 
-void RecordingBackend::search_sorted(const Tensor& bounds, const Tensor& values,
-                                     const Tensor& out) {
-  run<&Backend::search_sorted>("search_sorted", {r, r, w}, bounds, values, out);
-}
-
 void RecordingBackend::cross_entropy(const CrossEntropy& plan, const Tensor& logits,
                                      const Tensor& gradient, const Tensor& out) {
   run<&Backend::cross_entropy>("cross_entropy", {gradient.defined() ? r : w, r, r, w}, plan, logits,
@@ -153,13 +144,13 @@ void RecordingBackend::attend_backward(const Attention& plan, const AttentionGra
   run<&Backend::attend_backward>("attend_backward", {r, w}, plan, gradients);
 }
 
-void RecordingBackend::recur(const RecurrentStep& step) {
-  run<&Backend::recur>("recur", {w}, step);
+void RecordingBackend::recur(const RecurrentLayer& layer) {
+  run<&Backend::recur>("recur", {w}, layer);
 }
 
-void RecordingBackend::recur_backward(const RecurrentStep& step,
+void RecordingBackend::recur_backward(const RecurrentLayer& layer,
                                       const RecurrentGradients& gradients) {
-  run<&Backend::recur_backward>("recur_backward", {r, w}, step, gradients);
+  run<&Backend::recur_backward>("recur_backward", {r, w}, layer, gradients);
 }
 
 void RecordingBackend::ctc(const Ctc& plan) { run<&Backend::ctc>("ctc", {w}, plan); }

@@ -11,8 +11,12 @@
 
 #include "framework/backend/backend.hpp"
 #include "framework/backend/plans/attention.hpp"
+#include "framework/backend/plans/ctc.hpp"
+#include "framework/backend/plans/linalg.hpp"
 #include "framework/backend/plans/normalization.hpp"
 #include "framework/backend/plans/quantized.hpp"
+#include "framework/backend/plans/recurrent.hpp"
+#include "framework/backend/plans/scan.hpp"
 
 namespace ember::detail::compiler {
 
@@ -186,6 +190,47 @@ inline void describe(OperandVisitor& visit, Access access, AttentionGradients& g
   visit.reads(upstream);
   visit(Access::update, mask);
   visit(access, query, key, value);
+}
+
+inline void describe(OperandVisitor& visit, Access access, Scan& plan) {
+  auto& [kind, reversed, input, factors, out, indices] = plan;
+  visit.reads(kind, reversed, input, factors);
+  visit(access, out, indices);
+}
+
+inline void describe(OperandVisitor& visit, Access access, Factorization& plan) {
+  auto& [kind, vectors, input, factors, left, right, values, pivots, status] = plan;
+  visit.reads(kind, vectors, input);
+  visit(access, factors, left, right, values, pivots, status);
+}
+
+inline void describe(OperandVisitor& visit, Access access, LinearSystem& system) {
+  auto& [kind, transposed, unit_diagonal, matrices, pivots, right_sides, solutions] = system;
+  visit.reads(kind, transposed, unit_diagonal, matrices, pivots, right_sides);
+  visit(access, solutions);
+}
+
+inline void describe(OperandVisitor& visit, Access access, RecurrentLayer& layer) {
+  auto& [is_lstm, is_reversed, weight, bias, is_inside, first_hidden, first_cell, gates, hidden,
+         cells, resettable] = layer;
+  visit.reads(is_lstm, is_reversed, weight, bias, is_inside, first_hidden, first_cell);
+  visit(access == Access::read ? Access::read : Access::update, gates);
+  visit(access, hidden, cells, resettable);
+}
+
+inline void describe(OperandVisitor& visit, Access access, RecurrentGradients& gradients) {
+  auto& [output, last_hidden, last_cell, input_product, hidden_product, first_hidden, first_cell] =
+      gradients;
+  visit.reads(output, last_hidden, last_cell);
+  visit(access, input_product, hidden_product, first_hidden, first_cell);
+}
+
+inline void describe(OperandVisitor& visit, Access access, Ctc& plan) {
+  auto& [blank, log_probs, labels, starts, input_lengths, target_lengths, losses, log_alpha,
+         upstream, gradient] = plan;
+  visit.reads(blank, log_probs, labels, starts, input_lengths, target_lengths, upstream);
+  visit(gradient.defined() ? Access::read : access, losses, log_alpha);
+  visit(Access::update, gradient);
 }
 
 inline void describe(OperandVisitor& visit, Access /*access*/, IndexRule& rule) {

@@ -149,9 +149,14 @@ Variables Recurrent::run_layers(const Variable& input, const Variables& initial,
   }
   const auto sweep = [&](std::size_t i, bool is_reversed) {
     const auto& [weight_ih, weight_hh, bias_ih, bias_hh, weight_hr] = weights_[i];
-    const Variables swept =
-        detail::RecurrentSweep{name,    weight_ih, weight_hh,   bias_ih,
-                               bias_hh, weight_hr, is_reversed, is_inside}(x, states[i]);
+    detail::RecurrentSweep layer{name,    weight_ih, weight_hh,   bias_ih,
+                                 bias_hh, weight_hr, is_reversed, is_inside};
+    if (cell_.step != nullptr) {
+      layer.own_step = [&](V from_input, const Variables& before) {
+        return cell_.step(from_input, before, weights_[i]);
+      };
+    }
+    const Variables swept = layer(x, states[i]);
     states[i].assign(swept.begin() + 1, swept.end());
     return swept[0];
   };

@@ -52,8 +52,8 @@ Variable with_replacement(const Variable& rows, std::int64_t count, const Sample
   const Variable points =
       (1 - uniform_doubles({rows.size(0), count}, rows.device(), options)) * bounds.slice(1, -1);
   Tensor found = Tensor::empty(points.shape(), DType::int64, rows.device());
-  backend_for(found).search_sorted(value_of(bounds).tensor, contiguous(value_of(points).tensor),
-                                   found);
+  backend_for(found).count_below(value_of(bounds).tensor, contiguous(value_of(points).tensor),
+                                 found);
   return Variable(std::move(found));
 }
 

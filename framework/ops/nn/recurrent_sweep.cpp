@@ -42,15 +42,20 @@ Variables gru_step(V from_input, V from_hidden, V hidden_before) {
   return {lerp(candidate, hidden_before, sigmoid(x[1] + h[1]))};
 }
 
+Variables next_states(const RecurrentSweep& layer, V from_input, const Variables& states) {
+  if (layer.own_step) return layer.own_step(from_input, states);
+  const Variable from_hidden = linear(states[0], layer.weight_hh, layer.bias_hh);
+  return states.size() == 2 ? lstm_step(layer, from_input + from_hidden, states[1])
+                            : gru_step(from_input, from_hidden, states[0]);
+}
+
 Variables composite(const RecurrentSweep& layer, V input, Variables states) {
   const Variable products = linear(input, layer.weight_ih, layer.bias_ih);
   // Each step's part of the product makes way for its output.
   Variables rows = unbind(products.to(autocast_wide(products.dtype())));
   for (std::size_t count = 0; count < rows.size(); ++count) {
     const std::size_t time = layer.is_reversed ? rows.size() - 1 - count : count;
-    const Variable from_hidden = linear(states[0], layer.weight_hh, layer.bias_hh);
-    Variables next = states.size() == 2 ? lstm_step(layer, rows[time] + from_hidden, states[1])
-                                        : gru_step(rows[time], from_hidden, states[0]);
+    Variables next = next_states(layer, rows[time], states);
     for (std::size_t i = 0; layer.is_inside.defined() && i < next.size(); ++i)
       next[i] = where(layer.is_inside[static_cast<std::int64_t>(time)], next[i], states[i]);
     states = std::move(next);
@@ -66,7 +71,7 @@ Variables composite(const RecurrentSweep& layer, V input, Variables states) {
 enum Input : std::uint8_t { sequence, weight_ih, weight_hh, bias_ih, bias_hh, hidden_0, cell_0 };
 
 /// The kernel's descriptor, from what forward saved.
-RecurrentStep plan_for(const Variables& in, bool is_reversed, V is_inside, const Variables& kept) {
+RecurrentLayer plan_for(const Variables& in, bool is_reversed, V is_inside, const Variables& kept) {
   return {.is_lstm = in.size() > cell_0,
           .is_reversed = is_reversed,
           .weight = contiguous(value_of(in[weight_hh]).tensor),
@@ -92,7 +97,7 @@ Variables gradients(const Variables& g, const std::vector<bool>& wanted, const V
                        own[sequence], {own.begin() + hidden_0, own.end()});
     });
   }
-  const RecurrentStep plan = plan_for(in, is_reversed, is_inside, kept);
+  const RecurrentLayer plan = plan_for(in, is_reversed, is_inside, kept);
   const DType narrow = plan.weight.dtype();
   const Tensor state = plan.cells.select(0, 0);
   const RecurrentGradients of{
@@ -139,7 +144,7 @@ Variables fused(const RecurrentSweep& layer, const Variables& in, DType state_dt
   };
   const Variables kept{input_product(), room(steps + 1, x.dtype()), room(steps + 1, dtype),
                        in.size() > cell_0 ? Variable() : room(steps, dtype)};
-  RecurrentStep plan = plan_for(in, layer.is_reversed, layer.is_inside, kept);
+  RecurrentLayer plan = plan_for(in, layer.is_reversed, layer.is_inside, kept);
   plan.bias = in[bias_hh].defined() ? contiguous(value_of(in[bias_hh]).tensor, dtype)
                                     : filled({plan.weight.size(0)}, 0, dtype, x.device());
   plan.first_hidden = value_of(in[hidden_0]).tensor;
@@ -182,7 +187,7 @@ void check_parameters(const char* name, const Variables& in) {
 }  // namespace
 
 Variables RecurrentSweep::operator()(const Variable& input, const Variables& states) const {
-  if (weight_hr.defined()) return recurrence::composite(*this, input, states);
+  if (own_step || weight_hr.defined()) return recurrence::composite(*this, input, states);
   const ProfileOperation profiled(name);
   const DType state_dtype = autocast_wide(input.dtype());
   const AutocastOperands cast;

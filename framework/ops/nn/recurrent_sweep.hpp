@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "framework/autograd/variable.hpp"
 
 namespace ember::detail {
@@ -14,6 +16,8 @@ struct RecurrentSweep {
   Variable weight_hr = {};
   bool is_reversed = false;
   Variable is_inside = {};  ///< optional bools [steps, batch, 1]: elsewhere the states stay
+  /// Optional: the arithmetic of another kind of cell.
+  std::function<Variables(const Variable& from_input, const Variables& states)> own_step = {};
 
   /// For `input` [steps, batch, size] with at least one step, and checked `states` [batch, size]:
   /// an LSTM's hidden and cell states, or a GRU's one. Returns the hidden state after each step and

@@ -21,6 +21,9 @@ const char* const not_differentiable = R"(
   eq ne lt le gt ge operator== operator!= operator< operator<= operator> operator>=
   logical_not logical_and logical_or isnan isinf isfinite
   argmax argmin argsort any all one_hot nonzero
+  bitwise_not bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift
+  operator~ operator& operator| operator^ operator<< operator>> operator!
+  searchsorted bucketize histc tril_indices triu_indices
   sparse_zeros indices
 )";
 
@@ -142,10 +145,10 @@ TEST_CASE("a new declaration is missed, however it is written") {
     [[nodiscard]] std::pair<Variable, Variable>
     new_wrapped(const Variable& x);
     template <class T> Variable new_inline(T x) { return called(x); }
-    Variable operator^(Operand a, Operand b);
+    Variable operator&&(Operand a, Operand b);
     Variable relu(VariableOperand x);
     })");
-  CHECK(uncovered(declared, all_rows()) == "new_inline new_plain new_wrapped operator^");
+  CHECK(uncovered(declared, all_rows()) == "new_inline new_plain new_wrapped operator&&");
 }
 
 TEST_SUITE_END();

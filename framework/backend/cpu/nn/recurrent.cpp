@@ -78,7 +78,7 @@ struct StateTile {
 
 class StateTiles {
  public:
-  explicit StateTiles(const RecurrentStep& layer)
+  explicit StateTiles(const RecurrentLayer& layer)
       : batch_(layer.hidden.size(1)),
         units_(layer.hidden.size(2)),
         gates_(layer.gates.size(2) / units_),
@@ -143,7 +143,7 @@ class WeightBlock {
 };
 
 template <class S>
-void sweep_forward(const RecurrentStep& plan) {
+void sweep_forward(const RecurrentLayer& plan) {
   using T = Widened<S>;
   const GateOperands<S> layer(plan);
   const StateTiles tiles(plan);
@@ -174,7 +174,7 @@ void sweep_forward(const RecurrentStep& plan) {
 }
 
 template <class S>
-void sweep_backward(const RecurrentStep& plan, const RecurrentGradients& gradients) {
+void sweep_backward(const RecurrentLayer& plan, const RecurrentGradients& gradients) {
   const GateOperands<S> layer(plan);
   const GateGradients<S> of(gradients);
   const StateTiles tiles(plan);
@@ -202,14 +202,14 @@ void sweep_backward(const RecurrentStep& plan, const RecurrentGradients& gradien
 
 }  // namespace
 
-void CpuBackend::recur(const RecurrentStep& step) {
+void CpuBackend::recur(const RecurrentLayer& step) {
   if (step.gates.numel() == 0) return;
   copy(step.first_hidden, step.state_after(step.hidden, 0));
   copy(step.first_cell, step.state_after(step.cells, 0));
   dispatch_floating("recur", step.weight.dtype(), [&]<class S>() { sweep_forward<S>(step); });
 }
 
-void CpuBackend::recur_backward(const RecurrentStep& step, const RecurrentGradients& gradients) {
+void CpuBackend::recur_backward(const RecurrentLayer& step, const RecurrentGradients& gradients) {
   if (step.gates.numel() == 0) return;
   copy(gradients.last_hidden, gradients.first_hidden);
   if (step.is_lstm) copy(gradients.last_cell, gradients.first_cell);

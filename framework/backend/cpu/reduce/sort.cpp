@@ -123,16 +123,4 @@ void CpuBackend::sort(const Tensor& input, bool descending, const Tensor& values
            [&]<class T>() { sort_lines<T>(input, descending, values, indices, *this); });
 }
 
-void CpuBackend::search_sorted(const Tensor& bounds, const Tensor& values, const Tensor& out) {
-  const std::int64_t length = bounds.size(1);
-  const std::int64_t width = values.size(1);
-  parallel_for(out.numel(), grain, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t i = begin; i < end; ++i) {
-      const double* const row = bounds.data<double>() + i / width * length;
-      out.data<std::int64_t>()[i] =
-          std::lower_bound(row, row + length, values.data<double>()[i]) - row;
-    }
-  });
-}
-
 }  // namespace ember::detail::cpu

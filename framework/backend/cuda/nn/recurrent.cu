@@ -45,7 +45,7 @@ __global__ void gates_backward_kernel(GateOperands<S> layer, GateGradients<S> of
 }
 
 template <class S>
-void sweep_forward(Backend& backend, Queue& queue, const RecurrentStep& plan) {
+void sweep_forward(Backend& backend, Queue& queue, const RecurrentLayer& plan) {
   const GateOperands<S> layer(plan);
   const Tensor weight = plan.weight.transpose(0, 1);
   const Tensor product = plan.gates.select(0, 0).empty_like(weight.dtype());
@@ -57,7 +57,7 @@ void sweep_forward(Backend& backend, Queue& queue, const RecurrentStep& plan) {
 }
 
 template <class S>
-void sweep_backward(Backend& backend, Queue& queue, const RecurrentStep& plan,
+void sweep_backward(Backend& backend, Queue& queue, const RecurrentLayer& plan,
                     const RecurrentGradients& gradients) {
   const GateOperands<S> layer(plan);
   const GateGradients<S> of(gradients);
@@ -76,7 +76,7 @@ void sweep_backward(Backend& backend, Queue& queue, const RecurrentStep& plan,
 
 }  // namespace
 
-void CudaBackend::recur(const RecurrentStep& step) {
+void CudaBackend::recur(const RecurrentLayer& step) {
   if (step.gates.numel() == 0) return;
   copy(step.first_hidden, step.state_after(step.hidden, 0));
   copy(step.first_cell, step.state_after(step.cells, 0));
@@ -84,7 +84,7 @@ void CudaBackend::recur(const RecurrentStep& step) {
                     [&]<class S>() { sweep_forward<S>(*this, queue_, step); });
 }
 
-void CudaBackend::recur_backward(const RecurrentStep& step, const RecurrentGradients& gradients) {
+void CudaBackend::recur_backward(const RecurrentLayer& step, const RecurrentGradients& gradients) {
   if (step.gates.numel() == 0) return;
   copy(gradients.last_hidden, gradients.first_hidden);
   if (step.is_lstm) copy(gradients.last_cell, gradients.first_cell);

@@ -96,17 +96,6 @@ void CudaBackend::count_below(const Tensor& sorted, const Tensor& values, const 
                 [&]<class T>() { count_less_in_rows<T>(queue_, sorted, values, out); });
 }
 
-void CudaBackend::search_sorted(const Tensor& bounds, const Tensor& values, const Tensor& out) {
-  const auto* const rows = bounds.data<const double>();
-  const auto* const wanted = values.data<const double>();
-  auto* const found = out.data<std::int64_t>();
-  const std::int64_t length = bounds.size(1);
-  const FastDivmod width(values.size(1));
-  for_each(queue_, out.numel(), [=] __device__(std::int64_t i) {
-    found[i] = count_less(rows + width.divide(i).quotient * length, length, wanted[i]);
-  });
-}
-
 void CudaBackend::segment_ids(const Tensor& offsets, const Tensor& out) {
   const auto* const starts = offsets.data<const std::int64_t>();
   auto* const ids = out.data<std::int64_t>();
