@@ -47,7 +47,7 @@ class Training:
         stream = Stream(device)
         with torch.device(device):
             if workload == "train-gpt2":
-                batch, length, classes = (2, 16, 128) if small else (16, 1024, 50304)
+                batch, length, classes = (2, 64, 128) if small else (16, 1024, 50304)
                 sizes = (2, 32, 2) if small else (12, 768, 12)
                 self.model = initialised(Gpt2(classes, length, *sizes), stream)
                 self.inputs = rotating(lambda: stream.ids(batch, length, limit=classes))
