@@ -13,6 +13,7 @@
 #define NV_CUDNN_FRONTEND_DISABLE_LOGGING
 
 namespace cudnn_frontend {
+namespace {
 
 /// Looks a function up when it is first called.
 template <class Function>
@@ -36,7 +37,7 @@ class Imported<Result(Parameters...)> {
 
 // These hide cuDNN's functions from the front end, which so needs no link to the library. Its own
 // dynamic loading would open a second CUDA runtime too, and throws where two are installed.
-#define EMBER_HIDE(function) static constinit Imported<decltype(::function)> function(#function)
+#define EMBER_HIDE(function) constinit Imported<decltype(::function)> function(#function)
 EMBER_HIDE(cudnnBackendCreateDescriptor);
 EMBER_HIDE(cudnnBackendDestroyDescriptor);
 EMBER_HIDE(cudnnBackendExecute);
@@ -52,6 +53,7 @@ EMBER_HIDE(cudnnGetVersion);
 EMBER_HIDE(cudnnReorderFilterAndBias);
 EMBER_HIDE(cudnnSetFilterNdDescriptor);
 
+}  // namespace
 }  // namespace cudnn_frontend
 
 #include <cudnn_frontend.h>
