@@ -1,53 +1,83 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
-#include <map>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 namespace example {
 
 using Ids = std::vector<std::int64_t>;
 
-/// GPT-2's byte-pair encoding. Text is cut into words, each word into bytes, and neighbours are
-/// merged by a list of rules, the earlier first.
+struct EncodeOptions {
+  /// Adds what the model expects around a text, such as BERT's [CLS] and [SEP].
+  bool add_special_tokens = true;
+  /// Cuts the text so that there are at most this many ids, the added ones included.
+  std::optional<std::int64_t> max_length = std::nullopt;
+  /// Reads a special token's spelling as ordinary text, so that users' text cannot forge one.
+  bool split_special_tokens = false;
+};
+
+struct DecodeOptions {
+  bool skip_special_tokens = false;
+};
+
+/// Two texts as one input.
+struct EncodedPair {
+  Ids ids;
+  Ids type_ids;  ///< For each id, the text that it belongs to, as the model numbers them.
+};
+
+/// Turns UTF-8 text into a model's ids and back as transformers does, by byte-level BPE or
+/// WordPiece. Copies are cheap, and threads may share one.
 class Tokenizer {
  public:
-  /// From the entries of a `vocab.json` and the text of a `merges.txt`.
-  Tokenizer(std::map<std::string, std::int64_t> vocabulary, std::string merges);
+  /// Reads a model's tokenizer.json, or else its vocab.json and merges.txt, with the settings in
+  /// tokenizer_config.json. A component that is not supported is refused by name.
+  [[nodiscard]] static Tokenizer load(const std::string& folder);
   /// One that has a token for each character of the text, and spells other characters in bytes.
   [[nodiscard]] static Tokenizer of_characters(std::string_view text);
+  /// Writes files that `load` and transformers open. The folder is made if it is not there.
+  void save(const std::string& folder) const;
 
-  [[nodiscard]] Ids encode(std::string_view text) const;
-  /// A token's bytes, which may be only part of a character.
+  [[nodiscard]] Ids encode(std::string_view text, const EncodeOptions& options = {}) const;
+  /// To fit `max_length`, the longer text is cut first.
+  [[nodiscard]] EncodedPair encode_pair(std::string_view first, std::string_view second,
+                                        const EncodeOptions& options = {}) const;
+
+  /// The bytes that a token adds to a text, which may be only part of a character. An id without a
+  /// token adds none.
   [[nodiscard]] std::string decode(std::int64_t id) const;
+  /// The text, with U+FFFD for bytes that make no character.
+  [[nodiscard]] std::string decode(std::span<const std::int64_t> ids,
+                                   const DecodeOptions& options = {}) const;
 
   /// One more than the greatest id.
-  [[nodiscard]] std::int64_t size() const { return bytes_.rbegin()->first + 1; }
-  /// The token that stands between documents, if there is one.
-  [[nodiscard]] std::optional<std::int64_t> end_of_text() const;
+  [[nodiscard]] std::int64_t size() const;
+  /// The id of a token as the vocabulary spells it, such as "<|im_end|>" or "##ing".
+  [[nodiscard]] std::optional<std::int64_t> id_of(std::string_view token) const;
+  /// Whether the id is a marker, such as [SEP], and not text.
+  [[nodiscard]] bool is_special(std::int64_t id) const;
 
-  [[nodiscard]] const std::map<std::string, std::int64_t>& vocabulary() const { return ids_; }
-  [[nodiscard]] const std::string& merges() const { return merges_; }
+  /// The `bos_token`, if there is one.
+  [[nodiscard]] std::optional<std::int64_t> start_of_text() const;
+  /// The `eos_token`, which stands between documents or ends a turn, if there is one.
+  [[nodiscard]] std::optional<std::int64_t> end_of_text() const;
+  /// The `pad_token`, if there is one.
+  [[nodiscard]] std::optional<std::int64_t> padding() const;
+  /// The `model_max_length`, if there is one. `encode` does not apply it by itself.
+  [[nodiscard]] std::optional<std::int64_t> max_length() const;
+  /// The Jinja source that lays out a conversation. It is empty if the model has none.
+  [[nodiscard]] const std::string& chat_template() const;
 
  private:
-  struct Rule {
-    std::int64_t rank;
-    std::int64_t merged;
-  };
+  struct Parts;
+  explicit Tokenizer(std::shared_ptr<const Parts> parts);
 
-  [[nodiscard]] std::int64_t id_of(std::string_view token) const;
-  [[nodiscard]] Ids encode_word(std::string_view word) const;
-
-  std::map<std::string, std::int64_t> ids_;
-  std::string merges_;
-  std::map<std::int64_t, std::string> bytes_;
-  std::array<std::int64_t, 256> byte_ids_ = {};
-  std::map<std::pair<std::int64_t, std::int64_t>, Rule> rules_;
+  std::shared_ptr<const Parts> parts_;
 };
 
 }  // namespace example
