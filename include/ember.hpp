@@ -39,6 +39,7 @@
 #include "framework/io/checkpoint.hpp"
 #include "framework/io/dlpack.hpp"
 #include "framework/io/numpy.hpp"
+#include "framework/io/pytorch.hpp"
 #include "framework/io/safetensors.hpp"
 #include "framework/nn/activation.hpp"
 #include "framework/nn/attention.hpp"
