@@ -60,6 +60,19 @@ Config read_config(const std::string& folder) {
   return Config(folder + "/config.json");
 }
 
+StateDict read_weights(const std::string& folder) {
+  std::error_code ignored;
+  for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
+    const std::string path = folder + '/' + name;
+    if (std::filesystem::exists(path, ignored)) return io::load_safetensors(path);
+  }
+  if (const std::string path = folder + "/pytorch_model.bin";
+      std::filesystem::exists(path, ignored))
+    return io::load_pytorch(path);
+  throw Error(folder +
+              " has no model.safetensors, model.safetensors.index.json or pytorch_model.bin");
+}
+
 void load_weights(nn::Module& model, const StateDict& weights, const std::string& folder) {
   try {
     model.load_state_dict(weights);

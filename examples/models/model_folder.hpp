@@ -28,6 +28,10 @@ class Config {
       refuse(key + " has the wrong type");
     }
   }
+  template <class T>
+  [[nodiscard]] T get(const std::string& key, T otherwise) const {
+    return has(key) ? get<T>(key) : otherwise;
+  }
   /// A whole number from 1 to `most`.
   [[nodiscard]] std::int64_t count(const std::string& key, std::int64_t most = INT32_MAX) const;
   /// The object under a key.
@@ -45,6 +49,10 @@ class Config {
 
 /// The folder's config.json. If it is no model's folder, the error says how to get one.
 [[nodiscard]] Config read_config(const std::string& folder);
+
+/// The tensors of the folder's model.safetensors, or else of the shards that its
+/// model.safetensors.index.json lists, or else of its pytorch_model.bin, in their stored dtypes.
+[[nodiscard]] ember::StateDict read_weights(const std::string& folder);
 
 /// Copies the weights into a model, and names the folder if they do not fit.
 void load_weights(ember::nn::Module& model, const ember::StateDict& weights,
