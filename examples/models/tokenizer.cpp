@@ -1,200 +1,199 @@
 #include "tokenizer.hpp"
 
-#include <utf8proc.h>
+#include <utility>
 
-#include <functional>
-#include <queue>
-#include <set>
-#include <unordered_map>
-
-#include "examples/support/text.hpp"
 #include "framework/core/error.hpp"
+#include "tokenizer/added_tokens.hpp"
+#include "tokenizer/folder.hpp"
+#include "tokenizer/lexicon.hpp"
+#include "tokenizer/stages.hpp"
+#include "tokenizer/unicode.hpp"
 
 namespace example {
+namespace tokenization {
 namespace {
 
-constexpr std::string_view end_marker = "<|endoftext|>";
-
-/// The files show each byte as a visible character: its own in Latin-1, or else one from U+0100 on.
-const std::array<std::string, 256> spellings = [] {
-  std::array<std::string, 256> all;
-  for (int byte = 0, spare = 0x100; byte < 256; ++byte) {
-    const bool visible = (byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-    all[byte] = utf8_of(visible ? byte : spare++);
+std::string read_chat_template(const Folder& folder, const Spec& settings) {
+  if (const std::string* text = folder.text("chat_template.jinja")) return *text;
+  const Spec spec = settings["chat_template"];
+  if (!spec.is_list()) return spec.text_or("");
+  for (const Spec& named : spec.items()) {
+    if (named["name"].text() == "default") return named["template"].text();
   }
-  return all;
-}();
-
-std::string spelled(std::string_view bytes) {
-  std::string token;
-  for (const unsigned char byte : bytes) token += spellings[byte];
-  return token;
+  return "";
 }
 
-std::string unspelled(std::string_view token) {
-  static const auto bytes_by_spelling = [] {
-    std::unordered_map<std::string_view, char> all;
-    for (int byte = 0; byte < 256; ++byte) all[spellings[byte]] = static_cast<char>(byte);
-    return all;
-  }();
-  std::string bytes;
-  while (!token.empty()) {
-    const std::string_view character = take_character(token).first;
-    const auto found = bytes_by_spelling.find(character);
-    bytes += found == bytes_by_spelling.end() ? character : std::string_view(&found->second, 1);
-  }
-  return bytes;
+/// transformers writes 1e30 for none.
+std::optional<std::int64_t> read_max_length(const Spec& spec) {
+  if (!spec || spec.number() < 1 || spec.number() > INT32_MAX) return std::nullopt;
+  return static_cast<std::int64_t>(spec.number());
 }
 
-enum class CharacterKind { space, letter, number, other };
-
-CharacterKind kind_of(std::int32_t code) {
-  if ((code >= '\t' && code <= '\r') || code == 0x85) return CharacterKind::space;
-  switch (utf8proc_category_string(code)[0]) {
-    case 'Z': return CharacterKind::space;
-    case 'L': return CharacterKind::letter;
-    case 'N': return CharacterKind::number;
-    default: return CharacterKind::other;
-  }
-}
-
-/// A word is an English contraction, or a run of one kind of character with a space before it if
-/// there is one. A run of spaces leaves its last to the word that follows.
-std::size_t size_of_first_word(std::string_view text) {
-  for (const std::string_view ending : {"'s", "'t", "'re", "'ve", "'m", "'ll", "'d"}) {
-    if (text.starts_with(ending)) return ending.size();
-  }
-  const auto first_kind = [](std::string_view some) {
-    return kind_of(take_character(some).second);
-  };
-  std::string_view rest = text.substr(text.size() > 1 && text.front() == ' ' ? 1 : 0);
-  const CharacterKind kind = first_kind(rest);
-  std::size_t last = 0;
-  while (!rest.empty() && first_kind(rest) == kind) last = take_character(rest).first.size();
-  const std::size_t size = text.size() - rest.size();
-  return kind == CharacterKind::space && !rest.empty() && size > last ? size - last : size;
+bool read_truncates_left(const Spec& pipeline, const Spec& settings) {
+  const Spec side = settings["truncation_side"];
+  return side ? side.text() == "left" : pipeline["truncation"]["direction"].text_or("") == "Left";
 }
 
 }  // namespace
 
-Tokenizer::Tokenizer(std::map<std::string, std::int64_t> vocabulary, std::string merges)
-    : ids_(std::move(vocabulary)), merges_(std::move(merges)) {
-  for (const auto& [token, id] : ids_) {
-    if (id < 0 || id > INT32_MAX || !bytes_.emplace(id, unspelled(token)).second)
-      throw ember::Error("vocab.json: the id " + std::to_string(id) + " is out of range, or taken");
-  }
-  for (int byte = 0; byte < 256; ++byte) byte_ids_[byte] = id_of(spellings[byte]);
-  for (const std::string_view line : pieces_of(merges_, "\n")) {
-    const std::vector<std::string_view> pair = pieces_of(line, " ");
-    if (pair.empty() || pair[0].starts_with("#version")) continue;
-    if (pair.size() != 2)
-      throw ember::Error("merges.txt: expected two tokens, but got \"" + one_line(line, 40) + '"');
-    const Rule rule{std::ssize(rules_), id_of(std::string(pair[0]).append(pair[1]))};
-    rules_.try_emplace({id_of(pair[0]), id_of(pair[1])}, rule);
+/// The stages of a tokenizer, put together.
+struct Pipeline {
+  explicit Pipeline(const Folder& files)
+      : Pipeline(files, files.pipeline(), files.json("tokenizer_config.json")) {}
+
+  Pipeline(const Folder& files, const Spec& spec, const Spec& settings)
+      : folder(files),
+        model(files.model(spec)),
+        lexicon(model->vocabulary(), files, spec, settings),
+        normalize(read_normalizer(spec["normalizer"], settings)),
+        pre_tokenize(read_pre_tokenizer(spec["pre_tokenizer"], settings)),
+        single(spec["post_processor"], 1, lexicon.size()),
+        pair(spec["post_processor"], 2, lexicon.size()),
+        decoder(read_decoder(spec["decoder"])),
+        truncates_left(read_truncates_left(spec, settings)),
+        cleans_up(settings["clean_up_tokenization_spaces"].flag_or(false) &&
+                  !decoder.is_byte_level),
+        max_length(read_max_length(settings["model_max_length"])),
+        chat_template(read_chat_template(files, settings)) {
+    for (const auto& [id, token] : lexicon.added()) {
+      if (token.normalized) {
+        normalized_tokens.add(normalize(token.content), token);
+      } else {
+        raw_tokens.add(token.content, token);
+      }
+    }
   }
 
-  // A list that was cut short would still encode any text, but not as the model knows it.
-  std::set<std::int64_t> made(byte_ids_.begin(), byte_ids_.end());
-  for (const auto& [pair, rule] : rules_) made.insert(rule.merged);
-  for (const auto& [token, id] : ids_) {
-    const bool is_marker = token.starts_with('<') || token.starts_with('[');
-    if (!is_marker && !made.contains(id))
-      throw ember::Error("merges.txt is incomplete: nothing makes \"" + one_line(token, 40) + '"');
+  /// The ids of a text alone, before the template.
+  [[nodiscard]] Ids ids_of(std::string_view text, bool split_special_tokens) const {
+    Ids ids;
+    TextMap<std::pair<std::size_t, std::size_t>> earlier;  // where in `ids` a word first came
+    const auto add_word = [&](std::string_view word) {
+      if (const auto found = earlier.find(word); found != earlier.end()) {
+        for (auto [i, end] = found->second; i < end; ++i) ids.push_back(ids[i]);
+        return;
+      }
+      const std::size_t start = ids.size();
+      model->encode(word, ids);
+      earlier.try_emplace(std::string(word), start, ids.size());
+    };
+    const auto add_normalized = [&](std::string_view part) { pre_tokenize(part, add_word); };
+    const auto add_raw = [&](std::string_view part) {
+      normalized_tokens.split(normalize(part), split_special_tokens, ids, add_normalized);
+    };
+
+    // A byte-level vocabulary can spell a byte that is no UTF-8, as a word of its own.
+    for (std::size_t done = 0; done < text.size(); ++done) {
+      const std::size_t valid = valid_prefix(text.substr(done));
+      raw_tokens.split(text.substr(done, valid), split_special_tokens, ids, add_raw);
+      done += valid;
+      if (done == text.size()) break;
+      if (!decoder.is_byte_level) {
+        throw ember::Error("encode: expected UTF-8, but byte " + std::to_string(done) + " of " +
+                           in_quotes(with_replacement_characters(text)) + " is not");
+      }
+      add_word(spell_bytes(text.substr(done, 1)));
+    }
+    return ids;
   }
+
+  /// None if the id has no token.
+  [[nodiscard]] std::optional<std::string> bytes_of(std::int64_t id, bool is_first) const {
+    if (const std::string* token = model->vocabulary().token_of(id))
+      return decoder.bytes_of(*token, is_first);
+    const auto added = lexicon.added().find(id);
+    if (added == lexicon.added().end()) return std::nullopt;
+    const std::string& content = added->second.content;
+    return decoder.is_byte_level ? content : decoder.bytes_of(content, is_first);
+  }
+
+  Folder folder;
+  std::unique_ptr<Model> model;
+  Lexicon lexicon;
+  TokenFinder raw_tokens;
+  Normalizer normalize;
+  TokenFinder normalized_tokens;
+  PreTokenizer pre_tokenize;
+  Template single;
+  Template pair;
+  Decoder decoder;
+  bool truncates_left;
+  bool cleans_up;
+  std::optional<std::int64_t> max_length;
+  std::string chat_template;
+};
+
+}  // namespace tokenization
+
+Tokenizer::Tokenizer(const tokenization::Folder& folder)
+    : pipeline_(std::make_shared<tokenization::Pipeline>(folder)) {}
+
+Tokenizer Tokenizer::load(const std::string& folder) {
+  return Tokenizer(tokenization::Folder::read(folder));
 }
 
 Tokenizer Tokenizer::of_characters(std::string_view text) {
-  std::set<std::string_view> characters;
-  while (!text.empty()) characters.insert(take_character(text).first);
-
-  std::map<std::string, std::int64_t> vocabulary;
-  for (int byte = 0; byte < 256; ++byte) vocabulary[spellings[byte]] = byte;
-  std::string merges = "#version: 0.2\n";
-  for (const std::string_view character : characters) {
-    for (std::size_t size = 1; size < character.size(); ++size) {
-      const std::string start = spelled(character.substr(0, size));
-      const std::string byte = spelled(character.substr(size, 1));
-      if (vocabulary.try_emplace(start + byte, std::ssize(vocabulary)).second)
-        merges.append(start).append(" ").append(byte).append("\n");
-    }
-  }
-  return {std::move(vocabulary), std::move(merges)};
+  return Tokenizer(tokenization::Folder::of_characters(text));
 }
 
-std::int64_t Tokenizer::id_of(std::string_view token) const {
-  const auto found = ids_.find(std::string(token));
-  if (found == ids_.end()) throw ember::Error("vocab.json lacks \"" + one_line(token, 40) + '"');
-  return found->second;
+void Tokenizer::save(const std::string& folder) const { pipeline_->folder.write(folder); }
+
+Ids Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
+  const Ids ids = pipeline_->ids_of(text, options.split_special_tokens);
+  return pipeline_->single.apply(ids, {}, options, pipeline_->truncates_left).ids;
 }
 
-std::optional<std::int64_t> Tokenizer::end_of_text() const {
-  return ids_.contains(std::string(end_marker)) ? std::optional(id_of(end_marker)) : std::nullopt;
-}
-
-Ids Tokenizer::encode_word(std::string_view word) const {
-  // A linked list and a queue keep this fast for a word of any length.
-  struct Piece {
-    std::int64_t id;  ///< -1 once it is part of the one before
-    std::int64_t before;
-    std::int64_t after;
-  };
-  const std::int64_t size = std::ssize(word);
-  std::vector<Piece> pieces(word.size());
-  for (std::int64_t i = 0; i < size; ++i)
-    pieces[i] = {byte_ids_[static_cast<unsigned char>(word[i])], i - 1, i + 1};
-
-  const auto rule_at = [&](std::int64_t i) -> const Rule* {
-    if (i < 0 || pieces[i].after == size) return nullptr;
-    const auto found = rules_.find({pieces[i].id, pieces[pieces[i].after].id});
-    return found == rules_.end() ? nullptr : &found->second;
-  };
-  using Candidate = std::pair<std::int64_t, std::int64_t>;  // a rank and a position
-  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates;
-  const auto consider = [&](std::int64_t i) {
-    if (const Rule* rule = rule_at(i)) candidates.emplace(rule->rank, i);
-  };
-  for (std::int64_t i = 0; i < size; ++i) consider(i);
-
-  while (!candidates.empty()) {
-    const auto [rank, i] = candidates.top();
-    candidates.pop();
-    const Rule* rule = rule_at(i);
-    if (rule == nullptr || rule->rank != rank) continue;  // a neighbour has changed since
-    Piece& absorbed = pieces[pieces[i].after];
-    pieces[i] = {rule->merged, pieces[i].before, absorbed.after};
-    absorbed.id = -1;
-    if (absorbed.after < size) pieces[absorbed.after].before = i;
-    consider(pieces[i].before);
-    consider(i);
-  }
-  Ids ids;
-  for (std::int64_t i = 0; i < size; i = pieces[i].after) ids.push_back(pieces[i].id);
-  return ids;
-}
-
-Ids Tokenizer::encode(std::string_view text) const {
-  const std::optional<std::int64_t> end = end_of_text();
-  std::unordered_map<std::string_view, Ids> known_words;
-  Ids ids;
-  while (true) {
-    std::string_view document = text.substr(0, end ? text.find(end_marker) : text.size());
-    text.remove_prefix(document.size());
-    while (!document.empty()) {
-      const std::string_view word = document.substr(0, size_of_first_word(document));
-      document.remove_prefix(word.size());
-      Ids& known = known_words[word];
-      if (known.empty()) known = encode_word(word);
-      ids.insert(ids.end(), known.begin(), known.end());
-    }
-    if (text.empty()) return ids;
-    ids.push_back(*end);
-    text.remove_prefix(end_marker.size());
-  }
+EncodedPair Tokenizer::encode_pair(std::string_view first, std::string_view second,
+                                   const EncodeOptions& options) const {
+  return pipeline_->pair.apply(pipeline_->ids_of(first, options.split_special_tokens),
+                               pipeline_->ids_of(second, options.split_special_tokens), options,
+                               pipeline_->truncates_left);
 }
 
 std::string Tokenizer::decode(std::int64_t id) const {
-  const auto found = bytes_.find(id);
-  return found == bytes_.end() ? std::string() : found->second;
+  return pipeline_->bytes_of(id, false).value_or("");
 }
+
+std::string Tokenizer::decode(std::span<const std::int64_t> ids,
+                              const DecodeOptions& options) const {
+  std::string bytes;
+  bool is_first = true;
+  for (const std::int64_t id : ids) {
+    if (options.skip_special_tokens && is_special(id)) continue;
+    if (const auto more = pipeline_->bytes_of(id, is_first)) {
+      bytes += *more;
+      is_first = false;
+    }
+  }
+  if (pipeline_->cleans_up) bytes = tokenization::with_spaces_cleaned_up(std::move(bytes));
+  return tokenization::with_replacement_characters(bytes);
+}
+
+std::int64_t Tokenizer::size() const { return pipeline_->lexicon.size(); }
+
+std::optional<std::int64_t> Tokenizer::id_of(std::string_view token) const {
+  return pipeline_->lexicon.id_of(token);
+}
+
+bool Tokenizer::is_special(std::int64_t id) const {
+  const auto& added = pipeline_->lexicon.added();
+  return added.contains(id) && added.at(id).special;
+}
+
+std::optional<std::int64_t> Tokenizer::start_of_text() const {
+  return pipeline_->lexicon.id_for("bos_token");
+}
+
+std::optional<std::int64_t> Tokenizer::end_of_text() const {
+  return pipeline_->lexicon.id_for("eos_token");
+}
+
+std::optional<std::int64_t> Tokenizer::padding() const {
+  return pipeline_->lexicon.id_for("pad_token");
+}
+
+std::optional<std::int64_t> Tokenizer::max_length() const { return pipeline_->max_length; }
+
+const std::string& Tokenizer::chat_template() const { return pipeline_->chat_template; }
 
 }  // namespace example

@@ -10,6 +10,11 @@
 
 namespace example {
 
+namespace tokenization {
+class Folder;
+struct Pipeline;
+}  // namespace tokenization
+
 using Ids = std::vector<std::int64_t>;
 
 struct EncodeOptions {
@@ -74,10 +79,9 @@ class Tokenizer {
   [[nodiscard]] const std::string& chat_template() const;
 
  private:
-  struct Parts;
-  explicit Tokenizer(std::shared_ptr<const Parts> parts);
+  explicit Tokenizer(const tokenization::Folder& folder);
 
-  std::shared_ptr<const Parts> parts_;
+  std::shared_ptr<const tokenization::Pipeline> pipeline_;
 };
 
 }  // namespace example
