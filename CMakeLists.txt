@@ -26,6 +26,7 @@ add_subdirectory(framework)
 if(EMBER_INSTALL)
   include(cmake/install.cmake)
 endif()
+add_subdirectory(examples/models EXCLUDE_FROM_ALL) # built only for a program that links it
 if(EMBER_BUILD_EXAMPLES)
   add_subdirectory(examples)
 endif()

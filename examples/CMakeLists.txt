@@ -1,38 +1,37 @@
 find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_library(EMBER_STB_LIBRARY stb)
+if(NOT TARGET ember::models)
+  message(FATAL_ERROR "The examples need PCRE2 (libpcre2-dev)")
+endif()
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+list(FILTER support_sources EXCLUDE REGEX "/(files|text)\\.cpp$") # those of ember_example_text
 add_library(example_support STATIC ${support_sources})
-target_link_libraries(example_support PUBLIC ember::ember ember::utf8proc PRIVATE CLI11::CLI11)
+target_link_libraries(example_support PUBLIC ember_example_text PRIVATE CLI11::CLI11)
 
-file(GLOB model_sources CONFIGURE_DEPENDS models/*.cpp)
+# ember::models, and the command line of gpt.
+file(GLOB task_sources CONFIGURE_DEPENDS models/*_task.cpp)
+add_library(example_models STATIC ${task_sources})
+target_link_libraries(example_models PUBLIC ember::models example_support)
+
 file(GLOB programs CONFIGURE_DEPENDS *.cpp)
 if(EMBER_STB_LIBRARY)
   target_link_libraries(example_support PUBLIC ${EMBER_STB_LIBRARY})
 else()
   message(STATUS "Leaving out classify_image and video_autoencoder, which need stb (libstb-dev)")
-  list(FILTER model_sources EXCLUDE REGEX "/(picture|picture_folder|image_model)\\.cpp$")
   list(FILTER programs EXCLUDE REGEX "/(classify_image|video_autoencoder)\\.cpp$")
 endif()
 
-add_library(example_models STATIC ${model_sources})
-target_link_libraries(example_models PUBLIC example_support PRIVATE nlohmann_json::nlohmann_json)
+set_target_properties(example_support PROPERTIES UNITY_BUILD ON)
+batch_by_folder(example_support)
 
-foreach(library example_support example_models)
-  set_target_properties(${library} PROPERTIES UNITY_BUILD ON)
-  batch_by_folder(${library})
-endforeach()
-
-# Optimising CLI11 or the JSON library would take longer than compiling any example.
-set_source_files_properties(support/command_line.cpp models/model_folder.cpp models/image_model.cpp
-                            models/language_model.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# Optimising CLI11 would take longer than compiling any example.
+set_source_files_properties(support/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 # Each NAME.cpp becomes build/examples/NAME.
 foreach(source ${programs})
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
-  if(name MATCHES "^(gpt|classify_image)$")
+  if(name MATCHES "^(gpt|search|classify_image)$")
     target_link_libraries(${name} PRIVATE example_models)
   else()
     target_link_libraries(${name} PRIVATE example_support)

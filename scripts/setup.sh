@@ -10,7 +10,7 @@ has_release() { git -C "$root" cat-file -e "$release^{commit}" 2>/dev/null; }
 # Debian's and Ubuntu's names.
 library_packages=(g++ cmake ninja-build libfmt-dev libhwy-dev libtbb-dev libopenblas-pthread-dev zlib1g-dev
   libzip-dev libxxhash-dev libutf8proc-dev libdlpack-dev nlohmann-json3-dev)
-demo_packages=("${library_packages[@]}" libcli11-dev wordnet-base)
+demo_packages=("${library_packages[@]}" libcli11-dev libpcre2-dev wordnet-base)
 # shellcheck disable=SC2034 # for the scripts that source this one
 test_packages=("${demo_packages[@]}" doctest-dev librapidcheck-dev libstb-dev
   dataset-fashion-mnist libopenmpi-dev openmpi-bin)

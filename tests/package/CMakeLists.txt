@@ -19,6 +19,11 @@ target_link_libraries(tour PRIVATE ember::ember)
 add_executable(ranks ranks.cpp)
 target_link_libraries(ranks PRIVATE ember::distributed)
 
+if(WITH_MODELS)
+  add_executable(models models.cpp)
+  target_link_libraries(models PRIVATE ember::models)
+endif()
+
 # Ember can be linked into a shared library as well.
 add_library(plugin SHARED train.cpp)
 target_link_libraries(plugin PRIVATE ember::ember)
