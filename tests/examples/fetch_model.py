@@ -17,7 +17,22 @@ MODELS = {
         "model.safetensors": b"weights",
     },
     "some/net": {"config.json": b"{}", "model.safetensors": b"other weights"},
-    "some/pickle": {"config.json": b'{"old": true}'},
+    "some/shards": {
+        "config.json": b'{"model_type": "bert"}',
+        "tokenizer.json": b"{}",
+        "1_Pooling/config.json": b"{}",
+        "model.safetensors.index.json": (
+            b'{"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}'
+        ),
+        "1.safetensors": b"one",
+        "2.safetensors": b"two",
+    },
+    "some/stray": {
+        "config.json": b"{}",
+        "model.safetensors.index.json": b'{"weight_map": {"a": "../1.safetensors"}}',
+    },
+    "some/pickle": {"config.json": b"{}", "pytorch_model.bin": b"pickled weights"},
+    "some/empty": {"config.json": b'{"old": true}'},
     "some/cut": {"config.json": b"{}", "model.safetensors": b"cut"},
 }
 
@@ -55,17 +70,31 @@ class FetchModel(unittest.TestCase):
         return done.stderr if done.returncode != 0 else ""
 
     def files(self) -> dict[str, bytes]:
-        return {path.name: path.read_bytes() for path in self.folder.iterdir()}
+        paths = filter(Path.is_file, self.folder.rglob("*"))
+        return {str(path.relative_to(self.folder)): path.read_bytes() for path in paths}
 
     def test_fetching_twice(self) -> None:
         for _ in range(2):
             self.assertEqual(self.fetch("some/gpt"), "")
             self.assertEqual(self.files(), MODELS["some/gpt"])
 
+    def test_shards_and_subfolders(self) -> None:
+        self.assertEqual(self.fetch("some/shards", "--tokenizer-only"), "")
+        self.assertEqual(set(self.files()), {"config.json", "tokenizer.json"})
+        self.assertEqual(self.fetch("some/shards"), "")
+        self.assertEqual(self.files(), MODELS["some/shards"])
+
+    def test_another_models_files_do_not_stay(self) -> None:
+        self.assertEqual(self.fetch("some/net"), "")
+        self.assertIn("--force", self.fetch("some/pickle"))
+        self.assertEqual(self.fetch("some/pickle", "--force"), "")
+        self.assertEqual(self.files(), MODELS["some/pickle"])
+
     def test_a_failure_leaves_the_folder_as_it_was(self) -> None:
         self.assertEqual(self.fetch("some/net"), "")
         self.assertIn("--force", self.fetch("some/gpt"))
-        self.assertIn("404", self.fetch("some/pickle", "--force"))
+        self.assertIn("404", self.fetch("some/empty", "--force"))
+        self.assertIn("no shard", self.fetch("some/stray", "--force"))
         self.assertIn("cut short", self.fetch("some/cut", "--force"))
         self.assertEqual(self.files(), MODELS["some/net"])
         self.assertEqual(self.fetch("some/gpt", "--force"), "")
