@@ -222,8 +222,8 @@ void run(example::TextTask task) {
   if (!testing.empty()) test(model, testing, settings, report);
   const std::vector<Prediction> predictions = predict(model, unlabelled, settings);
   for (std::size_t i = 0; i < unlabelled.size(); ++i) {
-    std::printf("%s\t%.4f\t%s\n", settings.labels[predictions[i].label].c_str(),
-                predictions[i].probability, example::one_line(unlabelled[i].text).c_str());
+    std::printf("%s\t%.4f\t%s\n", example::tsv_cell(settings.labels[predictions[i].label]).c_str(),
+                predictions[i].probability, example::tsv_cell(unlabelled[i].text).c_str());
   }
 }
 

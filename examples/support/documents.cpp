@@ -1,6 +1,7 @@
 #include "documents.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <cinttypes>
 #include <cstdio>
 #include <map>
@@ -9,6 +10,7 @@
 
 #include "framework/core/error.hpp"
 #include "framework/core/warning.hpp"
+#include "framework/data/logs.hpp"
 #include "framework/data/table.hpp"
 #include "framework/data/text_file.hpp"
 #include "text.hpp"
@@ -48,14 +50,22 @@ Document parse_line(std::string_view line) {
   return document;
 }
 
+Texts filled_lines(std::string_view text) {
+  Texts lines;
+  for (std::int64_t number = 1; !text.empty(); ++number) {
+    Text line{number, std::string(text.substr(0, text.find('\n')))};
+    text.remove_prefix(std::min(line.text.size() + 1, text.size()));
+    if (!line.is_blank()) lines.push_back(std::move(line));
+  }
+  return lines;
+}
+
 Entries parse_lines(std::string_view text) {
   Entries entries;
-  for (std::int64_t number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
-    Document document = parse_line(line);
+  for (const Text& line : filled_lines(text)) {
+    Document document = parse_line(line.text);
     if (!document.text.empty() || !document.labels.empty())
-      entries.emplace_back(number, std::move(document));
+      entries.emplace_back(line.line, std::move(document));
   }
   return entries;
 }
@@ -78,28 +88,33 @@ bool is_fasttext(std::string_view text) {
   return false;
 }
 
+Texts column_of(const Table& table, const std::string& name, const std::string& option,
+                const FileFormat& format) {
+  Texts texts;
+  try {
+    for (std::string& cell : table.strings(name))
+      texts.push_back({table.line(std::ssize(texts)), std::move(cell)});
+  } catch (const Error& error) {
+    throw Error(error.what() + (".\nName the column with " + option) +
+                (format.no_header ? "." : ", or give --no-header and its number."));
+  }
+  return texts;
+}
+
 Entries parse_table(std::string_view text, const std::string& path, const FileFormat& format,
                     bool with_labels) {
   std::vector<std::string> names{format.text_column};
   if (with_labels) names.push_back(format.label_column);
   const Table table(text, path, {.columns = names, .header = !format.no_header});
-  const auto cells = [&](const std::string& name, const std::string& option) {
-    try {
-      return table.strings(name);
-    } catch (const Error& error) {
-      throw Error(error.what() + (".\nName the column with " + option) +
-                  (format.no_header ? "." : ", or give --no-header and its number."));
-    }
-  };
-  std::vector<std::string> texts = cells(format.text_column, "--text-column");
-  const std::vector<std::string> labels =
-      with_labels ? cells(format.label_column, "--label-column") : std::vector<std::string>();
+  Texts texts = column_of(table, format.text_column, "--text-column", format);
+  const Texts labels =
+      with_labels ? column_of(table, format.label_column, "--label-column", format) : Texts();
   Entries entries;
-  for (std::int64_t row = 0; row < table.size(); ++row) {
-    Document document{std::move(texts[row]), {}};
-    if (std::string label = with_labels ? one_line(labels[row]) : ""; !label.empty())
+  for (std::size_t row = 0; row < texts.size(); ++row) {
+    Document document{std::move(texts[row].text), {}};
+    if (std::string label = with_labels ? one_line(labels[row].text) : ""; !label.empty())
       document.labels.push_back(std::move(label));
-    entries.emplace_back(table.line(row), std::move(document));
+    entries.emplace_back(texts[row].line, std::move(document));
   }
   return entries;
 }
@@ -150,6 +165,62 @@ Documents read_unlabelled(const std::string& path, const FileFormat& format) {
     documents.push_back(std::move(entry.second));
   if (documents.empty()) throw Error(path + " holds no texts");
   return documents;
+}
+
+bool Text::is_blank() const {
+  // Most texts show it by their first byte.
+  return (text.empty() || std::isgraph(static_cast<unsigned char>(text[0])) == 0) &&
+         one_line(text).empty();
+}
+
+Texts read_texts(const std::string& path, const FileFormat& format, const std::string& option,
+                 bool must_be_table) {
+  const std::string text = ember::data::read_text(path, {.encoding = format.encoding});
+  Texts texts;
+  if (must_be_table || is_table(text, path, format)) {
+    const Table table(text, path, {.columns = {format.text_column}, .header = !format.no_header});
+    texts = column_of(table, format.text_column, option, format);
+  } else {
+    texts = filled_lines(text);
+  }
+  if (std::ranges::all_of(texts, &Text::is_blank)) throw Error(path + " holds no texts");
+  return texts;
+}
+
+TextPairs read_pairs(const std::string& path, const std::string& query_column,
+                     const FileFormat& format) {
+  const Table table = ember::data::read_table(path, {.columns = {query_column, format.text_column},
+                                                     .header = !format.no_header,
+                                                     .encoding = format.encoding});
+  Texts queries = column_of(table, query_column, "--query-column", format);
+  Texts texts = column_of(table, format.text_column, "--text-column", format);
+  for (const char* name : {"label", "score"}) {
+    if (table.has(name) && folded(query_column) != name && folded(format.text_column) != name) {
+      std::fprintf(stderr, "%s: the column \"%s\" is not read; every row counts as a match\n",
+                   path.c_str(), name);
+    }
+  }
+  TextPairs pairs;
+  std::vector<std::int64_t> lacking;
+  for (std::size_t row = 0; row < texts.size(); ++row) {
+    if (queries[row].is_blank() || texts[row].is_blank()) {
+      lacking.push_back(texts[row].line);
+    } else {
+      pairs.queries.push_back(std::move(queries[row]));
+      pairs.texts.push_back(std::move(texts[row]));
+    }
+  }
+  if (!lacking.empty()) {
+    std::fprintf(stderr,
+                 "%s: leaving out %zu without a query or a text, first on line %" PRId64 "\n",
+                 path.c_str(), lacking.size(), lacking.front());
+  }
+  if (pairs.texts.empty()) throw Error(path + " holds no pairs");
+  return pairs;
+}
+
+std::string tsv_cell(const std::string& text) {
+  return ember::data::csv_cell(one_line(text), '\t');
 }
 
 Labels::Labels(const std::vector<std::string>& names) {

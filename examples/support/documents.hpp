@@ -30,6 +30,35 @@ struct FileFormat {
 /// Reads the same, where labels may be missing, or one text from each non-empty line.
 [[nodiscard]] Documents read_unlabelled(const std::string& path, const FileFormat& format);
 
+/// A text as its file has it.
+struct Text {
+  std::int64_t line = 0;  ///< on which it starts
+  std::string text;
+
+  [[nodiscard]] bool is_blank() const;
+};
+
+using Texts = std::vector<Text>;
+
+/// Reads every row of a table's text column, or else, unless it `must_be_table`, each line that is
+/// not blank. `option` is the one that names the column, for messages.
+[[nodiscard]] Texts read_texts(const std::string& path, const FileFormat& format,
+                               const std::string& option, bool must_be_table);
+
+/// Each query goes with the text at its position.
+struct TextPairs {
+  Texts queries;
+  Texts texts;
+};
+
+/// Reads two columns of a table. It says on standard error how many rows it leaves out for lack of
+/// either.
+[[nodiscard]] TextPairs read_pairs(const std::string& path, const std::string& query_column,
+                                   const FileFormat& format);
+
+/// Text as a cell of tab-separated output: on one line, and neither a formula nor an open quote.
+[[nodiscard]] std::string tsv_cell(const std::string& text);
+
 /// Numbers for labels. Spellings that differ only in case, in a final full stop, or as 1 and 1.0
 /// do, are one label.
 class Labels {

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "framework/data/metrics.hpp"
@@ -24,7 +25,12 @@ struct LogOptions {
   std::optional<std::int64_t> purge_step = {};
 };
 
-/// A CSV file with a column "step" and one for each name. An existing log must have those columns.
+/// Text as one cell of a CSV or TSV file, in quotes where it needs them. What a spreadsheet would
+/// take for a formula gets an apostrophe before it, and bytes that are not UTF-8 are spelled out.
+[[nodiscard]] std::string csv_cell(std::string_view text, char delimiter = ',');
+
+/// A CSV file with a column "step" and one for each name, as `csv_cell` writes it. An existing log
+/// must have those columns.
 class CsvLog {
  public:
   CsvLog(const std::string& path, std::vector<std::string> columns, const LogOptions& options = {});

@@ -144,6 +144,14 @@ TEST_CASE("the profiler's trace is JSON, with nested calls inside their callers"
                        Error);
 }
 
+TEST_CASE("a name that is not UTF-8 leaves the trace valid") {
+  const Profiler profiler;
+  {
+    const ProfileRegion region("caf\xE9");
+  }
+  CHECK(trace_of(profiler, "latin_trace.json").at(0).at("name") == "caf\\xe9");
+}
+
 TEST_CASE("the profiler follows every thread" * doctest::test_suite("threads")) {
   const Profiler profiler;
   const auto work = [] {

@@ -59,6 +59,47 @@ TEST_CASE("a resumed CSV log drops a torn row and the steps that will be repeate
   CHECK(resumed("step,l", {}) == "step,loss\n2,9\n");
 }
 
+TEST_CASE("a cell is no formula, opens no quote, and is UTF-8") {
+  for (const char* text : {"=1+1", "+A1", "-2+3", "@SUM(A1)", " =1", "＝1", "'=1", "-inf"})
+    CHECK(data::csv_cell(text) == "'"s + text);
+  for (const char* text : {"", "a=b", "-1", "+0.5", "-", "'tis", "größe", "a;b", "a;-1;b"})
+    CHECK(data::csv_cell(text) == text);
+  CHECK(data::csv_cell("\"open") == R"("""open")");
+  CHECK(data::csv_cell("=F(\"a\",1)") == R"x("'=F(""a"",1)")x");
+  CHECK(data::csv_cell("\t=1") == "\"'\t=1\"");
+  CHECK(data::csv_cell("a;=1") == "\"a;=1\"");
+  CHECK(data::csv_cell("a, b", '\t') == "a, b");
+  CHECK(data::csv_cell("a\tb", '\t') == "\"a\tb\"");
+  CHECK(data::csv_cell("caf\xE9 \xED\xA0\x80 é\xC3") == R"(caf\xe9 \xed\xa0\x80 é\xc3)");
+}
+
+TEST_CASE("a CSV log's names stay text, and a log with unguarded names still grows") {
+  const Folder folder;
+  const std::string path = folder / "log.csv";
+  const auto grown = [&](const std::string& before) {
+    put(path, before);
+    data::CsvLog(path, {"=1+1", "\xE9,"}, {.purge_step = 2}).write(2, {{"=1+1", 9}});
+    return contents(path);
+  };
+  const std::string old_header = "step,=1+1,\"\xE9,\"\n";
+  const std::string header = "step,'=1+1,\"\\xe9,\"\n";
+  CHECK(grown(old_header + "1,5,6\n2,7,8\n") == old_header + "1,5,6\n2,9,\n");
+  CHECK(grown("") == header + "2,9,\n");
+  CHECK(grown("step,=1") == header + "2,9,\n");
+  CHECK(grown(header + "1,5,6\n") == header + "1,5,6\n2,9,\n");
+  CHECK(data::read_table(path, {.columns = {"=1+1"}}).numbers("=1+1") == Numbers{5, 9});
+}
+
+TEST_CASE("a summary writer spells out the bytes of a tag that are not UTF-8") {
+  const Folder folder;
+  data::SummaryWriter(folder / "run").write(0, {{"caf\xE9", 1}, {"café", 2}});
+  const std::string events = contents(std::filesystem::directory_iterator(folder / "run")->path());
+  CHECK(events.find("\x0A\x07"
+                    "caf\\xe9\x15") != std::string::npos);
+  CHECK(events.find("\x0A\x05"
+                    "café\x15") != std::string::npos);
+}
+
 TEST_CASE("a summary writer frames its events as TensorBoard expects, in a new file each time") {
   const Folder folder;
   data::SummaryWriter(folder / "run").add_scalar("loss", 1.5, 300);

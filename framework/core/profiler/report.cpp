@@ -9,6 +9,7 @@
 #include "framework/core/fail.hpp"
 #include "framework/core/profiler.hpp"
 #include "framework/core/profiler/size_text.hpp"
+#include "framework/core/valid_utf8.hpp"
 
 namespace ember {
 namespace {
@@ -51,7 +52,7 @@ std::string cells(const ProfileRow& row) {
 
 std::string json_string(std::string_view text) {
   std::string quoted = "\"";
-  for (const char letter : text) {
+  for (const char letter : detail::valid_utf8(text)) {
     const auto code = static_cast<unsigned char>(letter);
     const bool is_plain = code >= ' ' && letter != '"' && letter != '\\';
     quoted += is_plain ? std::string(1, letter) : fmt::format("\\u{:04x}", code);

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "framework/core/fail.hpp"
+#include "framework/core/valid_utf8.hpp"
 #include "framework/data/logging/log_file.hpp"
 #include "framework/data/logs.hpp"
 #include "framework/io/detail/file.hpp"
@@ -124,9 +125,9 @@ void SummaryWriter::add_scalar(const std::string& tag, double value, std::int64_
 void SummaryWriter::write(std::int64_t step, const Scalars& values) {
   Message summary;
   for (const auto& [tag, value] : values) {
-    summary.message(
-        summary_value,
-        Message().text(value_tag, tag).float32(value_simple_value, static_cast<float>(value)));
+    summary.message(summary_value, Message()
+                                       .text(value_tag, detail::valid_utf8(tag))
+                                       .float32(value_simple_value, static_cast<float>(value)));
   }
   file_->append(record_of(event_at(step).message(event_summary, summary)));
 }

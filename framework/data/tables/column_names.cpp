@@ -41,6 +41,7 @@ std::vector<std::size_t> ColumnNames::matches(const std::string& name) const {
   const std::wstring key = name_key(name);
   if (const auto alike = by_key_.find(key); alike != by_key_.end()) return alike->second;
   if (!names_.empty() && name_key(uncommented(names_[0])) == key) return {0};
+  if (const auto* guarded = exactly('\'' + name)) return *guarded;  // as `csv_cell` writes "=a"
   return {};
 }
 
