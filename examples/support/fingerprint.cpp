@@ -6,7 +6,7 @@
 
 namespace example {
 
-void print_fingerprint(const ember::nn::Module& model, std::FILE* stream) {
+std::uint64_t fingerprint_of(const ember::nn::Module& model) {
   std::uint64_t hash = 0;
   for (const auto& [name, weights] : model.state_dict()) {
     const auto numbers =
@@ -14,7 +14,11 @@ void print_fingerprint(const ember::nn::Module& model, std::FILE* stream) {
     hash = 31 * hash +
            hash_of({reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(float)});
   }
-  std::fprintf(stream, "fingerprint of the weights: %016" PRIx64 "\n", hash);
+  return hash;
+}
+
+void print_fingerprint(const ember::nn::Module& model, std::FILE* stream) {
+  std::fprintf(stream, "fingerprint of the weights: %016" PRIx64 "\n", fingerprint_of(model));
 }
 
 }  // namespace example
