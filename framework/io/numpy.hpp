@@ -18,9 +18,10 @@ struct NpzOptions {
   bool compressed = false;  ///< as `numpy.savez_compressed`
 };
 
-/// Saves named Variables, as `numpy.savez` does.
+/// Saves named Variables, as `numpy.savez` does. A sparse one becomes three arrays.
 void save_npz(const StateDict& tensors, const std::string& path, const NpzOptions& options = {});
-/// All the arrays of a file, compressed or not.
+/// All the arrays of a file, compressed or not. Those of a kind that Ember lacks, such as strings,
+/// are left out with a warning.
 [[nodiscard]] StateDict load_npz(const std::string& path, const LoadOptions& options = {});
 
 }  // namespace ember::io

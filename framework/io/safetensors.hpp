@@ -17,16 +17,19 @@ struct SafetensorsOptions {
   Metadata metadata = {};
 };
 
-/// Saves dense Variables from any device. Tied weights are written under each of their names. After
-/// a kill or a full disk at any moment, the path holds its previous file or the new one, whole.
+/// Saves dense and sparse Variables from any device. Tied weights are written under each of their
+/// names. After a kill or a full disk at any moment, the path holds its previous file or the new
+/// one, whole.
 void save_safetensors(const StateDict& tensors, const std::string& path,
                       const SafetensorsOptions& options = {});
 
-/// All the tensors of a file, each read straight into its own memory.
+/// All the tensors of a file, each read straight into its own memory. For a sharded model, the path
+/// is that of its `model.safetensors.index.json`. A tensor of a kind that Ember lacks is left out
+/// with a warning.
 [[nodiscard]] StateDict load_safetensors(const std::string& path, const LoadOptions& options = {});
 
-/// An open file, whose header is checked, and whose tensors are read one at a time. This fills a
-/// model with room for only one tensor more:
+/// An open file, or an index and its shards. Headers are checked at once, and tensors are read one
+/// at a time. This fills a model with room for only one tensor more:
 ///
 ///     const io::SafetensorsFile file(path);
 ///     for (const auto& [key, weight] : model.state_dict()) weight.copy_(file.load(key));
@@ -43,10 +46,12 @@ class SafetensorsFile {
   /// The text beside the tensors.
   [[nodiscard]] const Metadata& metadata() const&;
   [[nodiscard]] Metadata metadata() && { return metadata(); }
-  /// Reads one tensor.
+  /// Reads one tensor. Refuses one of a kind that Ember lacks.
   [[nodiscard]] Variable load(const std::string& key, const LoadOptions& options = {}) const;
 
-  /// For Ember's own layers: what `load` would give, without its elements.
+  /// For Ember's own layers: the keys as they are stored, with three for a sparse Variable.
+  [[nodiscard]] std::vector<std::string> stored_keys() const;
+  /// For Ember's own layers: the tensor under such a key, without its elements.
   [[nodiscard]] detail::Signature signature(const std::string& key) const;
   /// For Ember's own layers: a tensor's elements from the row-major position `first` on, in
   /// `shape`. Errors give the cause alone.
@@ -54,6 +59,8 @@ class SafetensorsFile {
                                     const Shape& shape) const;
 
  private:
+  friend StateDict load_safetensors(const std::string& path, const LoadOptions& options);
+
   struct Contents;
   std::shared_ptr<const Contents> contents_;
 };
@@ -62,8 +69,8 @@ class SafetensorsFile {
 
 namespace ember::detail {
 
-/// `save_safetensors`, with errors that give the cause alone. `read`, if given, supplies the
-/// elements.
+/// `save_safetensors` of dense Variables, with errors that give the cause alone. `read`, if given,
+/// supplies the elements.
 void write_safetensors(const StateDict& tensors, const std::string& path,
                        const io::Metadata& metadata, const SlabReader& read = {});
 

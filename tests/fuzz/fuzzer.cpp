@@ -15,6 +15,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
   const auto count = static_cast<ssize_t>(size);
   if (ftruncate(file, 0) != 0 || pwrite(file, bytes, size, 0) != count) std::abort();
 
+  set_warning_handler({});
   reset_peak_memory();
   try {
     reader.read("/proc/self/fd/" + std::to_string(file));

@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "framework/io/pytorch/flatten.hpp"
 #include "tests/io/run.hpp"
 
 namespace ember::test {
@@ -21,6 +22,28 @@ inline void use(const Variable& tensor) { (void)tensor.clone(); }
 
 inline void use(const StateDict& tensors) {
   for (const auto& entry : tensors) use(entry.second);
+}
+
+/// PyTorch's views may repeat an element any number of times, so only their corners are read.
+inline void use_views(const StateDict& tensors) {
+  for (auto [key, tensor] : tensors) {
+    for (int dim = 0; dim < tensor.dim() && !tensor.is_sparse(); ++dim) {
+      if (tensor.size(dim) > 2) tensor = tensor.slice(dim, 0, {}, tensor.size(dim) - 1);
+    }
+    use(tensor);
+  }
+}
+
+/// The data.pkl of a PyTorch file, which no archive then keeps from changing its length.
+inline void read_pickle(const std::string& path) {
+  const detail::InputFile file = detail::concerning(path, [&] { return detail::InputFile(path); });
+  const auto storage = [](std::string_view /*key*/, const detail::StoredType& type) {
+    return detail::value_of(zeros({32}, {type.dtype})).tensor;
+  };
+  detail::LeftOut left_out;
+  use_views(detail::concerning(path, [&] {
+    return detail::flatten_pickle(file.bytes(0, file.size(), "the pickle"), storage, left_out);
+  }));
 }
 
 /// A checksum would stop nearly every change, so the state also goes straight to the parts.
@@ -65,6 +88,9 @@ inline const std::map<std::string, Reader>& readers() {
       {"safetensors", {[](const std::string& path) { use(io::load_safetensors(path)); }, widening}},
       {"npy", {[](const std::string& path) { use(io::load_npy(path)); }, widening}},
       {"npz", {[](const std::string& path) { use(io::load_npz(path)); }, widening * deflate}},
+      {"pytorch",
+       {[](const std::string& path) { use_views(io::load_pytorch(path)); }, widening * deflate}},
+      {"pickle", {read_pickle, widening * deflate}},
       {"checkpoint", {read_checkpoint, widening}},
       {"idx", {[](const std::string& path) { use(data::read_idx(path)); }, widening * deflate}},
       {"table", {read_every_column, widening * deflate}},

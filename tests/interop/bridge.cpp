@@ -3,6 +3,7 @@
 #include <ember.hpp>
 #include <exception>
 #include <string>
+#include <utility>
 
 #include "tests/interop/autocast.hpp"
 #include "tests/interop/training.hpp"
@@ -23,6 +24,7 @@ const char* failure_of(FunctionRef<void()> work) {
 
 StateDict load(const std::string& path) {
   if (path.ends_with(".npy")) return {{"x", io::load_npy(path)}};
+  if (path.ends_with(".pt")) return io::load_pytorch(path);
   return path.ends_with(".npz") ? io::load_npz(path) : io::load_safetensors(path);
 }
 
@@ -54,6 +56,14 @@ const char* convert_file(const char* from, const char* to, const char* how) {
     for (auto& [name, tensor] : tensors) tensor = changed(tensor, how);
     save(tensors, to);
   });
+}
+
+/// Loads a file as `convert_file` does, and fails with its first warning.
+const char* load_without_warning(const char* path) {
+  WarningHandler before = set_warning_handler([](const std::string& text) { throw Error(text); });
+  const char* const failure = failure_of([&] { (void)load(path); });
+  set_warning_handler(std::move(before));
+  return failure;
 }
 
 /// Borrows a tensor, changes it, and lends the result.

@@ -11,6 +11,9 @@ OWN_DTYPES += [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 WIDENED = {torch.int8: torch.int32, torch.int16: torch.int32, torch.uint16: torch.int32}
 WIDENED |= {torch.uint32: torch.int64, torch.uint64: torch.int64}
 
+FLOAT8 = [torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz]
+FLOAT8 += [torch.float8_e8m0fnu]
+
 CHANGES = ["same", "float64", "transposed", "stepped"]
 
 

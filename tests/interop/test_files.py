@@ -10,13 +10,14 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import ml_dtypes
 import numpy as np
 import safetensors
 import safetensors.torch
 import torch
 from bridge import EmberError, TestInFolder, call
-from samples import CHANGES, OWN_DTYPES, WIDENED, assert_equal, changed, tensors
+from samples import CHANGES, FLOAT8, OWN_DTYPES, WIDENED, assert_equal, changed, tensors
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 ALL = tensors([*OWN_DTYPES, *WIDENED])
@@ -121,18 +122,30 @@ class Files(TestInFolder):
         with safetensors.safe_open(path, "pt") as file:
             self.assertEqual(file.metadata(), {"writer": "Ember ✓"})
 
-    def test_the_line_that_converts_a_pickle(self) -> None:
-        weight = torch.randn(3, 2)
-        state = {"words.weight": weight, "head.weight": weight, "transposed": weight.T}
-        pickled, converted = self.folder / 'my "model".pt', self.folder / 'my "model".safetensors'
-        for zipped in (True, False):
-            torch.save(state, pickled, _use_new_zipfile_serialization=zipped)
-            with self.assertRaises(EmberError) as refusal:
-                call("convert_file", pickled, self.folder / "ours.npz", "same")
-            exec(str(refusal.exception).splitlines()[-1].strip(), {})
-            call("convert_file", converted, self.folder / "ours.npz", "same")
-            assert_equal(load(self.folder / "ours.npz"), state)
-            converted.unlink()
+    def test_every_8_bit_float(self) -> None:
+        every = {str(dtype): torch.arange(256, dtype=torch.uint8).view(dtype) for dtype in FLOAT8}
+        safetensors.torch.save_file(every, self.folder / "x.safetensors")
+        torch.save(every, self.folder / "x.pt")
+        for name in ("x.safetensors", "x.pt"):
+            call("convert_file", self.folder / name, self.folder / "ours.safetensors", "same")
+            ours = {key: x.float() for key, x in load(self.folder / "ours.safetensors").items()}
+            theirs = {key: x.float() for key, x in every.items()}
+            torch.testing.assert_close(ours, theirs, rtol=0, atol=0, equal_nan=True)
+
+    def test_arrays_beside_class_names(self) -> None:
+        path = self.folder / "x.npz"
+        np.savez(path, classes=np.array(["cat", "dog"]), notes=np.array([{}]), x=np.arange(3))
+        with self.assertRaisesRegex(EmberError, '"classes": it has the dtype "<U3"'):
+            call("load_without_warning", path)
+        call("convert_file", path, path, "same")
+        assert_equal(load(path), {"x": torch.arange(3)})
+
+    def test_shards_as_the_hub_writes_them(self) -> None:
+        state = tensors(OWN_DTYPES)
+        huggingface_hub.save_torch_state_dict(state, self.folder, max_shard_size=200)
+        ours = self.folder / "ours.safetensors"
+        call("convert_file", self.folder / "model.safetensors.index.json", ours, "same")
+        assert_equal(load(ours), state)
 
     def test_a_checkpoint_opens_in_pytorch(self) -> None:
         path = self.folder / "run.safetensors"

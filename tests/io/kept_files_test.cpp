@@ -3,6 +3,7 @@
 #include "tests/fuzz/readers.hpp"
 #include "tests/io/releases/runs.hpp"
 #include "tests/io/samples.hpp"
+#include "tests/support/warnings.hpp"
 
 using namespace ember;
 using namespace ember::test;
@@ -60,6 +61,7 @@ TEST_CASE("the npz files of release 8f80b21 open") {
 }
 
 TEST_CASE("the fuzzer's seeds are read, except those named bad-*, which are refused") {
+  const Warnings unheard;
   for (const auto& [name, reader] : readers()) {
     int seeds = 0;
     for (const auto& entry : std::filesystem::directory_iterator(kept("fuzz/seeds/" + name))) {
@@ -84,5 +86,15 @@ TEST_CASE("files that NumPy and PyTorch wrote give their values") {
   const StateDict tensors = io::load_safetensors(kept("fuzz/seeds/safetensors/dtypes.safetensors"));
   for (const char* name : {"bfloat16", "int8", "uint64"})
     CHECK(numbers(tensors.at(name)) == values);
-  CHECK_REFUSED(io::load_npz(kept("fuzz/seeds/npz/bad-pickle.pt")), "import torch");
+  CHECK_REFUSED(io::load_npz(kept("fuzz/seeds/npz/bad-pickle.pt")), "load_pytorch reads");
+
+  const StateDict saved = io::load_pytorch(kept("fuzz/seeds/pytorch/run.pt"));
+  CHECK(saved.size() == 5);
+  CHECK(numbers(saved.at("model.weight")) == values);
+  CHECK(numbers(saved.at("views.0")) == Numbers{0, 3, 1, 4, 2, 5});
+  CHECK(numbers(saved.at("views.1")) == Numbers{3, 5});
+  CHECK(numbers(saved.at("float8")) == values);
+  CHECK(numbers(saved.at("sparse")) == Numbers{0, 0, 0, 7});
+  CHECK_REFUSED(io::load_pytorch(kept("fuzz/seeds/pytorch/bad-module.pt")),
+                "torch.nn.modules.linear.Linear");
 }

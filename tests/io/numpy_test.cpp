@@ -1,4 +1,6 @@
+#include "framework/io/zip/zip.hpp"
 #include "tests/io/samples.hpp"
+#include "tests/support/warnings.hpp"
 
 using namespace ember;
 using namespace ember::test;
@@ -97,6 +99,19 @@ TEST_CASE("an inconsistent npy file is refused by its cause, before any allocati
   io::save_npy(ones({3}), folder / "f");
   CHECK_REFUSED(io::load_npz(folder / "f"), "an npy file, which load_npy reads");
   check_every_truncation(folder / "f", [](const auto& path) { return io::load_npy(path); });
+}
+
+TEST_CASE("npz arrays that Ember cannot hold are left out with one warning") {
+  const Folder folder;
+  detail::ZipWriter archive(folder / "f");
+  archive.add("classes.npy", {array_of("'<U1'", "(2,)", "a\0\0\0b\0\0\0"s)}, true);
+  archive.add("objects.npy", {array_of("'|O'", "(1,)", "\x80\4N.")}, false);
+  archive.add("records.npy", {array_of("[('a', '<f4')]", "(0,)", "")}, false);
+  archive.add("x.npy", {array_of("'|u1'", "(1,)", "\7")}, false);
+  archive.commit();
+  const Warnings warnings;
+  check_identical(io::load_npz(folder / "f"), {{"x", full({1}, 7).to(DType::uint8)}});
+  CHECK(warnings.only("3 tensors are left out:\n  \"classes\": it has the dtype \"<U1\""));
 }
 
 TEST_CASE("a truncated npz file is refused, and a changed one never gives other values") {

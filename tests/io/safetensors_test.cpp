@@ -1,6 +1,7 @@
 #include <sys/stat.h>
 
 #include "tests/io/samples.hpp"
+#include "tests/support/warnings.hpp"
 
 using namespace ember;
 using namespace ember::test;
@@ -75,8 +76,38 @@ TEST_CASE("safetensors widens the integers that Ember lacks") {
   CHECK(numbers(loaded("U16", "[2]")) == Numbers{65535, 2});
   CHECK(numbers(loaded("U32", "[]")) == Numbers{0x2FFFF});
   CHECK(bytes_of(loaded("BOOL", "[4]")) == "\1\1\1\0"s);
-  CHECK_REFUSED(state_from(one_tensor("U64", "[1]", "[0,8]", std::string(8, '\xFF'))),
-                "\"x\": element 0 is 18446744073709551615, which is too large for int64");
+}
+
+TEST_CASE("safetensors widens 8-bit floats") {
+  const auto loaded = [](const std::string& dtype, const std::string& elements) {
+    const Variable x = state_from(one_tensor(dtype, "[4]", "[0,4]", elements)).at("x");
+    CHECK(x.dtype() == DType::bfloat16);
+    CHECK(isnan(x[3]).item<bool>());
+    return numbers(x.slice(0, 0, 3));
+  };
+  CHECK(loaded("F8_E4M3", "\x01\xB8\x7E\x7F") == Numbers{0x1p-9, -1, 448});
+  CHECK(loaded("F8_E4M3FNUZ", "\x01\xC0\x7F\x80") == Numbers{0x1p-10, -1, 240});
+  CHECK(loaded("F8_E5M2", "\x01\xBC\x7C\x7D") == Numbers{0x1p-16, -1, __builtin_inf()});
+  CHECK(loaded("F8_E5M2FNUZ", "\x01\xC0\x7F\x80") == Numbers{0x1p-17, -1, 57344});
+  CHECK(loaded("F8_E8M0", "\x00\x7F\xFE\xFF"s) == Numbers{0x1p-127, 1, 0x1p127});
+}
+
+TEST_CASE("a tensor that Ember cannot hold is left out with a warning, or refused if asked for") {
+  const Folder folder;
+  const std::pair<const char*, const char*> cases[] = {
+      {"C64", R"("x": it has the dtype "C64")"},
+      {"U64", "\"x\": element 0 is 18446744073709551615, which is too large for int64"}};
+  for (const auto& [dtype, cause] : cases) {
+    put(folder / "f", file_of("{" + entry("x", dtype, "[1]", "[0,8]") + "," +
+                                  entry("y", "U8", "[]", "[8,9]") + "}",
+                              std::string(8, '\xFF') + "\7"));
+    const Warnings warnings;
+    check_identical(io::load_safetensors(folder / "f"), {{"y", full({}, 7).to(DType::uint8)}});
+    const io::SafetensorsFile file(folder / "f");
+    CHECK(numbers(file.load("y")) == Numbers{7});
+    CHECK_REFUSED(file.load("x"), cause);
+    CHECK(warnings.only(cause));
+  }
 }
 
 TEST_CASE("safetensors takes what the format leaves open") {
@@ -100,7 +131,7 @@ TEST_CASE("an inconsistent safetensors file is refused by its cause, before any 
       {file_of(R"({"x":{"dtype":"U8"}})"), "no shape"},
       {file_of(R"({"x":{"shape":[],"shape":[]}})"), "shape twice"},
       {file_of(R"({"__metadata__":{"a":1}})"), "only text is allowed"},
-      {one_tensor("F8_E4M3", "[4]", "[0,4]", four), "the dtype \"F8_E4M3\""},
+      {one_tensor("C64", "[4]", "[4,0]", four), "end before they begin"},
       {one_tensor("U8", "[-4]", "[0,4]", four), "the number -4 in its shape"},
       {one_tensor("U8", "[4.5]", "[0,4]", four), "the number 4.5 in its shape"},
       {one_tensor("U8", "[[4]]", "[0,4]", four), "a list in its shape"},
@@ -129,11 +160,10 @@ TEST_CASE("an inconsistent safetensors file is refused by its cause, before any 
 TEST_CASE("a file of another kind is named for what it is") {
   const Folder folder;
   const std::string pt = "PK\3\4" + std::string(22, '\0') + "\x0E\0\0\0model/data.pkl"s;
-  for (const std::string& pickled : {pt, "\x80\2\x8A\x0Al\xFC\x9C\x46\xF9 j"s}) {
-    put(folder / "model.pt", pickled);
-    CHECK_REFUSED(io::load_safetensors(folder / "model.pt"), "import torch, safetensors.torch");
-    CHECK_REFUSED(io::load_checkpoint({}, folder / "model.pt"), "/model.safetensors\")");
-  }
+  put(folder / "model.pt", pt);
+  CHECK_REFUSED(io::load_checkpoint({}, folder / "model.pt"), "which load_pytorch reads");
+  CHECK_REFUSED(state_from("\x80\2\x8A\x0Al\xFC\x9C\x46\xF9 j"), "before PyTorch 1.6");
+  CHECK_REFUSED(state_from("\x80\4N."), "a Python pickle that torch.save did not write");
   CHECK_REFUSED(state_from("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull");
   CHECK_REFUSED(state_from("<!DOCTYPE html>"), "a web page");
   CHECK_REFUSED(state_from(""), "it is empty");
@@ -148,7 +178,7 @@ TEST_CASE("what safetensors cannot hold is refused, and the previous file stays"
   const std::string path = folder / "f";
   put(path, "previous");
   CHECK_REFUSED(io::save_safetensors({{"x", Variable()}}, path), "\"x\" is undefined");
-  CHECK_REFUSED(io::save_safetensors({{"x", sparse_zeros({2})}}, path), "\"x\" is sparse");
+  CHECK_REFUSED(io::save_safetensors({{"x.__values__", ones({2})}}, path), "is reserved");
   CHECK_REFUSED(io::save_safetensors({{"__metadata__", ones({1})}}, path), "reserves the name");
   CHECK_REFUSED(io::save_safetensors({{"\xFF", ones({1})}}, path), "not valid UTF-8");
   CHECK(contents(path) == "previous");

@@ -22,7 +22,14 @@ inline void check_identical(const StateDict& got, const StateDict& expected) {
     const Variable& value = got.at(entry.first);
     CHECK(value.dtype() == entry.second.dtype());
     CHECK(value.shape() == entry.second.shape());
-    CHECK((bytes_of(value) == bytes_of(entry.second)));
+    REQUIRE(value.sparse_dim() == entry.second.sparse_dim());
+    if (value.is_sparse()) {
+      CHECK(value.is_coalesced() == entry.second.is_coalesced());
+      CHECK((bytes_of(indices(value)) == bytes_of(indices(entry.second))));
+      CHECK((bytes_of(values(value.detach())) == bytes_of(values(entry.second.detach()))));
+    } else {
+      CHECK((bytes_of(value) == bytes_of(entry.second)));
+    }
   }
 }
 

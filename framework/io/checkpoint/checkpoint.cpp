@@ -8,6 +8,7 @@
 #include "framework/io/checkpoint/unpacking.hpp"
 #include "framework/io/detail/elements.hpp"
 #include "framework/io/detail/file.hpp"
+#include "framework/io/detail/sparse_arrays.hpp"
 #include "framework/io/safetensors.hpp"
 
 namespace ember::io {
@@ -112,7 +113,7 @@ std::map<std::string, Part::Loading> loadings_of(const Parts& parts) {
 
 void check_sums(const Parts& parts, const SafetensorsFile& file) {
   Checksums sums(parts);
-  for (const std::string& key : file.keys()) {
+  for (const std::string& key : file.stored_keys()) {
     sums.add(key, file.signature(key),
              [&](const Slab& slab) { return file.read(key, slab.first, slab.shape); });
   }
@@ -170,15 +171,16 @@ void load_checkpoint(const Parts& parts, const std::string& path,
     const auto loadings = loadings_of(wanted);
     FileSource source(file);
     StateDict state;
-    for (const std::string& key : file.keys()) {
+    for (const std::string& key : file.stored_keys()) {
       const auto part = loadings.find(part_of(key));
       if (part == loadings.end() && options.partial) continue;
       const Shape shape = file.signature(key).shape;
       const bool is_deferred =
-          part == loadings.end() || (part->second == Part::Loading::tensors && !shape.empty());
+          !sparse_owner(key) &&
+          (part == loadings.end() || (part->second == Part::Loading::tensors && !shape.empty()));
       state.emplace(key, is_deferred ? source.defer(key) : Variable(file.read(key, 0, shape)));
     }
-    Unpacking unpacking(wanted, std::move(state), source);
+    Unpacking unpacking(wanted, join_sparse(std::move(state)), source);
     concerning("the file could be read at first, but now not, so the parts are only partly loaded",
                [&] {
                  for (const LoadPlan::Copy& copy : unpacking.plan().copies) source.stream(copy);
@@ -194,7 +196,7 @@ void ember::detail::write_checkpoint(const io::Parts& parts, const std::string& 
                                      const SlabReader& read_shards) {
   concerning("save_checkpoint: " + path, [&] {
     const io::Parts all = io::with_default_generator(parts);
-    StateDict state = io::pack(all);
+    StateDict state = split_sparse(io::pack(all));
     std::set<std::string> sharded;
     for (auto& [key, value] : state) {
       if (read_shards && value.defined() && value_of(value).tensor.shard() != nullptr) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <span>
 
+#include "framework/autograd/grad_mode.hpp"
 #include "framework/autograd/variable/write.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
@@ -18,8 +19,9 @@ using Copy = LoadPlan::Copy;
 
 constexpr const char* operation = "load_state_dict";
 
-std::string form_of(const Variable& value) {
-  return (value.is_sparse() ? "is sparse with shape " : "has shape ") + to_string(value.shape());
+std::string form_of(const Variable& value, const Value& target) {
+  const char* const dense = target.is_sparse() ? "is dense with shape " : "has shape ";
+  return (value.is_sparse() ? "is sparse with shape " : dense) + to_string(value.shape());
 }
 
 [[noreturn]] void refuse(const IncompatibleKeys& keys, const StateDict& targets,
@@ -29,9 +31,11 @@ std::string form_of(const Variable& value) {
   for (const std::string& key : keys.unexpected_keys)
     faults += fmt::format("\n  {} is unexpected", key);
   for (const std::string& key : keys.misshapen_keys) {
-    faults += fmt::format("\n  {} must be dense with shape {}, but {}", key,
-                          to_string(value_of(targets.at(key)).tensor.unsharded_shape()),
-                          form_of(values.at(key)));
+    const Value& target = value_of(targets.at(key));
+    faults += fmt::format(
+        "\n  {} must be {} with shape {}, but {}", key, target.is_sparse() ? "sparse" : "dense",
+        to_string(target.is_sparse() ? target.shape() : target.tensor.unsharded_shape()),
+        form_of(values.at(key), target));
   }
   fail("{}: the state does not fit:{}", operation, faults);
 }
@@ -99,6 +103,40 @@ const Copy* find_conflict(const Cluster& cluster, const TensorSource& source) {
   return nullptr;
 }
 
+/// Sparse targets, whose patterns and splits are loaded with their values.
+class SparseLoads {
+ public:
+  void add(const std::string& key, const Variable& target, const Variable& value) {
+    const auto [tied, is_new] =
+        loads_.try_emplace(&target.state(), Load{key, target, value.detach()});
+    if (!is_new && !are_equal(value_of(tied->second.value).sparse(), value_of(value).sparse())) {
+      fail("{}: {} and {} are tied, but the state has different values for them", operation,
+           tied->second.key, key);
+    }
+  }
+
+  void operator()() const {
+    const NoGrad no_grad;
+    for (const auto& entry : loads_) write(operation, entry.second.target, entry.second.value);
+  }
+
+ private:
+  struct Load {
+    std::string key;
+    Variable target;
+    Variable value;
+  };
+
+  static bool are_equal(const SparseTensor& a, const SparseTensor& b) {
+    const auto same = [](const Tensor& x, const Tensor& y) {
+      return x.shape() == y.shape() && have_same_bits(x, y, x.dtype());
+    };
+    return same(a.pattern->indices, b.pattern->indices) && same(a.values, b.values);
+  }
+
+  std::map<const State*, Load> loads_;
+};
+
 }  // namespace
 
 bool fits(const Tensor& value, const Tensor& target) {
@@ -163,8 +201,9 @@ LoadPlan plan_copies(const StateDict& targets, const StateDict& values, const St
   IncompatibleKeys keys;
   LoadPlan plan;
   std::multimap<std::uintptr_t, Tensor> filled;
+  SparseLoads sparse;
   for (const auto& [key, target] : targets) {
-    const Tensor& elements = dense(operation, target);
+    const Tensor& elements = value_of(target).tensor;
     check_writable(operation, elements);
     const auto given = values.find(key);
     if (given == values.end() || !given->second.defined()) {
@@ -173,14 +212,21 @@ LoadPlan plan_copies(const StateDict& targets, const StateDict& values, const St
     }
     const Variable& value = given->second;
     const bool is_wrapped = target.dim() == 0 && value.shape() == Shape{1};  // as PyTorch allows
-    if (value.is_sparse() || (!fits(value_of(value).tensor, elements) && !is_wrapped)) {
+    const Tensor& tensor = value_of(value).tensor;
+    const bool has_shape =
+        target.is_sparse() ? value.shape() == target.shape() : is_wrapped || fits(tensor, elements);
+    if (value.is_sparse() != target.is_sparse() || !has_shape) {
       keys.misshapen_keys.push_back(key);
       continue;
     }
-    const Tensor& tensor = value_of(value).tensor;
-    plan.copies.push_back({key, is_wrapped ? tensor.select(0, 0) : tensor, elements});
+    if (target.is_sparse()) {
+      sparse.add(key, target, value);
+    } else {
+      plan.copies.push_back({key, is_wrapped ? tensor.select(0, 0) : tensor, elements});
+    }
     filled.emplace(first_address(elements), elements);
   }
+  plan.finish = std::move(sparse);
   // Files from Python often hold tied weights under one of their names.
   std::erase_if(keys.missing_keys, [&](const std::string& key) {
     const Tensor& wanted = value_of(targets.at(key)).tensor;

@@ -51,7 +51,8 @@ struct LoadPlan {
 
 /// Plans to copy each value into the target with its key, converting dtype and device. A target
 /// that is there under several keys needs a value under one, and an `optional` one none. What does
-/// not fit is refused, or if there is a place for it, `skipped`.
+/// not fit is refused, or if there is a place for it, `skipped`. A sparse target gets new contents,
+/// so it must be the Variable itself and not a `detach()`.
 [[nodiscard]] LoadPlan plan_copies(const StateDict& targets, const StateDict& values,
                                    const StateDict& optional = {},
                                    IncompatibleKeys* skipped = nullptr);

@@ -114,8 +114,8 @@ LoadPlan LoadAccess::plan(Variable& variable, const StateDict& state,
                           const TensorSource& /*source*/) {
   const Variable value = only_tensor(state);
   if (!value.defined()) return {{}, [&variable] { variable = Variable(); }};
-  LoadPlan plan = plan_copies({{"its value", variable.detach()}}, {{"its value", value}});
-  plan.copies[0].key.clear();
+  LoadPlan plan = plan_copies({{"its value", variable}}, {{"its value", value}});
+  for (LoadPlan::Copy& copy : plan.copies) copy.key.clear();
   return plan;
 }
 

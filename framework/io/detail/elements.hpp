@@ -16,7 +16,8 @@ namespace ember::detail {
 /// A type of element that files hold.
 struct StoredType {
   std::string_view safetensors_name;
-  std::string_view numpy_name;  ///< without the byte order
+  std::string_view numpy_name;  ///< without the byte order; empty if NumPy has none
+  std::string_view torch_name;
   std::int64_t size;
   DType dtype;  ///< what it loads as
   /// Turns stored elements at the start of a buffer into those of `dtype`. Null if they are that.
@@ -34,7 +35,7 @@ struct StoredType {
 [[nodiscard]] Tensor read_elements(const StoredType& type, const Shape& shape, std::endian order,
                                    FunctionRef<void(std::byte*, std::int64_t)> read);
 
-/// Refuses a Variable that no file can hold.
+/// Refuses a Variable that is not one dense array in this process.
 void check_savable(std::string_view what, const Variable& variable);
 
 /// A dense Variable's elements as files hold them: row-major and little-endian. Only one that is

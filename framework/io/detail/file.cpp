@@ -59,6 +59,10 @@ Descriptor open_unnamed(const fs::path& folder) {
 
 }  // namespace
 
+Unsupported Unsupported::dtype(std::string_view name) {
+  return Unsupported{fmt::format("it has the dtype {}, which Ember cannot load", in_quotes(name))};
+}
+
 Descriptor::~Descriptor() {
   if (is_open()) close(number_);
 }

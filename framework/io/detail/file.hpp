@@ -12,11 +12,21 @@
 
 namespace ember::detail {
 
+/// Refuses a tensor that is sound, but that no Variable can hold. See `LeftOut`.
+class Unsupported : public Error {
+ public:
+  using Error::Error;
+
+  [[nodiscard]] static Unsupported dtype(std::string_view name);
+};
+
 /// Runs `work`, and puts the subject before the message of an Error that it throws.
 template <class Work>
 decltype(auto) concerning(std::string_view subject, const Work& work) {
   try {
     return work();
+  } catch (const Unsupported& error) {
+    throw Unsupported(std::string(subject) + ": " + error.what());
   } catch (const Error& error) {
     fail("{}: {}", subject, error.what());
   }

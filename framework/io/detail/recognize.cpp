@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 
 namespace ember::detail {
 namespace {
@@ -38,14 +39,16 @@ std::string start_of(const InputFile& file) {
   return file.bytes(0, std::min<std::int64_t>(file.size(), 512), "its start");
 }
 
-bool is_pickled(std::string_view start) {
+bool is_pytorch_archive(std::string_view start) {
   constexpr std::size_t name_length_at = 26;
   constexpr std::size_t name_at = 30;
-  if (start.starts_with(zip_magic) && start.size() > name_at) {
-    const std::string_view first =
-        start.substr(name_at, little_endian(start.substr(name_length_at), 2));
-    return first.ends_with("/data.pkl") || first.ends_with("/data/0");
-  }
+  if (!start.starts_with(zip_magic) || start.size() <= name_at) return false;
+  const std::string_view first =
+      start.substr(name_at, little_endian(start.substr(name_length_at), 2));
+  return first.ends_with("/data.pkl") || first.ends_with("/data/0");
+}
+
+bool is_pickle(std::string_view start) {
   return start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
 }
 
@@ -58,13 +61,15 @@ std::string python_string(std::string_view text) {
   return literal + '"';
 }
 
-/// A name for the converted file that never is the pickle's own.
-std::string converted_path(std::string_view path) {
-  for (const std::string_view extension : {".pt"sv, ".pth"sv, ".bin"sv, ".ckpt"sv}) {
-    if (path.ends_with(extension))
-      return fmt::format("{}.safetensors", path.substr(0, path.size() - extension.size()));
-  }
-  return fmt::format("{}.safetensors", path);
+/// Gives a line of Python that saves `state`, in which `{}` is the file, under a new name.
+[[noreturn]] void refuse_with_conversion(const InputFile& file, std::string_view what,
+                                         std::string_view state) {
+  const std::string converted =
+      std::filesystem::path(file.path()).replace_extension().string() + "-converted.pt";
+  fail(
+      "it is {}. This line of Python converts it for load_pytorch:\n  import torch; torch.save({}, "
+      "{})",
+      what, fmt::format(fmt::runtime(state), python_string(file.path())), python_string(converted));
 }
 
 }  // namespace
@@ -81,14 +86,19 @@ std::string_view binary_format_of(std::string_view start) {
 }
 
 void refuse_if_pickled(const InputFile& file) {
-  if (!is_pickled(start_of(file))) return;
-  // The clone unties tied weights, which safetensors refuses.
-  fail(
-      "it is a Python pickle, as torch.save writes, and only Python can read those. If it holds a "
-      "state_dict, this line of Python converts it for load_safetensors:\n"
-      "  import torch, safetensors.torch as st; st.save_file({{k: v.contiguous().clone() for k, v "
-      "in torch.load({}, map_location=\"cpu\", weights_only=True).items()}}, {})",
-      python_string(file.path()), python_string(converted_path(file.path())));
+  const std::string start = start_of(file);
+  if (is_pytorch_archive(start)) fail("it is a PyTorch file, which load_pytorch reads");
+  if (!is_pickle(start)) return;
+  constexpr std::string_view legacy_magic = "\x8A\x0Al\xFC\x9C\x46\xF9 j";
+  if (start.find(legacy_magic) == std::string::npos)
+    fail("it is a Python pickle that torch.save did not write, and only Python can read those");
+  refuse_with_conversion(file, "in the format that torch.save had before PyTorch 1.6",
+                         R"(torch.load({}, map_location="cpu", weights_only=True))");
+}
+
+void refuse_torchscript(const InputFile& file) {
+  refuse_with_conversion(file, "a TorchScript archive, which holds code",
+                         R"(torch.jit.load({}, map_location="cpu").state_dict())");
 }
 
 void refuse_format(const InputFile& file, std::string_view expected) {

@@ -79,15 +79,16 @@ class Cursor {
 };
 
 void read_descr(Cursor& cursor, NpyHeader& header) {
-  if (cursor.take("[")) fail("it holds a structured array; save each field as an array of its own");
+  if (cursor.take("["))
+    throw Unsupported("it holds a structured array; save each field as an array of its own");
   const std::string_view descr = cursor.string();
   std::string_view name = descr;
   if (name.find_first_of("<>|=") == 0) name.remove_prefix(1);
   if (name.starts_with('O'))
-    fail("it holds pickled Python objects, which only Python can read; save arrays of numbers");
+    throw Unsupported(
+        "it holds pickled Python objects, which only Python can read; save arrays of numbers");
   const auto type = std::ranges::find(stored_types(), name, &StoredType::numpy_name);
-  if (type == stored_types().end())
-    fail("it has the dtype {}, which Ember cannot load", in_quotes(descr));
+  if (name.empty() || type == stored_types().end()) throw Unsupported::dtype(descr);
   header.type = &*type;
   header.order = descr.starts_with('>') ? std::endian::big : std::endian::little;
 }

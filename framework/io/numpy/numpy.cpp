@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "framework/backend/common/tensor_ops.hpp"
+#include "framework/io/detail/left_out.hpp"
 #include "framework/io/detail/recognize.hpp"
+#include "framework/io/detail/sparse_arrays.hpp"
 #include "framework/io/numpy/npy_header.hpp"
-#include "framework/io/numpy/zip.hpp"
+#include "framework/io/zip/zip.hpp"
 
 namespace ember::io {
 
@@ -112,9 +114,10 @@ Variable load_npy(const std::string& path, const LoadOptions& options) {
 
 void save_npz(const StateDict& tensors, const std::string& path, const NpzOptions& options) {
   concerning("save_npz: " + path, [&] {
-    for (const auto& [name, tensor] : tensors) check_savable(in_quotes(name), tensor);
+    const StateDict arrays = split_sparse(tensors);
+    for (const auto& [name, tensor] : arrays) check_savable(in_quotes(name), tensor);
     ZipWriter archive(path);
-    for (const auto& [name, tensor] : tensors) {
+    for (const auto& [name, tensor] : arrays) {
       const NpyBytes bytes = npy_bytes(tensor);
       archive.add(name + std::string(extension), {bytes.header, bytes.elements.view()},
                   options.compressed);
@@ -124,20 +127,33 @@ void save_npz(const StateDict& tensors, const std::string& path, const NpzOption
 }
 
 StateDict load_npz(const std::string& path, const LoadOptions& options) {
-  return concerning("load_npz: " + path, [&] {
+  const std::string subject = "load_npz: " + path;
+  LeftOut left_out;
+  StateDict tensors = concerning(subject, [&] {
     const InputFile file(path);
     if (!file.starts_with(zip_local_header) && !file.starts_with(zip_end_record))
       refuse_format(file, "npz");
     refuse_if_pickled(file);
-    StateDict tensors;
-    read_zip(file, is_array, [&](std::string key, std::int64_t size, ReadBytes read) {
-      const Tensor tensor = read_npy(size, read);
+    ZipReader archive(file);
+    const std::vector<std::string> names = archive.names();
+    StateDict arrays;
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      std::string key = names[i];
+      if (!is_array(key)) continue;
       if (key.ends_with(extension)) key.resize(key.size() - extension.size());
-      if (!tensors.emplace(key, Variable(on_device(tensor, options.device))).second)
-        fail("two members have this name");
-    });
-    return tensors;
+      // An array that is left out is still verified, since damage can look like another dtype.
+      archive.read(i, [&](std::int64_t size, ReadBytes read) {
+        left_out.attempt(key, [&] {
+          if (!arrays.emplace(key, Variable(on_device(read_npy(size, read), options.device)))
+                   .second)
+            fail("two members have this name");
+        });
+      });
+    }
+    return join_sparse(std::move(arrays));
   });
+  left_out.report(subject);
+  return tensors;
 }
 
 }  // namespace ember::io

@@ -53,11 +53,8 @@ class HeaderBuilder {
     if (depth_ == in_entry && name_ == metadata_key) {
       header.metadata[field_] = std::move(text);
     } else if (depth_ == in_entry && field_ == "dtype") {
-      if (entry_.type != nullptr) refuse("dtype twice");
-      const auto type = std::ranges::find(stored_types(), text, &StoredType::safetensors_name);
-      if (type == stored_types().end())
-        refuse(fmt::format("the dtype {}, which Ember cannot load", in_quotes(text)));
-      entry_.type = &*type;
+      if (entry_.dtype) refuse("dtype twice");
+      entry_.dtype = std::move(text);
     } else {
       other_value("text");
     }
@@ -92,7 +89,7 @@ class HeaderBuilder {
   static constexpr int in_list = 3;
 
   struct Fields {
-    const StoredType* type = nullptr;
+    std::optional<std::string> dtype;
     std::optional<Shape> shape;
     std::optional<Shape> offsets;
   };
@@ -118,17 +115,25 @@ class HeaderBuilder {
   }
 
   void add_entry() {
-    if (entry_.type == nullptr) refuse("no dtype");
+    if (!entry_.dtype) refuse("no dtype");
     if (!entry_.shape) refuse("no shape");
     if (!entry_.offsets || entry_.offsets->size() != 2) refuse("no pair of data_offsets");
-    const SafetensorsHeader::Entry entry{entry_.type, *entry_.shape, (*entry_.offsets)[0],
-                                         (*entry_.offsets)[1]};
-    const std::int64_t bytes =
-        concerning(in_quotes(name_), [&] { return stored_bytes(*entry.type, entry.shape); });
-    if (entry.end - entry.begin != bytes) {
-      refuse(fmt::format("the data_offsets {}, but {} of shape {} takes {} bytes",
-                         to_string(*entry_.offsets), entry.type->safetensors_name,
-                         to_string(entry.shape), bytes));
+    SafetensorsHeader::Entry entry{nullptr, *entry_.shape, (*entry_.offsets)[0],
+                                   (*entry_.offsets)[1]};
+    const auto type =
+        std::ranges::find(stored_types(), *entry_.dtype, &StoredType::safetensors_name);
+    if (type != stored_types().end()) {
+      entry.type = &*type;
+      const std::int64_t bytes =
+          concerning(in_quotes(name_), [&] { return stored_bytes(*type, entry.shape); });
+      if (entry.end - entry.begin != bytes) {
+        refuse(fmt::format("the data_offsets {}, but {} of shape {} takes {} bytes",
+                           to_string(*entry_.offsets), type->safetensors_name,
+                           to_string(entry.shape), bytes));
+      }
+    } else {
+      entry.lacking_dtype = *entry_.dtype;
+      if (entry.end < entry.begin) refuse("data_offsets that end before they begin");
     }
     if (!header.entries.emplace(name_, entry).second) refuse("two descriptions");
   }

@@ -17,10 +17,11 @@ struct SafetensorsHeader {
   static constexpr std::int64_t most_bytes = 100'000'000;
 
   struct Entry {
-    const StoredType* type = nullptr;
+    const StoredType* type = nullptr;  ///< null if Ember lacks it
     Shape shape;
     std::int64_t begin = 0;  ///< counted from the end of the header
     std::int64_t end = 0;
+    std::string lacking_dtype = {};  ///< its name then
   };
 
   std::map<std::string, Entry> entries;

@@ -1,13 +1,18 @@
 #include "framework/io/safetensors.hpp"
 
 #include <algorithm>
+#include <filesystem>
+#include <set>
 #include <utility>
 
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/tensor/slabs.hpp"
 #include "framework/io/checkpoint/load_plan.hpp"
+#include "framework/io/detail/left_out.hpp"
 #include "framework/io/detail/recognize.hpp"
+#include "framework/io/detail/sparse_arrays.hpp"
 #include "framework/io/safetensors/header.hpp"
+#include "framework/io/safetensors/index.hpp"
 
 namespace ember {
 
@@ -45,9 +50,11 @@ void check_coverage(const SafetensorsHeader& header, const InputFile& file, std:
 
 }  // namespace
 
-struct io::SafetensorsFile::Contents {
-  Contents(std::string refusals_subject, const std::string& path)
-      : subject(std::move(refusals_subject)), file(path) {
+namespace detail {
+
+/// One safetensors file, with its header checked.
+struct OpenSafetensors {
+  explicit OpenSafetensors(InputFile opened) : file(std::move(opened)) {
     if (!starts_as_safetensors(file)) refuse_format(file, "safetensors");
     const auto length = static_cast<std::int64_t>(
         little_endian(file.bytes(0, length_bytes, "the header's length"), length_bytes));
@@ -60,54 +67,131 @@ struct io::SafetensorsFile::Contents {
     check_coverage(header, file, start);
   }
 
-  std::string subject;
   InputFile file;
   SafetensorsHeader header;
   std::int64_t start = 0;
 };
 
+}  // namespace detail
+
+struct io::SafetensorsFile::Contents {
+  Contents(std::string refusals_subject, const std::string& path)
+      : subject(std::move(refusals_subject)) {
+    InputFile file(path);
+    if (const auto index = starts_as_safetensors(file) ? std::nullopt : read_weight_map(file)) {
+      open_shards(*index, std::filesystem::path(path).parent_path());
+    } else {
+      const OpenSafetensors& only = files.try_emplace("", std::move(file)).first->second;
+      for (const NamedEntry& entry : only.header.entries) holders.emplace(entry.first, &only);
+    }
+    for (auto& entry : files) metadata.merge(entry.second.header.metadata);
+    for (const auto& entry : holders) {
+      const std::optional<std::string> owner = sparse_owner(entry.first);
+      if (owner && holders.contains(*owner)) fail("{} is both dense and sparse", in_quotes(*owner));
+      keys.insert(owner.value_or(entry.first));
+    }
+  }
+
+  void open_shards(const WeightMap& index, const std::filesystem::path& folder) {
+    for (const auto& listed : index) {
+      const std::string& name = listed.second;
+      concerning("its shard " + in_quotes(name), [&] {
+        if (!files.contains(name)) files.try_emplace(name, InputFile(folder / name));
+        const OpenSafetensors& shard = files.at(name);
+        if (!shard.header.entries.contains(listed.first))
+          fail("it lacks {}, which the index puts there", in_quotes(listed.first));
+        holders.emplace(listed.first, &shard);
+      });
+    }
+    for (const auto& [name, shard] : files) {
+      for (const NamedEntry& entry : shard.header.entries) {
+        if (!index.contains(entry.first))
+          unlisted.add(entry.first,
+                       fmt::format("it is in {}, but not in the index", in_quotes(name)));
+      }
+    }
+  }
+
+  [[nodiscard]] const SafetensorsHeader::Entry& entry_of(const std::string& key) const {
+    const SafetensorsHeader::Entry& entry = holders.at(key)->header.entries.at(key);
+    if (entry.type == nullptr) throw Unsupported::dtype(entry.lacking_dtype);
+    return entry;
+  }
+
+  [[nodiscard]] Tensor read(const std::string& key, std::int64_t first, const Shape& shape) const {
+    const OpenSafetensors& holder = *holders.at(key);
+    const SafetensorsHeader::Entry& entry = entry_of(key);
+    const std::int64_t offset = holder.start + entry.begin + first * entry.type->size;
+    return read_elements(
+        *entry.type, shape, std::endian::little,
+        [&](std::byte* into, std::int64_t count) { holder.file.read(offset, count, into); });
+  }
+
+  [[nodiscard]] Variable load(const std::string& key, Device device) const {
+    if (!keys.contains(key)) fail("there is no such tensor");
+    const auto load_stored = [&](const std::string& name) {
+      if (!holders.contains(name)) return Variable();
+      return Variable(on_device(read(name, 0, entry_of(name).shape), device));
+    };
+    return holders.contains(key) ? load_stored(key) : join_sparse(key, load_stored);
+  }
+
+  std::string subject;
+  std::map<std::string, OpenSafetensors> files;
+  std::map<std::string, const OpenSafetensors*> holders;  ///< of each stored key
+  std::set<std::string> keys;
+  Metadata metadata;
+  LeftOut unlisted;
+};
+
 io::SafetensorsFile::SafetensorsFile(const char* operation, const std::string& path) {
   const std::string subject = fmt::format("{}: {}", operation, path);
   contents_ = concerning(subject, [&] { return std::make_shared<const Contents>(subject, path); });
+  contents_->unlisted.report(subject);
 }
 
 std::vector<std::string> io::SafetensorsFile::keys() const {
-  std::vector<std::string> names;
-  for (const NamedEntry& entry : contents_->header.entries) names.push_back(entry.first);
-  return names;
+  return {contents_->keys.begin(), contents_->keys.end()};
 }
 
 bool io::SafetensorsFile::contains(const std::string& key) const {
-  return contents_->header.entries.contains(key);
+  return contents_->keys.contains(key);
 }
 
-const io::Metadata& io::SafetensorsFile::metadata() const& { return contents_->header.metadata; }
+const io::Metadata& io::SafetensorsFile::metadata() const& { return contents_->metadata; }
 
 Variable io::SafetensorsFile::load(const std::string& key, const LoadOptions& options) const {
-  return concerning(contents_->subject + ": " + in_quotes(key), [&] {
-    if (!contains(key)) fail("there is no such tensor");
-    return Variable(on_device(read(key, 0, signature(key).shape), options.device));
-  });
+  return concerning(contents_->subject + ": " + in_quotes(key),
+                    [&] { return contents_->load(key, options.device); });
+}
+
+std::vector<std::string> io::SafetensorsFile::stored_keys() const {
+  std::vector<std::string> names;
+  for (const auto& entry : contents_->holders) names.push_back(entry.first);
+  return names;
 }
 
 Signature io::SafetensorsFile::signature(const std::string& key) const {
-  const SafetensorsHeader::Entry& entry = contents_->header.entries.at(key);
+  const SafetensorsHeader::Entry& entry = contents_->entry_of(key);
   return {entry.shape, {}, entry.type->dtype, Device::cpu()};
 }
 
 Tensor io::SafetensorsFile::read(const std::string& key, std::int64_t first,
                                  const Shape& shape) const {
-  const SafetensorsHeader::Entry& entry = contents_->header.entries.at(key);
-  const std::int64_t offset = contents_->start + entry.begin + first * entry.type->size;
-  return read_elements(
-      *entry.type, shape, std::endian::little,
-      [&](std::byte* into, std::int64_t count) { contents_->file.read(offset, count, into); });
+  return contents_->read(key, first, shape);
 }
 
 StateDict io::load_safetensors(const std::string& path, const LoadOptions& options) {
   const SafetensorsFile file("load_safetensors", path);
+  const SafetensorsFile::Contents& contents = *file.contents_;
   StateDict tensors;
-  for (const std::string& key : file.keys()) tensors.emplace(key, file.load(key, options));
+  LeftOut left_out;
+  for (const std::string& key : contents.keys) {
+    concerning(contents.subject + ": " + in_quotes(key), [&] {
+      left_out.attempt(key, [&] { tensors.emplace(key, contents.load(key, options.device)); });
+    });
+  }
+  left_out.report(contents.subject);
   return tensors;
 }
 
@@ -155,7 +239,7 @@ void detail::write_safetensors(const StateDict& tensors, const std::string& path
 void io::save_safetensors(const StateDict& tensors, const std::string& path,
                           const SafetensorsOptions& options) {
   concerning("save_safetensors: " + path,
-             [&] { write_safetensors(tensors, path, options.metadata); });
+             [&] { write_safetensors(split_sparse(tensors), path, options.metadata); });
 }
 
 }  // namespace ember

@@ -8,7 +8,7 @@
 #include <memory>
 #include <utility>
 
-#include "framework/io/numpy/zip.hpp"
+#include "framework/io/zip/zip.hpp"
 
 namespace ember::detail {
 namespace {

@@ -11,7 +11,7 @@
 #include <tuple>
 #include <vector>
 
-#include "framework/io/numpy/zip.hpp"
+#include "framework/io/zip/zip.hpp"
 
 namespace ember::detail {
 namespace {
@@ -27,6 +27,8 @@ void clear_utf8_flags(std::span<char> bytes) {
        at = text.find(entry, at + 1))
     bytes[at + flags] = static_cast<char>(bytes[at + flags] & ~0x08);
 }
+
+}  // namespace
 
 /// An InputFile as a source for libzip.
 struct ZipSource {
@@ -88,9 +90,12 @@ struct ZipEntry {
   std::uint64_t index = 0;
   std::int64_t size = 0;
   std::int64_t packed_size = 0;
+  bool has_checksum = true;
   std::int64_t begin = 0;  ///< of its header; both are 0 for a member without data
   std::int64_t end = 0;
 };
+
+namespace {
 
 ZipArchive open_archive(ZipSource& source) {
   zip_error_t error = {};
@@ -110,7 +115,7 @@ ZipStream open_member(zip_t* archive, const ZipSource& source, std::uint64_t ind
   return stream;
 }
 
-ZipEntry checked_entry(zip_t* archive, ZipSource& source, std::uint64_t index) {
+ZipEntry checked_entry(zip_t* archive, ZipSource& source, std::uint64_t index, ZeroChecksum zero) {
   zip_stat_t stat = {};
   if (zip_stat_index(archive, index, ZIP_FL_ENC_RAW, &stat) != 0)
     source.refuse("its zip directory is damaged", zip_get_error(archive));
@@ -121,7 +126,8 @@ ZipEntry checked_entry(zip_t* archive, ZipSource& source, std::uint64_t index) {
   if (stat.size > INT64_MAX || (stat.comp_method == ZIP_CM_STORE && stat.size != stat.comp_size))
     fail("{} is stored in {} bytes, but claims {}", name, stat.comp_size, stat.size);
   ZipEntry entry{stat.name, index, static_cast<std::int64_t>(stat.size),
-                 static_cast<std::int64_t>(stat.comp_size)};
+                 static_cast<std::int64_t>(stat.comp_size),
+                 stat.crc != 0 || zero == ZeroChecksum::is_checked};
   if (entry.packed_size == 0) return entry;
 
   // No call of libzip gives the place of a member's header, but opening the member seeks to it.
@@ -147,7 +153,7 @@ void unpack(zip_t* archive, const ZipSource& source, const ZipEntry& entry,
   const ZipStream stream = open_member(archive, source, entry.index);
   zip_error_t* const error = zip_file_get_error(stream.get());
   std::int64_t done = 0;
-  consume([&](std::byte* into, std::int64_t count) {
+  const auto read = [&](std::byte* into, std::int64_t count) {
     for (const std::int64_t end = done + count; done < end;) {
       const zip_int64_t got = zip_fread(stream.get(), into, std::min(end - done, zlib_piece));
       if (got <= 0 && (source.failure || zip_error_code_zip(error) == ZIP_ER_ZLIB))
@@ -156,52 +162,67 @@ void unpack(zip_t* archive, const ZipSource& source, const ZipEntry& entry,
       into += got;
       done += got;
     }
-  });
+  };
+  consume(read);
+  std::vector<std::byte> unread(std::min<std::int64_t>(entry.size - done, 1 << 18));
+  while (done < entry.size) read(unread.data(), std::min(entry.size - done, std::ssize(unread)));
   // libzip compares the checksum when a read meets the end.
   std::byte more{};
   const zip_int64_t got = zip_fread(stream.get(), &more, 1);
   if (got > 0) fail("it unpacks to more than the {} bytes that it claims", entry.size);
-  if (got < 0 && zip_error_code_zip(error) == ZIP_ER_CRC)
-    fail("it is damaged: its bytes do not match its checksum");
-  if (got < 0) source.refuse("its compressed data is damaged", error);
+  if (got == 0) return;
+  if (zip_error_code_zip(error) != ZIP_ER_CRC)
+    source.refuse("its compressed data is damaged", error);
+  if (entry.has_checksum) fail("it is damaged: its bytes do not match its checksum");
 }
 
 }  // namespace
 
-void read_zip(const InputFile& file, FunctionRef<bool(std::string_view name)> is_wanted,
-              FunctionRef<void(const std::string& name, std::int64_t size, ReadBytes)> consume) {
-  ZipSource source{file};
-  const ZipArchive archive = open_archive(source);
+struct ZipReader::Contents {
+  explicit Contents(const InputFile& file) : source{file}, archive(open_archive(source)) {}
+
+  ZipSource source;
+  ZipArchive archive;
+  std::vector<ZipEntry> entries;
+};
+
+ZipReader::ZipReader(const InputFile& file, ZeroChecksum zero)
+    : contents_(std::make_unique<Contents>(file)) {
+  auto& [source, archive, entries] = *contents_;
   source.reads_directory = false;
-  std::vector<ZipEntry> entries(zip_get_num_entries(archive.get(), 0));
+  entries.resize(zip_get_num_entries(archive.get(), 0));
   // The end of a truncated file can look like the end record of an empty archive by chance.
   if (entries.empty() && !file.starts_with(zip_end_record))
     fail("its zip directory is damaged: it lists none of the members");
   for (std::size_t i = 0; i < entries.size(); ++i)
-    entries[i] = checked_entry(archive.get(), source, i);
+    entries[i] = checked_entry(archive.get(), source, i, zero);
 
   // Members that overlap could ask for the same bytes any number of times.
-  std::ranges::sort(entries, {},
-                    [](const ZipEntry& entry) { return std::tie(entry.begin, entry.name); });
+  std::ranges::sort(entries, {}, [](const ZipEntry& entry) {
+    return std::tie(entry.begin, entry.end, entry.name);
+  });
   const auto overlap = std::ranges::adjacent_find(
       entries, [](const ZipEntry& first, const ZipEntry& next) { return next.begin < first.end; });
   if (overlap != entries.end()) fail("{} overlaps another member", in_quotes(overlap[1].name));
+}
 
+ZipReader::~ZipReader() = default;
+
+std::vector<std::string> ZipReader::names() const {
+  std::vector<std::string> names;
+  for (const ZipEntry& entry : contents_->entries) names.push_back(entry.name);
+  return names;
+}
+
+void ZipReader::read(std::size_t position, FunctionRef<void(std::int64_t, ReadBytes)> consume) {
   constexpr std::int64_t trusted_ratio = 4;
-  for (const ZipEntry& entry : entries) {
-    if (!is_wanted(entry.name)) continue;
-    const auto discard = [&](ReadBytes read) {
-      std::vector<std::byte> scratch(std::min<std::int64_t>(entry.size, 1 << 18));
-      for (std::int64_t left = entry.size; left > 0; left -= std::ssize(scratch))
-        read(scratch.data(), std::min(left, std::ssize(scratch)));
-    };
-    concerning(in_quotes(entry.name), [&] {
-      if (entry.size / trusted_ratio > entry.packed_size)
-        unpack(archive.get(), source, entry, discard);
-      unpack(archive.get(), source, entry,
-             [&](ReadBytes read) { consume(entry.name, entry.size, read); });
-    });
-  }
+  const ZipEntry& entry = contents_->entries.at(position);
+  zip_t* const archive = contents_->archive.get();
+  concerning(in_quotes(entry.name), [&] {
+    if (entry.size / trusted_ratio > entry.packed_size)
+      unpack(archive, contents_->source, entry, [](ReadBytes) {});
+    unpack(archive, contents_->source, entry, [&](ReadBytes bytes) { consume(entry.size, bytes); });
+  });
 }
 
 }  // namespace ember::detail

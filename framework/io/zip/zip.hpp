@@ -1,12 +1,14 @@
 #pragma once
 
-// Zip archives as npz needs them: stored and deflated members, of any size.
+// Zip archives as npz and PyTorch files need them: stored and deflated members, of any size.
 
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "framework/core/function_ref.hpp"
 #include "framework/io/detail/file.hpp"
@@ -23,10 +25,27 @@ inline constexpr std::int64_t zlib_piece = 1 << 30;
 /// Gives the next bytes of a stream.
 using ReadBytes = FunctionRef<void(std::byte* into, std::int64_t count)>;
 
-/// Calls `consume` for each wanted member. It must read all `size` bytes, and may allocate that
-/// many: a member that claims to expand greatly is first made to prove it.
-void read_zip(const InputFile& file, FunctionRef<bool(std::string_view name)> is_wanted,
-              FunctionRef<void(const std::string& name, std::int64_t size, ReadBytes)> consume);
+/// `torch.save` can be told to leave its checksums at zero.
+enum class ZeroChecksum : bool { is_checked, means_none };
+
+/// An open archive, whose directory is checked. The file must outlive it.
+class ZipReader {
+ public:
+  explicit ZipReader(const InputFile& file, ZeroChecksum zero = ZeroChecksum::is_checked);
+  ZipReader(const ZipReader&) = delete;
+  ZipReader& operator=(const ZipReader&) = delete;
+  ~ZipReader();
+
+  /// In the order in which the members lie in the file.
+  [[nodiscard]] std::vector<std::string> names() const;
+  /// Calls `consume` for the member at that position, and then verifies all of it. It may allocate
+  /// `size` bytes: a member that claims to expand greatly is first made to prove it.
+  void read(std::size_t position, FunctionRef<void(std::int64_t size, ReadBytes)> consume);
+
+ private:
+  struct Contents;
+  std::unique_ptr<Contents> contents_;
+};
 
 /// Writes an archive, which appears at `commit`.
 class ZipWriter {
