@@ -63,7 +63,8 @@ class PyTorchFiles(TestInFolder):
         schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, [3, 5])
         model(torch.randn(4, 3)).sum().backward()
         optimizer.step()
-        plain = [None, 0.5, -1, 2**40, -(2**70), 10**700, "é", b"", b"\xff", bytearray(2), 1j, ()]
+        plain: list[Any] = [None, 0.5, -1, 2**40, -(2**70), 10**700]
+        plain += ["é", b"", b"\xff", bytearray(2), 1j, ()]
         plain += [{1}, frozenset("a"), torch.Size([2]), torch.device("cuda:1"), torch.bfloat16]
         x = torch.randn(2)
         run = {
