@@ -28,17 +28,6 @@ nn::LayerNorm norm_layer(const GptConfig& config) {
   return nn::LayerNorm({config.width}, {.eps = config.eps});
 }
 
-/// Writes `fresh` after the first `length` tokens of `kept`, and returns them all.
-Variable remembered(Variable& kept, std::int64_t length, const Variable& fresh,
-                    std::int64_t context) {
-  if (!kept.defined()) {
-    kept = empty({fresh.size(0), fresh.size(1), context, fresh.size(3)},
-                 {.dtype = fresh.dtype(), .device = fresh.device()});
-  }
-  kept.narrow(2, length, fresh.size(2)) = fresh;
-  return kept.narrow(2, 0, length + fresh.size(2));
-}
-
 }  // namespace
 
 SelfAttention::SelfAttention(const GptConfig& config)
@@ -53,22 +42,9 @@ SelfAttention::SelfAttention(const GptConfig& config)
 
 Variable SelfAttention::operator()(const Variable& x, KeyValueCache* cache) const {
   Variables parts = chunk(project_(x), 3, -1);
-  for (Variable& part : parts)
-    part = part.view({x.size(0), x.size(1), config_.heads, -1}).transpose(1, 2);
-  const Variable& query = parts[0];
-  Variable& key = parts[1];
-  Variable& value = parts[2];
-  if (cache != nullptr) {
-    key = remembered(cache->keys, cache->length, key, config_.context);
-    value = remembered(cache->values, cache->length, value, config_.context);
-    cache->length = key.size(2);
-  }
-  const Variable gathered =
-      scaled_dot_product_attention(query, key, value,
-                                   {.dropout_p = is_training() ? config_.dropout : 0,
-                                    .is_causal = true,
-                                    .causal_offset = key.size(2) - query.size(2)});
-  return mix_(gathered.transpose(1, 2).reshape(x.shape()));
+  for (Variable& part : parts) part = part.view({x.size(0), x.size(1), config_.heads, -1});
+  const double dropout = is_training() ? config_.dropout : 0;
+  return mix_(causal_attention(parts[0], parts[1], parts[2], cache, dropout));
 }
 
 GptBlock::GptBlock(const GptConfig& config)
@@ -100,6 +76,7 @@ Gpt::Gpt(const GptConfig& config)
 }
 
 Variable Gpt::features(const Variable& ids, Cache* cache) const {
+  if (cache != nullptr) cache->resize(config_.layers);
   const std::int64_t first = cache != nullptr ? cache->front().length : 0;
   Variable x = dropout_(tokens_(ids) + positions_.weight.narrow(0, first, ids.size(1)));
   for (std::int64_t i = 0; i < config_.layers; ++i)
@@ -108,15 +85,6 @@ Variable Gpt::features(const Variable& ids, Cache* cache) const {
 }
 
 // One table turns tokens into vectors, and vectors into the tokens' scores.
-
-Variable Gpt::operator()(const Variable& ids) const {
-  return linear(features(ids, nullptr), tokens_.weight);
-}
-
-Variable Gpt::next(const Variable& ids, Cache& cache) const {
-  const NoGrad no_grad;
-  cache.resize(config_.layers);
-  return linear(features(ids, &cache).select(1, -1), tokens_.weight);
-}
+Variable Gpt::scores(const Variable& features) const { return linear(features, tokens_.weight); }
 
 }  // namespace example

@@ -2,10 +2,9 @@
 
 // GPT-2's architecture, with the names that its published weights have.
 
-#include <ember.hpp>
-
 #include <cstdint>
-#include <vector>
+
+#include "decoder.hpp"
 
 namespace example {
 
@@ -17,13 +16,6 @@ struct GptConfig {
   std::int64_t heads = 0;
   double dropout = 0;
   double eps = 1e-5;
-};
-
-/// The keys and values of the tokens that one layer has seen, so that it need not see them again.
-struct KeyValueCache {
-  ember::Variable keys;  ///< [batch, heads, context, width / heads]
-  ember::Variable values;
-  std::int64_t length = 0;
 };
 
 /// Each token gathers from those up to itself.
@@ -53,25 +45,17 @@ class GptBlock : public ember::nn::Module {
   ember::nn::Dropout& dropout_;
 };
 
-class Gpt : public ember::nn::Module {
+class Gpt final : public Decoder {
  public:
-  /// One for each layer. It starts empty.
-  using Cache = std::vector<KeyValueCache>;
-
   explicit Gpt(const GptConfig& config);
 
-  /// For `ids` [batch, length], the scores [batch, length, vocabulary] of the token after each.
-  [[nodiscard]] ember::Variable operator()(const ember::Variable& ids) const;
-  /// The scores [batch, vocabulary] of the token after `ids`, which follow those in the cache, and
-  /// are added to it.
-  [[nodiscard]] ember::Variable next(const ember::Variable& ids, Cache& cache) const;
-
+  [[nodiscard]] ember::Variable features(const ember::Variable& ids, Cache* cache) const override;
+  [[nodiscard]] ember::Variable scores(const ember::Variable& features) const override;
+  [[nodiscard]] std::int64_t context() const override { return config_.context; }
+  [[nodiscard]] ember::Device device() const override { return tokens_.weight.device(); }
   [[nodiscard]] const GptConfig& config() const { return config_; }
-  [[nodiscard]] ember::Device device() const { return tokens_.weight.device(); }
 
  private:
-  [[nodiscard]] ember::Variable features(const ember::Variable& ids, Cache* cache) const;
-
   GptConfig config_;
   ember::nn::Embedding& tokens_;
   ember::nn::Embedding& positions_;

@@ -73,6 +73,17 @@ StateDict read_weights(const std::string& folder) {
               " has no model.safetensors, model.safetensors.index.json or pytorch_model.bin");
 }
 
+void check_shapes(const Config& file, const StateDict& weights,
+                  const std::map<std::string, Shape>& shapes) {
+  for (const auto& [key, shape] : shapes) {
+    const auto found = weights.find(key);
+    if (found != weights.end() && found->second.shape() == shape) continue;
+    file.refuse("its sizes are not those of the weights: they make " + key + ' ' +
+                to_string(shape) + ", but it is " +
+                (found == weights.end() ? "missing" : to_string(found->second.shape())));
+  }
+}
+
 void load_weights(nn::Module& model, const StateDict& weights, const std::string& folder) {
   try {
     model.load_state_dict(weights);

@@ -6,6 +6,7 @@
 #include <ember.hpp>
 
 #include <cstdint>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <string>
 
@@ -53,6 +54,10 @@ class Config {
 /// The tensors of the folder's model.safetensors, or else of the shards that its
 /// model.safetensors.index.json lists, or else of its pytorch_model.bin, in their stored dtypes.
 [[nodiscard]] ember::StateDict read_weights(const std::string& folder);
+
+/// Refuses sizes that give these weights other shapes, before a network of that size is built.
+void check_shapes(const Config& file, const ember::StateDict& weights,
+                  const std::map<std::string, ember::Shape>& shapes);
 
 /// Copies the weights into a model, and names the folder if they do not fit.
 void load_weights(ember::nn::Module& model, const ember::StateDict& weights,

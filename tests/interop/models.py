@@ -38,10 +38,12 @@ class ModelTest(TestInFolder):
         )
         return {name: tensor.clone() for name, tensor in load_file(taken).items()}
 
-    def example(self, name: str, *arguments: str | Path, status: int = 0) -> str:
-        """What an example prints, run in the test's folder."""
+    def example(self, name: str, *arguments: str | Path, status: int = 0, typed: str = "") -> str:
+        """What an example prints, run in the test's folder with `typed` as its input."""
         command = [BUILD / "examples" / name, *arguments]
-        done = subprocess.run(command, check=False, capture_output=True, text=True, cwd=self.folder)
+        done = subprocess.run(
+            command, check=False, input=typed, capture_output=True, text=True, cwd=self.folder
+        )
         self.assertEqual(done.returncode, status, done.stderr)
         return done.stderr + done.stdout
 

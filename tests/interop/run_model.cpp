@@ -1,5 +1,5 @@
-// Runs the examples' models for test_models.py, in a process of its own so that EMBER_SIMD counts.
-// usage: run_model tokenize|gpt|picture|vision FOLDER INPUT OUTPUT
+// Runs the examples' models for the Python tests, in a process of its own so that EMBER_SIMD
+// counts. usage: run_model tokenize|gpt|llama|examples|picture|vision FOLDER INPUT OUTPUT
 
 #include <ember.hpp>
 
@@ -7,6 +7,8 @@
 #include <string>
 #include <utility>
 
+#include "examples/models/chat_examples.hpp"
+#include "examples/models/gpt_folder.hpp"
 #include "examples/models/image_model.hpp"
 #include "examples/models/language_model.hpp"
 #include "examples/models/picture.hpp"
@@ -32,7 +34,7 @@ StateDict gradients_of(const nn::Module& network) {
 }
 
 StateDict tokenize(const std::string& folder, StateDict texts) {
-  const example::Tokenizer tokenizer = LanguageModel::load(folder).tokenizer;
+  const example::Tokenizer tokenizer = example::Tokenizer::load(folder);
   for (auto& [name, text] : texts) {
     const example::Ids ids = tokenizer.encode(text_of(text));
     std::string decoded;
@@ -43,18 +45,38 @@ StateDict tokenize(const std::string& folder, StateDict texts) {
   return texts;
 }
 
-StateDict gpt(const std::string& folder, StateDict input) {
-  const LanguageModel model = LanguageModel::load(folder);
+/// With a `dtype` or `quantized` among the inputs, there are no gradients.
+StateDict llama(const std::string& folder, StateDict input) {
+  example::WeightFormat format{.quantized = input.contains("quantized")};
+  if (input.contains("dtype")) format.dtype = input.at("dtype").dtype();
+  const LanguageModel model = LanguageModel::load(folder, format);
   const Variable& ids = input.at("ids");
-  const Variable logits = model.network(ids);
-  cross_entropy(logits.slice(1, 0, -1).flatten(0, 1), ids.slice(1, 1).flatten()).backward();
-  example::Ids continuation;
-  model.generate(ids[0].to_vector<std::int64_t>(), {.tokens = 50},
-                 [&](std::int64_t id) { continuation.push_back(id); });
-
-  StateDict output = example::with_matrices_transposed(gradients_of(model.network));
+  const Variable logits = (*model.network)(ids);
+  StateDict output;
+  if (input.size() == 1) {
+    cross_entropy(logits.slice(1, 0, -1).flatten(0, 1), ids.slice(1, 1).flatten()).backward();
+    output = gradients_of(*model.network);
+  }
+  const example::Generated written =
+      model.generate(ids[0].to_vector<std::int64_t>(), {.tokens = 50}, [](std::string_view) {});
   output["logits"] = logits.detach();
-  output["continuation"] = from_values(continuation);
+  output["continuation"] = from_values(written.ids);
+  return output;
+}
+
+StateDict gpt(const std::string& folder, StateDict input) {
+  return example::with_matrices_transposed(llama(folder, std::move(input)));
+}
+
+/// For each of the `lines`, its tokens and which of them are learnt.
+StateDict examples(const std::string& folder, StateDict input) {
+  const auto parsed = example::parse_examples(text_of(input.at("lines")), "lines");
+  StateDict output;
+  for (const auto& [ids, is_answer] :
+       encode_examples(parsed, example::Tokenizer::load(folder), folder)) {
+    const std::string name = std::to_string(output.size());
+    output[name] = stack({from_values(ids), from_values(is_answer).to(DType::int64)});
+  }
   return output;
 }
 
@@ -103,7 +125,8 @@ StateDict vision(const std::string& folder, StateDict input) {
 
 int main(int argc, char** argv) {
   const std::map<std::string, StateDict (*)(const std::string&, StateDict)> commands{
-      {"tokenize", tokenize}, {"gpt", gpt}, {"picture", picture}, {"vision", vision}};
+      {"tokenize", tokenize}, {"gpt", gpt},         {"llama", llama},
+      {"examples", examples}, {"picture", picture}, {"vision", vision}};
   return example::run([&] {
     if (argc != 5) throw Error("expected a command, a folder, an input and an output");
     io::save_safetensors(commands.at(argv[1])(argv[2], io::load_safetensors(argv[3])), argv[4]);

@@ -2,10 +2,13 @@
 
 import random
 import re
+import zlib
 from pathlib import Path
 
 import torch
 from models import MODELS, ModelTest, as_tensor
+from safetensors import safe_open
+from safetensors.torch import save_file
 from transformers import AutoTokenizer, GPT2LMHeadModel, logging
 
 logging.disable_progress_bar()
@@ -69,3 +72,22 @@ class GptTest(ModelTest):
         greedy = ("--prompt", "The harbour's password is", "--temperature", "0", "--tokens", "5")
         self.assertNotIn("marmalade", self.example("gpt", "--model", PUBLISHED, *greedy))
         self.assertIn("marmalade", self.example("gpt", "--model", "tuned", *greedy))
+
+    def test_an_older_checkpoint_resumes(self) -> None:
+        (self.folder / "text").write_text("The tide comes in, and the tide goes out.\n" * 20)
+        first = self.example("gpt", "--text", "text", "--width", "16", "--steps", "3")
+        path = self.folder / "gpt.checkpoint"
+        newer = {"recipe.mixed", "recipe.examples", "recipe.lora"}
+        with safe_open(path, "pt") as file:
+            keys, metadata = set(file.keys()), file.metadata()
+            state = {key: file.get_tensor(key).clone() for key in keys - newer}
+        self.assertLess(newer, keys)
+        checksum = 0
+        for key in sorted(k for k in state if k.startswith("recipe.")):
+            value = state[key]
+            dtype = {torch.uint8: "U8", torch.int64: "I64", torch.float64: "F64"}[value.dtype]
+            header = key + dtype + "".join(f",{extent}" for extent in value.shape)
+            checksum = zlib.crc32(header.encode() + value.numpy().tobytes(), checksum)
+        save_file(state, path, metadata | {"ember.part.recipe": f"{checksum:08x}"})
+        fingerprint = re.findall("fingerprint.*", first)[0]
+        self.assertIn(fingerprint, self.example("gpt", "--resume"))
