@@ -184,7 +184,7 @@ if(NOT EMBER_SANITIZER STREQUAL "thread")
   add_threads_test(word2vec --text ${prose} --words the)
 
   if(TARGET gpt)
-    foreach(check writing resume mixed refusals)
+    foreach(check writing resume mixed adapters refusals)
       add_test(NAME gpt_${check} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples/gpt $<TARGET_FILE:gpt> ${check})
     endforeach()
   endif()

@@ -35,4 +35,5 @@ foreach(library ember_example_text ember_models)
 endforeach()
 
 # These read small files, and optimising the JSON library would take longer than compiling any example.
-set_source_files_properties(model_folder.cpp image_model.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(model_folder.cpp image_model.cpp gpt_folder.cpp llama_folder.cpp
+                            bert_folder.cpp PROPERTIES COMPILE_OPTIONS -O0)

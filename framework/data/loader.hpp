@@ -135,7 +135,7 @@ using SamplesOf = std::vector<std::remove_cvref_t<decltype(std::declval<const D&
 /// Stands for the data set's own `batch`, if it has one, and else for `collate`.
 struct DefaultCollate {};
 
-template <class D, class Collate>
+template <data::Dataset D, class Collate>
 [[nodiscard]] auto load_batch(const D& dataset, const Collate& collate_fn,
                               const BatchIndices& picks) {
   constexpr bool by_default = std::is_same_v<Collate, DefaultCollate>;

@@ -6,6 +6,7 @@
 #include "framework/autograd/engine/graph.hpp"
 #include "framework/autograd/tape/leaf.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/core/valid_utf8.hpp"
 
 namespace ember::detail {
 namespace {
@@ -15,7 +16,7 @@ using Labels = std::map<std::pair<Graph::Index, std::size_t>, std::string>;
 
 std::string quoted(std::string_view text) {
   std::string result = "\"";
-  for (const char letter : text) {
+  for (const char letter : valid_utf8(text)) {
     if (letter == '"' || letter == '\\') result += '\\';
     if (letter == '\n') {
       result += "\\n";

@@ -126,6 +126,7 @@ class Relay final : public TensorSource {
       const bool is_streamed = streamed.contains(key.substr(0, key.find('.')));
       const char way = !is_streamed                    ? (is_shard(value) ? from_file : at_once)
                        : is_shard(value)               ? by_rows
+                       : value.is_sparse()             ? at_once
                        : value.numel() > slab_elements ? by_slabs
                                                        : at_once;
       keys.append(1, way).append(key).push_back('\0');

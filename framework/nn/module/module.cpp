@@ -242,7 +242,13 @@ detail::LoadPlan Module::plan_load(const StateDict& state, const detail::TensorS
         !all(isfinite(to_dense(source.load(given->second)).to(member.value.dtype()))).item<bool>())
       fail("load_state_dict: {} holds a number that is not finite", name);
   });
-  return detail::plan_copies(state_dict(), state, optional, skipped);
+  StateDict targets;  // not detached, since a sparse one gets new contents
+  for (const bool parameters : {true, false}) {
+    for_each_variable(parameters, [&](const std::string& name, const Member& member) {
+      if (member.options.persistent) targets.emplace(name, member.value);
+    });
+  }
+  return detail::plan_copies(targets, state, optional, skipped);
 }
 
 IncompatibleKeys Module::load_state_dict(const StateDict& state, const LoadStateOptions& options) {
