@@ -8,7 +8,6 @@
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/compile/passes/dataflow.hpp"
 #include "framework/compile/program/kernel_steps.hpp"
-#include "framework/compile/program/linalg_operands.hpp"
 #include "framework/core/error.hpp"
 #include "framework/core/profile_scope.hpp"
 

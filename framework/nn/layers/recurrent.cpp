@@ -1,5 +1,6 @@
 #include "framework/nn/recurrent.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 #include <string>
@@ -32,13 +33,13 @@ Variable steps_inside(const char* name, V lengths, V sequences) {
   const auto all_fit = [steps](V wide) { return all(logical_and(wide >= 0, wide <= steps)); };
   // A capture always gets a mask, so that a replay serves any lengths.
   if (detail::capture_listener == nullptr || !detail::holds(all_fit(lengths.to(DType::int64)))) {
-    bool has_padding = false;
-    for (const std::int64_t length : lengths.to_vector<std::int64_t>()) {
-      if (length < 0 || length > steps)
-        fail("{}: a length of {} is outside the input's {} steps", name, length, steps);
-      has_padding = has_padding || length < steps;
+    if (lengths.numel() == 0) return {};
+    const auto [least, most] = std::ranges::minmax(lengths.to_vector<std::int64_t>());
+    if (least < 0 || most > steps) {
+      fail("{}: a length of {} is outside the input's {} steps", name, least < 0 ? least : most,
+           steps);
     }
-    if (!has_padding) return {};
+    if (least == steps) return {};
   }
   const Device device = sequences.device();
   return (arange(steps, {.device = device}).unsqueeze(1) < lengths.to(device)).unsqueeze(2);

@@ -86,10 +86,12 @@ Labelled with_distinct_labels(Labelled term, const LabelExtents& extents) {
   return term;
 }
 
-Labelled summed_down_to(const Labelled& term, LabelSet kept, std::optional<DType> dtype) {
+Labelled summed_down_to(const Labelled& term, LabelSet kept, bool keeps_dtype) {
   Dims dims;
   for (const std::int64_t label : term.among(~kept)) dims.push_back(term.dim_of(label));
-  return dims.empty() ? term : Labelled{sum(term.x, dims, {.dtype = dtype}), term.among(kept)};
+  if (dims.empty()) return term;
+  return {keeps_dtype ? sum(term.x, dims, {.dtype = term.x.dtype()}) : sum(term.x, dims),
+          term.among(kept)};
 }
 
 /// One batched matrix product, or an elementwise one if nothing is summed.
@@ -130,11 +132,10 @@ Variable evaluated(const Equation& equation, const Variables& operands) {
     return needed;
   };
   // Integers would sum to int64, which only a lone operand may.
-  const auto sum_dtype =
-      terms.size() > 1 && !is_floating(dtype) ? std::optional(dtype) : std::nullopt;
+  const bool keeps_dtype = terms.size() > 1 && !is_floating(dtype);
   for (std::size_t i = 0; i < terms.size(); ++i) {
     sets[i] = 0;
-    terms[i] = summed_down_to(terms[i], still_needed(), sum_dtype);
+    terms[i] = summed_down_to(terms[i], still_needed(), keeps_dtype);
     sets[i] = set_of(terms[i].labels);
   }
   for (const auto& [i, j] : contraction_order(sets, set_of(equation.result), equation.extents)) {
