@@ -85,11 +85,16 @@ void expect_refusal(const Operation& operation, const Value& test, const Environ
   throw Failure("no ember::Error was thrown");
 }
 
+bool mentions_float64(const Value& value) {
+  return value.string == "float64" || std::ranges::any_of(value.items, mentions_float64);
+}
+
 void run_case(const Operation& operation, const Value& test, Device device) {
   const bool refused = is_set(test, "error");
   const bool takes_out = operation.takes_out && !refused && test["out"].items.size() == 1;
-  for (const Environment& environment :
-       environments(device, !is_set(test, "as_written"), takes_out)) {
+  // With nothing to narrow it would be the same call, whose float64 result cannot change.
+  const bool may_narrow = !is_set(test, "as_written") && mentions_float64(test["args"]);
+  for (const Environment& environment : environments(device, may_narrow, takes_out)) {
     try {
       set_simd_target(environment.target);
       (refused ? expect_refusal : expect_results)(operation, test, environment);

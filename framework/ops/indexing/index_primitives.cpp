@@ -234,7 +234,10 @@ void IndexedElements::add_in_place(const Tensor& table, const Tensor& values) co
   if (values.numel() == 0) return;
   const bool is_few = values.numel() < table.numel() / few_of_many;
   if (is_few && !summable_rows(*this, table).defined()) return add_to_few(*this, values, table);
-  add_at(*this, values, table);
+  // With many values a contiguous copy pays, since its rows can be added whole.
+  const Tensor packed = contiguous(table);
+  add_at(*this, values, packed);
+  if (!table.is_contiguous()) copy_into(packed, table);
 }
 
 Variable checked_indices(const char* operation, const Variable& indices, const Variable& table,

@@ -73,7 +73,8 @@ Variable cosine_embedding_loss(const Variable& input1, const Variable& input2,
                      input1, input2, target, 1);
   const Variable a = input1.to(widened(dtype));
   const Variable b = input2.to(widened(dtype));
-  const auto length = [](const Variable& x) { return sqrt(sum(x.square(), -1) + 1e-12); };
+  constexpr float eps = 1e-12F;  // PyTorch's is a float, in float64 too
+  const auto length = [](const Variable& x) { return sqrt(sum(x.square(), -1) + eps); };
   const Variable cosine = sum(a * b, -1) / (length(a) * length(b));
   const Variable losses =
       where(target == 1, 1 - cosine, where(target == -1, clamp(cosine - options.margin, 0), 0));

@@ -20,11 +20,11 @@ const Rows indexing_rows{
 
     {OP(take_along_dim(x[0], x[1], 1)), {real("m N"), ids("1 k", "N")}},
     {OP(take_along_dim(x[0], x[1])), {real("N M"), ids("k j", "N")}},
-    {OP(masked_select(x[0], x[1])), {real("* m"), mask("m")}},
+    {OP(masked_select(x[0], x[1])), {real("* 9"), mask("9")}},
     {OP(masked_scatter(x[0], x[1], x[2])), {real("n m"), mask("m"), real("m n")}},
     {OP(unique_consecutive(x[0])), {real("3")}},
     {OP(unique_consecutive_all(x[0], {.dim = 1}).values), {real("4 3")}},
-    {OP(bincount(x[0], {.weights = x[1]}).to(x[1].dtype())), {ids("K", "N"), real("K")}},
+    {OP(bincount(x[0], {.weights = x[1]}).to(x[1].dtype())), {ids("K", "K"), real("K")}},
 
     {OP(scatter_reduce(x[0], 0, x[1], x[2], ScatterReduction::sum, {.include_self = false})), {real("N m"), ids("k m", "N"), real("k m")}},
     {OP(scatter_reduce(x[0], 1, x[1], x[2], ScatterReduction::mean)), {real("m N"), ids("m k", "N"), real("m k")}},
