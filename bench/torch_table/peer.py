@@ -113,7 +113,10 @@ class Peer:
             ]
         if not self.upstream:
             raise ValueError("no output has a gradient")
-        return median_microseconds(
-            seconds,
-            lambda: torch.autograd.grad(outputs(), leaves, self.upstream, allow_unused=True),
-        )
+
+        def step() -> None:
+            torch.autograd.backward(outputs(), self.upstream)
+            for leaf in leaves:
+                leaf.grad = None
+
+        return median_microseconds(seconds, step)

@@ -96,8 +96,8 @@ struct TimedRow {
   [[nodiscard]] double backward(double seconds) const {
     const Variables leaves = needing_gradients(inputs);
     return median_microseconds(seconds, [&] {
-      (void)grad(needing_gradients(row->operation.call({inputs})), leaves,
-                 {.grad_outputs = upstream});
+      ember::backward(needing_gradients(row->operation.call({inputs})), upstream);
+      for (const Variable& leaf : leaves) leaf.set_grad({});
     });
   }
 };

@@ -41,7 +41,7 @@ const Rows reduce_rows{
     {OP(outer(x[0], x[1])), {real("n"), real("m")}},
     {OP(normalize(x[0])), {real("n m")}},
     {OP(normalize(x[0], {.p = 3, .dim = 0})), {real("*")}},
-    {OP(cosine_similarity(x[0], x[1], {.dim = -1})), {real("n 1 k"), real("m k")}},
+    {OP(cosine_similarity(x[0], x[1], {.dim = -1})), {real("n 1 8"), real("m 8")}},
     {OP(softmax(x[0], -1)), {real("*")}},
     {OP(softmax(x[0], 1)), {real("n m k")}},
     {OP(log_softmax(x[0], -1)), {real("*")}},
