@@ -34,8 +34,8 @@ class LoRA : public Module {
   [[nodiscard]] LoRA(Module& model, const std::vector<std::string>& targets,
                      const LoRAOptions& options = {});
 
-  /// Adds the adapters to their layers' weights, and takes them off. Refuses a weight that is
-  /// quantized or tied.
+  /// Gives each layer a new weight with its adapter added, and takes the adapters off. Refuses a
+  /// quantized weight.
   void merge();
 
  private:

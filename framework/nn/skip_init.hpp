@@ -15,7 +15,7 @@ namespace nn {
 
 /// Until the end of the scope, the random initialisers of `nn::init`, and so the layers'
 /// constructors, draw nothing on this thread and leave NaN. A layer that is made meanwhile throws
-/// if it is called before its weights are loaded.
+/// if it is called before those weights are loaded.
 struct [[nodiscard]] SkipInit : private detail::ModeGuard {
   [[nodiscard]] explicit SkipInit(bool skips = true) : ModeGuard(detail::skips_init, skips) {}
 };

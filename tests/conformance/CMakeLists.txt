@@ -7,11 +7,9 @@ target_link_libraries(conformance PRIVATE ember::ember nlohmann_json::nlohmann_j
 target_compile_options(conformance PRIVATE -O0)
 set_target_properties(conformance PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-# families.txt lists the families whose operations all exist.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS families.txt)
-file(STRINGS families.txt families)
-foreach(family ${families})
-  set(cases ${CMAKE_CURRENT_SOURCE_DIR}/cases/${family}.jsonl.gz)
+file(GLOB families CONFIGURE_DEPENDS cases/*.jsonl.gz)
+foreach(cases ${families})
+  cmake_path(GET cases STEM family)
   add_test(NAME conformance_${family} COMMAND conformance ${cases})
   add_device_test(cuda_conformance_${family} conformance --device cuda ${cases})
 endforeach()

@@ -37,4 +37,11 @@ TEST_CASE("a TransformerEncoder applies copies of its layer, and then its norm")
   CHECK(encoder.state_dict().contains("layers.1.self_attn.in_proj_weight"));
   CHECK(encoder.state_dict().contains("norm.bias"));
   CHECK_REFUSED(nn::TransformerEncoder(layer, 0), "num_layers");
+
+  layer.eval();
+  layer.linear1.requires_grad_(false);
+  const nn::TransformerEncoder frozen(layer, 1);
+  CHECK(!frozen.layers[0].is_training());
+  CHECK(!frozen.layers[0].linear1.weight.requires_grad());
+  CHECK(frozen.layers[0].linear2.weight.requires_grad());
 }

@@ -80,9 +80,11 @@ TEST_CASE("LoRA refuses what it cannot adapt or merge, and changes nothing") {
   tied.at<nn::Linear>(2).weight = tied.at<nn::Linear>(1).weight;
   nn::LoRA lora(tied, {"0", "2"});
   randomise(lora);
-  const Numbers before = numbers(tied.at<nn::Linear>(0).weight);
-  CHECK_REFUSED(lora.merge(), "tied to 1.weight");
-  CHECK(numbers(tied.at<nn::Linear>(0).weight) == before);
+  const Numbers before = numbers(tied.at<nn::Linear>(1).weight);
+  const Variable adapted = tied(ones({3}));
+  lora.merge();
+  CHECK(numbers(tied.at<nn::Linear>(1).weight) == before);
+  CHECK(check_close(tied(ones({3})), adapted));
 
   auto quantized = std::make_unique<nn::Sequential>(nn::QuantizedLinear(16, 2));
   nn::LoRA on_codes(*quantized, {"0"});

@@ -52,6 +52,16 @@ TEST_CASE("a tall Jacobian is right for rules that cannot be differentiated") {
   CHECK(check_close(jacobian(off_the_tape, x), 2 * t + 1));
 }
 
+TEST_CASE("a tall Jacobian keeps one small term whose rule is off the tape") {
+  for (const std::int64_t rows : {354, 5000}) {  // sin(355) is nearly 0
+    const auto function = [&](const Variable& x) {
+      const auto rule = [](const Variable& g) { return 0.02 * g.detach(); };
+      return cat({x * linspace(0, 1, rows), record("small", 0.02 * x.detach(), wrt(x, rule))});
+    };
+    CHECK(jacobian(function, ones({1}))[-1].item() == doctest::Approx(0.02));
+  }
+}
+
 TEST_CASE("a tall Jacobian has the infinities and NaNs of one by rows") {
   const Variable t = sample_times();
   const Variable x = from_values<double>({0, 1});

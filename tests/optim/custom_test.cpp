@@ -2,6 +2,7 @@
 
 #include "tests/data/files.hpp"
 #include "tests/optim/custom_optimizers.hpp"
+#include "tests/support/warnings.hpp"
 
 namespace ember::test {
 namespace {
@@ -17,6 +18,19 @@ void step_on_cosines(optim::Optimizer& optimizer, const Variables& parameters) {
   optimizer.zero_grad();
   for (const Variable& p : parameters) cos(3 * p).sum().backward();
   optimizer.step();
+}
+
+TEST_CASE("a custom optimizer warns of a state that a loaded one lacked") {
+  const Variables parameters{weights_of({3})};
+  HandmadeAdam first(parameters);
+  step_on_cosines(first, parameters);
+  StateDict state = first.state_dict();
+  REQUIRE(state.erase("state.0.exp_avg_sq") == 1);
+  HandmadeAdam second(parameters);
+  second.load_state_dict(state);
+  const Warnings warnings;
+  step_on_cosines(second, parameters);
+  CHECK(warnings.only("\"exp_avg_sq\" starts from zeros"));
 }
 
 TEST_CASE("Lion steps by the sign of its interpolated momentum") {

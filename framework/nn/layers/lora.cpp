@@ -7,7 +7,7 @@
 #include <typeinfo>
 
 #include "framework/autograd/grad_mode.hpp"
-#include "framework/autograd/variable/write.hpp"
+#include "framework/autograd/variable/state.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/warning.hpp"
 #include "framework/nn/init.hpp"
@@ -60,26 +60,15 @@ NamedModules lora_targets(Module& model, const std::vector<std::string>& targets
   return found;
 }
 
-/// Another key under which the model has some of a layer's weight, or "".
-std::string tie_of(const std::string& path, const Module& layer, const StateDict& state) {
-  const Variable weight = adaptable_weight(layer);
-  const detail::Tensor& elements = detail::dense("LoRA", weight);
-  for (const auto& [key, value] : state) {
-    if (key != path + ".weight" && detail::value_of(value).tensor.may_overlap(elements)) return key;
-  }
-  return {};
-}
-
 }  // namespace
 
 /// One layer's pair of matrices, and the hook that adds their product to its output.
 class LoRA::Adapter : public Module {
  public:
-  Adapter(std::string path, Module& layer, std::string tie, const LoRAOptions& options,
+  Adapter(std::string path, Module& layer, const LoRAOptions& options,
           std::shared_ptr<const std::vector<Adapter*>> all)
       : name_(std::move(path)),
         layer_(layer),
-        tie_(std::move(tie)),
         options_(options),
         all_(std::move(all)),
         down_(child("lora_A", factor(adaptable_weight(layer).size(1), options.r))),
@@ -101,19 +90,18 @@ class LoRA::Adapter : public Module {
     if (!is_floating(weight.dtype()))
       fail("LoRA::merge: \"{}\" is quantized; merge into the float model, and quantize that",
            name_);
-    if (!tie_.empty())
-      fail("LoRA::merge: the weight of \"{}\" is tied to {}, which would change too", name_, tie_);
-    detail::check_writable("LoRA::merge", detail::dense("LoRA::merge", weight));
     if (!detail::holds(all(isfinite(down_.weight))) || !detail::holds(all(isfinite(up_.weight))))
       fail("LoRA::merge: the adapter of \"{}\" holds a number that is not finite", name_);
     if (!detail::holds(any(up_.weight != 0))) warn_if_idle();
   }
 
-  /// In float64, which Autocast leaves alone, so that the weight is rounded once.
+  /// In float64, which Autocast leaves alone, so that the weight is rounded once. It is a new
+  /// Variable, since another layer may be tied to the old one.
   void merge() {
-    const Variable weight = adaptable_weight(layer_);
+    Variable& weight = static_cast<Linear&>(layer_).weight;
     const auto wide = [&](const Variable& x) { return x.to(weight.device()).to(DType::float64); };
-    weight.copy_(wide(weight) + matmul(wide(up_.weight) * scale(), wide(down_.weight)));
+    const Variable sum = wide(weight) + matmul(wide(up_.weight) * scale(), wide(down_.weight));
+    weight = sum.to(weight.dtype()).requires_grad_(weight.requires_grad());
     hook_.remove();
   }
 
@@ -155,7 +143,6 @@ class LoRA::Adapter : public Module {
 
   std::string name_;
   Module& layer_;
-  std::string tie_;
   LoRAOptions options_;
   std::shared_ptr<const std::vector<Adapter*>> all_;
   Linear& down_;
@@ -174,7 +161,6 @@ LoRA::LoRA(Module& model, const std::vector<std::string>& targets, const LoRAOpt
   if (!(options.dropout >= 0 && options.dropout <= 1))
     fail("LoRA: dropout must be from 0 to 1, but is {}", options.dropout);
 
-  const StateDict state = model.state_dict();
   std::map<std::string, LoRABranch*> branches;
   // Builds a module at a dotted path, whose branches are there.
   const auto build = [&]<class Kind>(const std::string& path, auto&&... args) {
@@ -187,8 +173,7 @@ LoRA::LoRA(Module& model, const std::vector<std::string>& targets, const LoRAOpt
       if (const std::string above = path.substr(0, dot); !branches.contains(above))
         branches.emplace(above, build.operator()<LoRABranch>(above));
     }
-    adapters_->push_back(build.operator()<Adapter>(path, path, layer, tie_of(path, layer, state),
-                                                   options, adapters_));
+    adapters_->push_back(build.operator()<Adapter>(path, path, layer, options, adapters_));
   }
   if (options.freeze) model.requires_grad_(false);
 }

@@ -79,6 +79,10 @@ TransformerEncoderLayer TransformerEncoderLayer::clone() const {
   options.dtype = linear1.weight.dtype();
   auto copy = skip_init<TransformerEncoderLayer>(linear1.weight.size(1), heads_, options);
   copy.load_state_dict(state_dict());
+  copy.train(is_training());
+  const Variables own = parameters();
+  for (std::size_t i = 0; const Variable& parameter : copy.parameters())
+    parameter.requires_grad_(own.at(i++).requires_grad());
   return copy;
 }
 

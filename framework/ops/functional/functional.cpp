@@ -189,7 +189,8 @@ bool agree_with_backward(const Call& call, const Blocks& blocks) {
   std::int64_t first = 1;
   for (const Variable& output : call.outputs) {
     const std::int64_t end = first + output.numel();
-    weights.push_back(sin(arange(first, end, 1, options)).reshape(output.shape()));
+    const Variable wave = sin(arange(first, end, 1, options)).reshape(output.shape());
+    weights.push_back(wave + sign(wave));  // away from 0, so that every row counts
     first = end;
   }
   const Variables expected = pull_back(call.outputs, weights, call.inputs, false);
@@ -201,8 +202,9 @@ bool agree_with_backward(const Call& call, const Blocks& blocks) {
       const Variable terms =
           weights[k].reshape({rows, 1}) * blocks[k][i].reshape({rows, error.numel()});
       error = error - terms.sum(0);
-      scale = scale + abs(terms).sum(0);
+      scale = scale + square(terms).sum(0);
     }
+    scale = sqrt(scale);  // rounding errors add up as a column's norm, not as its length
     if (!holds(all(logical_and(isfinite(scale), abs(error) <= tolerance * scale)))) return false;
   }
   return true;

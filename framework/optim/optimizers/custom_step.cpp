@@ -4,6 +4,7 @@
 #include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/tape/leaf.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/warning.hpp"
 #include "framework/io/detail/file.hpp"
 #include "framework/ops/sparse.hpp"
 #include "framework/optim/custom.hpp"
@@ -176,6 +177,12 @@ const Tensor& CustomOptimizer::Step::whole_state(std::string_view name, const Sh
     if (parameter.shard() != nullptr && (shape.size() == 0 || shape[0] != parameter.size(0))) {
       fail("{}: the state {} has shape {}, but must have the {} rows of its sharded parameter",
            optimizer_.name(), in_quotes(name), shape, parameter.size(0));
+    }
+    if (slot().steps > 0) {
+      warn_once(fmt::format("late state {} of {}", name, optimizer_.name()),
+                fmt::format("{}: the state {} starts from zeros after {} steps; a state that was "
+                            "loaded may have lacked it",
+                            optimizer_.name(), in_quotes(name), slot().steps));
     }
     found = states.emplace(name, filled(shape, 0, dtype, parameter.device())).first;
   } else if (Tensor& state = found->second; state.shape() != shape) {

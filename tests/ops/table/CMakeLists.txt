@@ -17,3 +17,7 @@ set_target_properties(op_sweep PROPERTIES
 add_test(NAME op_table COMMAND op_table --test-suite-exclude=coverage)
 add_device_test(cuda_op_table op_table --device cuda --large 20000 --test-suite-exclude=coverage)
 add_test(NAME op_coverage COMMAND op_table --test-suite=coverage)
+
+# The longest tests start first, or they would run alone at the end.
+get_directory_property(table_tests TESTS)
+set_tests_properties(${table_tests} PROPERTIES COST 1000)
