@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "framework/backend/backend.hpp"
+#include "framework/backend/formulas/polygamma.hpp"
 #include "framework/backend/formulas/random.hpp"
 #include "tests/support/accuracy.hpp"
 #include "tests/support/checks.hpp"
@@ -72,6 +73,56 @@ TEST_CASE("digamma and polygamma have their known values") {
   CHECK(is_near(polygamma(1, x), from_values({pi * pi / 6, pi * pi / 2, pi * pi / 2 + 4})));
   CHECK(is_near(polygamma(2, x), from_values({-2 * zeta3, -14 * zeta3, 16 - 14 * zeta3})));
   CHECK(is_near(polygamma(1, from_values({-1e15 - 0.5})), from_values({pi * pi})));
+}
+
+TEST_CASE_TEMPLATE("the vector forms of digamma and trigamma agree with the shared formulas", T,
+                   float, double) {
+  using Limits = std::numeric_limits<T>;
+  std::vector<T> x{Limits::infinity(),
+                   -Limits::infinity(),
+                   Limits::quiet_NaN(),
+                   -T{0},
+                   T(1e-12),
+                   T(-1e-12),
+                   T(1e30),
+                   T(-1e30)};
+  for (int i = -2000; i < 3000; ++i) x.push_back(static_cast<T>(i) / 136);
+  const auto is_near = [](T got, long double exact) {
+    return got == exact || (std::isnan(got) && std::isnan(exact)) ||
+           std::abs(got - exact) < 16 * Limits::epsilon() * (1 + std::abs(exact));
+  };
+  const test::RestoreSettings restore;
+  for (const SimdTarget target : supported_simd_targets()) {
+    set_simd_target(target);
+    const std::vector<T> first = test::run_kernel(detail::Map::digamma, x);
+    const std::vector<T> second =
+        test::run_kernel(detail::Map::polygamma, x, std::vector<T>(x.size(), 1));
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      INFO("target ", to_string(target), ", at ", x[i]);
+      REQUIRE(is_near(first[i], detail::special::digamma<long double>(x[i])));
+      REQUIRE(is_near(second[i], detail::special::polygamma<long double>(x[i], 1)));
+    }
+  }
+}
+
+TEST_CASE("a norm of any order keeps its precision over the whole range") {
+  using Limits = std::numeric_limits<double>;
+  std::vector<double> x{0, -1, Limits::infinity(), Limits::quiet_NaN(), Limits::denorm_min()};
+  for (int i = -400; i < 400; ++i) x.push_back(std::pow(i % 2 == 0 ? -5.3 : 1.003, i));
+  const test::RestoreSettings restore;
+  for (const SimdTarget target : supported_simd_targets()) {
+    set_simd_target(target);
+    for (const double ord : {3.0, -1.5, 0.3, 2500.0}) {
+      const test::Numbers norms =
+          test::numbers(vector_norm(from_values(x).unsqueeze(1), 1, {.ord = ord}));
+      for (std::size_t i = 0; i < x.size(); ++i) {
+        INFO("target ", to_string(target), ", order ", ord, ", at ", x[i]);
+        const double term = std::pow(std::abs(x[i]), ord);
+        if (std::fpclassify(term) == FP_SUBNORMAL) continue;
+        REQUIRE(test::ulp_error(norms[i], std::pow(term, 1 / ord)) <= special_ulp_limit);
+      }
+    }
+  }
 }
 
 TEST_CASE_TEMPLATE("every target draws the numbers of the shared formulas", S, float, double,

@@ -46,6 +46,25 @@ TEST_CASE("a comparison rounds a 0-d tensor as it does a number") {
   }
 }
 
+TEST_CASE("a fused rule agrees with its recorded twin at kinks, rounded bounds and infinities") {
+  using Function = Variable (*)(V);
+  const Function functions[] = {hardswish,
+                                hardsigmoid,
+                                [](V v) { return hardtanh(v, {-0.1, 0.1}); },
+                                [](V v) { return leaky_relu(v); },
+                                [](V v) { return elu(v); },
+                                [](V v) { return softplus(v, {.threshold = 3}); }};
+  for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32}) {
+    const Variable x =
+        halves({-INFINITY, -3, -0.1, 0, 0.1, 3, 4, INFINITY, NAN}, dtype).requires_grad_();
+    for (const Function function : functions) {
+      CHECK(check_close(grad(function(x).sum(), {x})[0],
+                        grad(function(x).sum(), {x}, {.create_graph = true})[0],
+                        {.equal_nan = true}));
+    }
+  }
+}
+
 TEST_CASE("a reduction into a wider out is not rounded first") {
   CHECK(sum(halves({60000, 60000}), {.out = empty({})}).item<float>() == 120000);
 }

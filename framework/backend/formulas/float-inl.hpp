@@ -14,6 +14,7 @@ EMBER_DEFINE formula(Of<Map::neg>, V x) { return -x; }
 EMBER_DEFINE formula(Of<Map::abs>, V x) { return abs(x); }
 EMBER_DEFINE formula(Of<Map::sign>, V x) { return select(x > 0, V(1), select(x < 0, V(-1), V(0))); }
 EMBER_DEFINE formula(Of<Map::square>, V x) { return x * x; }
+EMBER_DEFINE formula(Of<Map::cube>, V x) { return x * x * x; }
 EMBER_DEFINE formula(Of<Map::reciprocal>, V x) { return 1 / x; }
 EMBER_DEFINE formula(Of<Map::sqrt>, V x) { return sqrt(x); }
 EMBER_DEFINE formula(Of<Map::rsqrt>, V x) { return 1 / sqrt(x); }
@@ -131,6 +132,8 @@ EMBER_DEFINE formula(Of<Map::gelu>, V x) { return x * normal_cdf(x); }
 EMBER_DEFINE formula(Of<Map::gelu_tanh>, V x) { return x * logistic(gelu_argument(x)); }
 EMBER_DEFINE formula(Of<Map::leaky_relu>, V x, V slope) { return select(x > 0, x, x * slope); }
 EMBER_DEFINE formula(Of<Map::elu>, V x, V alpha) { return select(x > 0, x, alpha * expm1(x)); }
+EMBER_DEFINE formula(Of<Map::hardsigmoid>, V x) { return formula(Of<Map::clamp>(), x + 3, V(0), V(6)) / 6; }
+EMBER_DEFINE formula(Of<Map::hardswish>, V x) { return x * formula(Of<Map::hardsigmoid>(), x); }
 
 EMBER_DEFINE formula(Of<Map::softplus>, V x, V beta, V threshold) {
   const V scaled = x * beta;
@@ -142,6 +145,17 @@ EMBER_DEFINE formula(Of<Map::softplus>, V x, V beta, V threshold) {
 EMBER_DEFINE formula(Of<Map::relu_backward>, V g, V y) { return select(y <= 0, V(0), g); }
 EMBER_DEFINE formula(Of<Map::tanh_backward>, V g, V y) { return g * (1 - y * y); }
 EMBER_DEFINE formula(Of<Map::sigmoid_backward>, V g, V y) { return g * (1 - y) * y; }
+EMBER_DEFINE formula(Of<Map::leaky_relu_backward>, V g, V x, V slope) { return select(x > 0, g, g * slope); }
+EMBER_DEFINE formula(Of<Map::elu_backward>, V g, V x, V alpha) { return select(x > 0, g, g * alpha * exp(x)); }
+EMBER_DEFINE formula(Of<Map::clamp_backward>, V g, V x, V low, V high) { return select(x > low && x < high, g, V(0)); }
+
+EMBER_DEFINE formula(Of<Map::softplus_backward>, V g, V x, V beta, V threshold) {
+  return select(x * beta > threshold, g, g * logistic(x * beta));
+}
+
+EMBER_DEFINE formula(Of<Map::hardswish_backward>, V g, V x) {
+  return select(x <= -3, V(0), select(x >= 3, g, g * (x / 3 + 0.5F)));
+}
 
 EMBER_DEFINE formula(Of<Map::silu_backward>, V g, V x) {
   const V gate = logistic(x);
@@ -156,6 +170,21 @@ EMBER_DEFINE formula(Of<Map::gelu_tanh_backward>, V g, V x) {
   const V gate = logistic(gelu_argument(x));
   const V bend = x * gate * (1 - gate);
   return g * (gate + bend * V(1.59576912160573071176) + bend * V(0.21406444881780074634) * x * x);
+}
+
+// Losses
+
+EMBER_DEFINE formula(Of<Map::huber>, V a, V b, V delta, V divisor) {
+  const V difference = a - b;
+  const V slope = formula(Of<Map::clamp>(), difference, -delta, delta);
+  return slope * (difference - 0.5F * slope) / divisor;
+}
+
+/// Each tail has its own term, so that a small loss is no difference of large numbers.
+EMBER_DEFINE formula(Of<Map::logistic_loss>, V logit, V target, V pos_weight) {
+  const V bend = log1p(exp(-abs(logit)));
+  return formula(Of<Map::weighted>(), target - 1, minimum(-logit, V(0)) - bend) -
+         formula(Of<Map::weighted>(), target * pos_weight, minimum(logit, V(0)) - bend);
 }
 
 #undef EMBER_DEFINE

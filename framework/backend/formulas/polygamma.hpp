@@ -1,7 +1,7 @@
 #pragma once
 
-// The derivatives of lgamma, which the C library lacks, written once for every back end. A
-// recurrence moves the argument up to where the asymptotic series has all its digits.
+// The derivatives of lgamma, which the C library lacks. A recurrence moves the argument up to where
+// the asymptotic series has all its digits. The CPU has vector forms of the first two.
 
 #include <cmath>
 #include <concepts>

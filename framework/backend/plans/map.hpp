@@ -14,7 +14,7 @@ namespace ember::detail {
 enum class Map : std::uint8_t {
   identity,
   // arithmetic
-  neg, abs, sign, square, reciprocal, sqrt, rsqrt, floor, ceil, round, trunc,
+  neg, abs, sign, square, cube, reciprocal, sqrt, rsqrt, floor, ceil, round, trunc,
   add, add_four, add_scaled, sub, mul, weighted, div, div_trunc, floor_divide, remainder, fmod, pow,
   maximum, minimum, clamp, where, lerp, nan_to_num,
   // transcendental
@@ -26,7 +26,11 @@ enum class Map : std::uint8_t {
   eq, ne, lt, le, gt, ge, logical_not, logical_and, logical_or, isnan, isinf, isfinite,
   // activations
   relu, tanh, sigmoid, logsigmoid, silu, gelu, gelu_tanh, leaky_relu, elu, softplus,
+  hardsigmoid, hardswish,
   relu_backward, tanh_backward, sigmoid_backward, silu_backward, gelu_backward, gelu_tanh_backward,
+  leaky_relu_backward, elu_backward, softplus_backward, hardswish_backward, clamp_backward,
+  // losses
+  huber, logistic_loss,
   count
 };
 // clang-format on

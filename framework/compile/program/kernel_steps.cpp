@@ -5,16 +5,18 @@ namespace ember::detail::compiler {
 const char* name_of(Map map) {
   // clang-format off
   static constexpr std::array names = {
-    "copy", "neg", "abs", "sign", "square", "reciprocal", "sqrt", "rsqrt", "floor", "ceil", "round",
-    "trunc", "add", "add_four", "add_scaled", "sub", "mul", "weighted", "div", "div_trunc",
+    "copy", "neg", "abs", "sign", "square", "cube", "reciprocal", "sqrt", "rsqrt", "floor", "ceil",
+    "round", "trunc", "add", "add_four", "add_scaled", "sub", "mul", "weighted", "div", "div_trunc",
     "floor_divide", "remainder", "fmod", "pow", "maximum", "minimum", "clamp", "where", "lerp",
     "nan_to_num", "exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tan", "asin",
     "acos", "atan", "sinh", "cosh", "erf", "erfc", "erfinv", "lgamma", "digamma", "polygamma",
     "atan2", "logaddexp", "xlogy", "bitwise_not", "bitwise_and", "bitwise_or", "bitwise_xor",
     "left_shift", "right_shift", "eq", "ne", "lt", "le", "gt", "ge", "logical_not", "logical_and",
     "logical_or", "isnan", "isinf", "isfinite", "relu", "tanh", "sigmoid", "logsigmoid", "silu",
-    "gelu", "gelu_tanh", "leaky_relu", "elu", "softplus", "relu_backward", "tanh_backward",
-    "sigmoid_backward", "silu_backward", "gelu_backward", "gelu_tanh_backward"
+    "gelu", "gelu_tanh", "leaky_relu", "elu", "softplus", "hardsigmoid", "hardswish",
+    "relu_backward", "tanh_backward", "sigmoid_backward", "silu_backward", "gelu_backward",
+    "gelu_tanh_backward", "leaky_relu_backward", "elu_backward", "softplus_backward",
+    "hardswish_backward", "clamp_backward", "huber", "logistic_loss"
   };
   // clang-format on
   static_assert(names.size() == static_cast<std::size_t>(Map::count));

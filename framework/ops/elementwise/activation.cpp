@@ -20,13 +20,29 @@ namespace {
 using V = const Variable&;
 
 /// A rule that is one kernel, with a composite twin for `create_graph`.
-constexpr auto fused(Map kernel, Variable (*twin)(V g, V saved)) {
-  return [kernel, twin](V g, V saved) {
-    if (is_grad_enabled()) return twin(g, saved);
+template <class Twin, class... Options>
+constexpr auto fused(Map kernel, Twin twin, Options... options) {
+  return [=](V g, V saved) {
+    if (is_grad_enabled()) return twin(g, saved, options...);
     Operand first = g;
     Operand second = saved;
-    return Elementwise{"backward", kernel}({&first, &second}, {});
+    return Elementwise{"backward", kernel}({&first, &second}, {}, {options...});
   };
+}
+
+Variable leaky_relu_twin(V g, V x, const Operand& slope) { return where(x > 0, g, g * slope); }
+
+/// The inner choice keeps an overflow in the unused branch out of the second derivative.
+Variable elu_twin(V g, V x, double alpha) {
+  return where(x > 0, g, g * alpha * exp(where(x > 0, 0, x)));
+}
+
+Variable softplus_twin(V g, V x, double beta, double threshold) {
+  return where(x * beta > threshold, g, g * sigmoid(x * beta));
+}
+
+Variable hardswish_twin(V g, V x) {
+  return where(x <= -3, 0, where(x >= 3, g, (clamp(wide(x), -3, 3) / 3 + 0.5) * g));
 }
 
 Variable silu_twin(V g, V x) {
@@ -44,6 +60,27 @@ Variable gelu_tanh_twin(V g, V x) {
   constexpr double cubic = 0.044715;
   const Variable t = tanh(scale * x * (1 + cubic * x * x));
   return 0.5 * g * (1 + t + x * (1 - t * t) * scale * (1 + 3 * cubic * x * x));
+}
+
+Variables halves_of(V x, int axis) {
+  return split(x, std::vector<std::int64_t>(2, x.size(axis) / 2), axis);
+}
+
+/// Unless it is recorded, each half is computed in its place.
+Variable glu_gradient(V g, V x, V saved_gate, int axis) {
+  const Variables halves = halves_of(x, axis);
+  if (is_grad_enabled()) {
+    const Variable gate = sigmoid(halves[1]);
+    return cat({g * gate, g * halves[0] * (1 - gate) * gate}, axis);
+  }
+  Variable result(Tensor::empty(x.shape(), x.dtype(), x.device()));
+  const Variables into = halves_of(result, axis);
+  const Variable by_gate = g * halves[0];
+  Operand first = by_gate;
+  Operand second = saved_gate;
+  (void)Elementwise{"backward", Map::sigmoid_backward}({&first, &second}, into[1]);
+  (void)mul(g, saved_gate, {into[0]});
+  return result;
 }
 
 /// A function that is made of others, in which 16-bit floats are rounded once.
@@ -71,20 +108,16 @@ Variable leaky_relu(VariableOperand x, const LeakyReluOptions& options) {
   return record(
       "leaky_relu",
       Elementwise{"leaky_relu", Map::leaky_relu, Typing::floats_only}({&x}, options.out, {slope}),
-      wrt(x, [slope](V g, V v) { return where(v > 0, g, g * slope); }, x));
+      wrt(x, fused(Map::leaky_relu_backward, leaky_relu_twin, slope), x));
 }
 
 Variable elu(VariableOperand x, const EluOptions& options) {
   const double alpha = options.alpha;
   if (is_sparse(x.variable()))
     return on_stored("elu", x, options.out, [&](V values) { return elu(values, {alpha}); });
-  // The inner choice keeps an overflow in the unused branch out of the second derivative.
-  const auto rule = [alpha](V g, V v) {
-    return where(v > 0, g, g * alpha * exp(where(v > 0, 0, v)));
-  };
   return record("elu",
                 Elementwise{"elu", Map::elu, Typing::floats_only}({&x}, options.out, {alpha}),
-                wrt(x, rule, x));
+                wrt(x, fused(Map::elu_backward, elu_twin, alpha), x));
 }
 
 Variable tanh(VariableOperand x, const Into& into) {
@@ -122,12 +155,7 @@ Variable softplus(VariableOperand x, const SoftplusOptions& options) {
   return record("softplus",
                 Elementwise{"softplus", Map::softplus, Typing::floats_only}({&x}, options.out,
                                                                             {beta, threshold}),
-                wrt(
-                    x,
-                    [beta, threshold](V g, V v) {
-                      return where(v * beta > threshold, g, g * sigmoid(v * beta));
-                    },
-                    x));
+                wrt(x, fused(Map::softplus_backward, softplus_twin, beta, threshold), x));
 }
 
 Variable hardtanh(VariableOperand x, const HardtanhOptions& options) {
@@ -139,11 +167,16 @@ Variable hardtanh(VariableOperand x, const HardtanhOptions& options) {
 }
 
 Variable hardsigmoid(const Variable& x) {
-  return composite("hardsigmoid", x, [](V v) { return relu6(v + 3) / 6; });
+  Operand input = x;
+  return unary(
+      {"hardsigmoid", Map::hardsigmoid, Typing::floats_only}, input, {},
+      [](V g, V v) { return gradient_between(g, v, -3, 3) / 6; }, input);
 }
 
 Variable hardswish(const Variable& x) {
-  return composite("hardswish", x, [](V v) { return v * hardsigmoid(v); });
+  Operand input = x;
+  return unary({"hardswish", Map::hardswish, Typing::floats_only}, input, {},
+               fused(Map::hardswish_backward, hardswish_twin), input);
 }
 
 Variable mish(const Variable& x) {
@@ -167,7 +200,12 @@ Variable prelu(const Variable& x, const Variable& weight) {
     }
     Shape slopes = count == 1 ? Shape{} : Shape{count};
     for (int dim = 2; count != 1 && dim < v.dim(); ++dim) slopes.push_back(1);
-    return where(v > 0, v, v * weight.reshape(slopes));
+    const Variable aligned = weight.reshape(slopes);
+    Operand input = v;
+    Operand slope = aligned;
+    return record("prelu", Elementwise{"prelu", Map::leaky_relu}({&input, &slope}, {}),
+                  wrt(input, leaky_relu_twin, input, slope),
+                  wrt(slope, [](V g, V u) { return where(u > 0, 0, u * g); }, input));
   });
 }
 
@@ -176,8 +214,9 @@ Variable glu(const Variable& x, std::int64_t dim) {
     const int axis = wrap_dim("glu", dim, v.shape());
     if (v.dim() == 0 || v.size(axis) % 2 != 0)
       fail("glu: dimension {} of shape {} cannot be halved", dim, v.shape());
-    const Variables halves = split(v, std::vector<std::int64_t>(2, v.size(axis) / 2), axis);
-    return halves[0] * sigmoid(halves[1]);
+    const Variables halves = halves_of(v.detach(), axis);
+    const Variable gate = sigmoid(halves[1]);
+    return record("glu", halves[0] * gate, wrt(v, glu_gradient, v, gate, axis));
   });
 }
 

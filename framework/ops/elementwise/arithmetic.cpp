@@ -64,24 +64,33 @@ DType dtype_of_sum(const Variables& terms) {
 
 /// The dense terms still take one pass, and only the last addition sees `out`.
 Variable add_n_with_sparse(const Variables& terms, DType dtype, const Variable& out) {
+  const auto sum = [](Operand a, Operand b, const Variable& into) {
+    return sparse_add("add_n", a, b, 1, into);
+  };
+  // Splits that differ meet in the dense terms, if there are any.
+  const bool keeps_splits = !std::ranges::all_of(terms, &Variable::is_sparse);
   Variables dense_terms;
-  Variable stored;
+  Variables stored;
   for (const Variable& term : terms) {
     if (!term.is_sparse()) {
       dense_terms.push_back(term);
-    } else if (stored.defined()) {
-      Operand a = stored;
-      Operand b = term;
-      stored = sparse_add("add_n", a, b, 1, {});
+      continue;
+    }
+    const auto alike = keeps_splits
+                           ? std::ranges::find(stored, term.sparse_dim(), &Variable::sparse_dim)
+                           : stored.begin();
+    if (alike == stored.end()) {
+      stored.push_back(term.to(dtype));
     } else {
-      stored = term.to(dtype);
+      *alike = sum(*alike, term, {});
     }
   }
-  const Variable rest =
-      dense_terms.empty() ? zeros_for(value_of(stored).signature()) : add_n(dense_terms);
-  Operand a = rest;
-  Operand b = stored;
-  return sparse_add("add_n", a, b, 1, out);
+  Variable rest = dense_terms.empty()       ? zeros_for(value_of(stored[0]).signature())
+                  : dense_terms.size() == 1 ? dense_terms[0]
+                                            : add_n(dense_terms);
+  for (const Variable& term : stored)
+    rest = sum(rest, term, &term == &stored.back() ? out : Variable());
+  return rest;
 }
 
 Variable rounded_quotient(const Elementwise& operation, Operand& a, Operand& b,
@@ -205,17 +214,19 @@ Variable pow(Operand base, Operand exponent, const Into& into) {
     fail("pow: the exponent {} is outside the range of {}", exponent.number(), dtype);
   // These powers have cheaper formulas with the same special values.
   const Map shortcut = !is_floating(dtype) ? Map::pow
+                       : is(exponent, 0)   ? Map::where  // between 1 and 1
                        : is(exponent, 1)   ? Map::identity
                        : is(exponent, 2)   ? Map::square
+                       : is(exponent, 3)   ? Map::cube
                        : is(exponent, -1)  ? Map::reciprocal
                                            : Map::pow;
   const Elementwise operation{"pow", shortcut,
                               is_floating(dtype) ? Typing::floating : Typing::no_bools};
-  return record(
-      "pow",
-      shortcut == Map::pow ? operation({&base, &exponent}, into.out) : operation({&base}, into.out),
-      wrt(base, pow_by_base, base, exponent),
-      wrt(exponent, pow_by_exponent, base, exponent, saved_result));
+  Variable result = shortcut == Map::pow     ? operation({&base, &exponent}, into.out)
+                    : shortcut == Map::where ? operation({&base}, into.out, {1, 1})
+                                             : operation({&base}, into.out);
+  return record("pow", std::move(result), wrt(base, pow_by_base, base, exponent),
+                wrt(exponent, pow_by_exponent, base, exponent, saved_result));
 }
 
 Variable lerp(VariableOperand start, VariableOperand end, Operand weight, const Into& into) {

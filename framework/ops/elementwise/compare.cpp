@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "framework/backend/common/as_stored.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/elementwise/elementwise.hpp"
@@ -142,6 +143,14 @@ Variable max(const Variable& a, const Variable& b) { return maximum(a, b); }
 
 Variable min(const Variable& a, const Variable& b) { return minimum(a, b); }
 
+Variable detail::gradient_between(const Variable& g, const Variable& x, Scalar low, Scalar high) {
+  if (is_grad_enabled()) return where(logical_and(x > low, x < high), g, 0);
+  Operand upstream = g;
+  Operand input = x;
+  return Elementwise{"backward", Map::clamp_backward}(
+      {&upstream, &input}, {}, {as_stored(low, x.dtype()), as_stored(high, x.dtype())});
+}
+
 Variable clamp(VariableOperand x, std::optional<Scalar> min, std::optional<Scalar> max,
                const Into& into) {
   if (!min && !max) fail("clamp: at least one of min and max must be given");
@@ -158,7 +167,8 @@ Variable clamp(VariableOperand x, std::optional<Scalar> min, std::optional<Scala
          (low.number().fits(dtype) ? high : low).number(), dtype);
   }
   const auto inside = [min, max](const Variable& g, const Variable& v) {
-    return where(min && max ? logical_and(v > *min, v < *max) : min ? v > *min : v < *max, g, 0);
+    if (min && max) return gradient_between(g, v, *min, *max);
+    return where(min ? v > *min : v < *max, g, 0);
   };
   const Elementwise operation{"clamp", min && max ? Map::clamp : min ? Map::maximum : Map::minimum};
   return record("clamp", operation({&x, &low, &high}, into.out), wrt(x, inside, x));

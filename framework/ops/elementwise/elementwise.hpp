@@ -73,6 +73,10 @@ template <class Function, class... Kept>
 /// The rule of an operation that is constant between its jumps.
 [[nodiscard]] Variable zero_gradient(const Variable& g);
 
+/// The rule of a clamp: `g` where `x` is strictly between the bounds, and 0 elsewhere.
+[[nodiscard]] Variable gradient_between(const Variable& g, const Variable& x, Scalar low,
+                                        Scalar high);
+
 /// A 16-bit float as float32, and anything else as it is. A rule of several steps works on these,
 /// so that its gradient is rounded once, by the engine.
 [[nodiscard]] inline Variable wide(const Variable& x) { return x.to(widened(x.dtype())); }

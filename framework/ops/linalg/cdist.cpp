@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "framework/autograd/autocast/policy.hpp"
+#include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/record.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
@@ -63,15 +65,23 @@ Variable distances_by_blocks(const Variable& a, const Variable& b, double p, std
   const NoGrad off_the_tape;
   const double order = a.size(-1) == 0 ? 1 : p;  // no elements have no maximum
   Variables blocks = split(a, rows, -2);
-  for (Variable& block : blocks) block = vector_norm(row_differences(block, b), -1, {.ord = order});
+  const auto norms = [order](Variable x, int axis) {
+    return order == 1 ? sum(abs(std::move(x)), axis) : vector_norm(x, axis, {.ord = order});
+  };
+  // Many short rows are reduced side by side.
+  const Variable columns = b.size(-2) / 2 > b.size(-1) ? flipped(b).contiguous() : Variable();
+  for (Variable& block : blocks) {
+    block = columns.defined() ? norms(block.unsqueeze(-1) - columns.unsqueeze(-3), -2)
+                              : norms(row_differences(block, b), -1);
+  }
   return blocks.size() == 1 ? blocks[0] : cat(blocks, -2);
 }
 
-/// Unlike in `vector_norm`, each of several greatest differences gets the whole gradient.
+/// For any `p` but 2. Unlike in `vector_norm`, each of several greatest differences gets the whole
+/// gradient.
 Variable distance_slopes(const Variable& differences, const Variable& distances, double p) {
   if (p == 0) return zeros_like(differences);
   if (p == 1) return sign(differences);
-  if (p == 2) return per_distance(differences, distances);
   if (std::isinf(p)) return sign(differences) * (abs(differences) == distances);
   const Variable ratios = per_distance(abs(differences), distances);
   return sign(differences) * pow(where(differences == 0, 1, ratios), p - 1);
@@ -85,9 +95,11 @@ Variables gradients_by_blocks(const Variable& g, const Variable& a, const Variab
   Variable of_b;
   for (std::size_t i = 0; i < blocks.size(); ++i) {
     const Variable terms =
-        upstream[i] * distance_slopes(row_differences(blocks[i], b), lengths[i], p);
+        p == 2 ? row_differences(blocks[i], b) * per_distance(upstream[i], lengths[i])
+               : upstream[i] * distance_slopes(row_differences(blocks[i], b), lengths[i], p);
     blocks[i] = sum(terms, -2);
-    of_b = i == 0 ? -sum(terms, -3) : of_b - sum(terms, -3);
+    const Variable share = sum_to(terms, b.unsqueeze(-3).shape()).squeeze(-3);
+    of_b = i == 0 ? -share : of_b - share;
   }
   return {cat(blocks, -2), of_b};
 }

@@ -1,5 +1,7 @@
 #include "framework/ops/loss.hpp"
 
+#include <utility>
+
 #include "framework/autograd/autocast/policy.hpp"
 #include "framework/autograd/record.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
@@ -43,6 +45,20 @@ Variable as_rows(const Variable& x) {
   order.push_back(dim);
   return x.permute(order).reshape(
       {DimSet::only(dim).reduce(x.shape(), false).numel(), x.size(dim)});
+}
+
+/// Whether the items lie side by side in runs that fill vectors, as the pixels of images do. The
+/// kernels then take the classes where they are.
+bool lies_in_planes(const Tensor& x) {
+  return x.dim() > 2 && x.numel() > 0 && x.stride(1) != 1 &&
+         x.shape().slice(2, x.dim()).numel() >= 8;
+}
+
+/// One number for each class, shaped to multiply `x` [batch, classes, ...].
+Variable by_class(const Variable& numbers, const Variable& x) {
+  Shape shape = DimSet::all(x.dim()).reduce(x.shape(), true);
+  shape[1] = x.size(1);
+  return numbers.reshape(shape);
 }
 
 /// `weight * term`, but 0 where an infinite term has no weight.
@@ -102,16 +118,19 @@ CrossEntropy cross_entropy_plan(const Settings& settings, const Variable& target
 Variable composite_gradient(const Variable& g, const Variable& logits, const Variable& targets,
                             const Variable& weight, const Settings& settings) {
   const std::int64_t classes = logits.size(1);
-  const Variable column = targets.to(DType::int64).reshape({logits.size(0), 1});
+  const Variable column =
+      targets.to(DType::int64).reshape(DimSet::only(1).reduce(logits.shape(), true));
   const Variable counts = ne(column, settings.ignored);
-  const Variable weights = (weight.defined() ? counts * weight : counts).to(logits.dtype());
-  const Variable own = eq(column, Variable(iota_tensor(classes, logits.device()))) * weights;
+  const Variable weights =
+      (weight.defined() ? counts * by_class(weight, logits) : counts).to(logits.dtype());
+  const Variable own =
+      eq(column, by_class(Variable(iota_tensor(classes, logits.device())), logits)) * weights;
   const Variable shares = own * (1 - settings.smoothing) +
                           weights * (settings.smoothing / static_cast<double>(classes));
   const Variable probabilities = softmax(where(counts, logits, 0), 1);
   const Variable of_logits = probabilities * sum(shares, 1, {.keepdim = true}) - shares;
   switch (settings.reduction) {
-    case Reduction::none: return where(counts, g.unsqueeze(1), 0) * of_logits;
+    case Reduction::none: return where(counts, g.reshape(column.shape()), 0) * of_logits;
     case Reduction::sum: return where(counts, g, 0) * of_logits;
     default: return where(counts, g / where(any(counts), sum(own), 1), 0) * of_logits;
   }
@@ -135,12 +154,12 @@ Variable against_indices(const Variable& logits, const Variable& targets,
   }
   const Tensor x = contiguous(value_of(logits).tensor);
   const Settings settings{options.reduction, options.ignore_index, options.label_smoothing};
-  const Tensor saved_stats =
-      Tensor::empty({CrossEntropy::saved_stats_size(x.size(0))}, widened(x.dtype()), x.device());
+  const Tensor saved_stats = Tensor::empty({CrossEntropy::saved_stats_size(targets.numel())},
+                                           widened(x.dtype()), x.device());
   const CrossEntropy plan = cross_entropy_plan(settings, targets, weight, saved_stats);
   check_indices(cross_entropy_name, plan.targets, x.size(1), settings.ignored);
 
-  const Shape shape = settings.reduction == Reduction::none ? Shape{x.size(0)} : Shape{};
+  const Shape shape = settings.reduction == Reduction::none ? Shape{targets.numel()} : Shape{};
   const Tensor loss = Tensor::empty(shape, saved_stats.dtype(), x.device());
   backend_for(x).cross_entropy(plan, x, {}, loss);
   return record(cross_entropy_name, Variable(converted(loss, autocast_wide(logits.dtype()))),
@@ -158,9 +177,9 @@ Variable against_probabilities(const Variable& logits, Variable shares,
   if (options.label_smoothing > 0 || options.weight.defined())
     shares = shares.to(autocast_wide(shares.dtype()));
   if (const double smoothing = options.label_smoothing; smoothing > 0) {
-    shares = shares * (1 - smoothing) + smoothing / static_cast<double>(logits.size(1));
+    shares = std::move(shares) * (1 - smoothing) + smoothing / static_cast<double>(logits.size(1));
   }
-  if (options.weight.defined()) shares = shares * options.weight;
+  if (options.weight.defined()) shares = std::move(shares) * by_class(options.weight, logits);
   return reduced(-sum(weighted(shares, log_softmax(logits, 1)), 1), options.reduction);
 }
 
@@ -184,7 +203,7 @@ void check_broadcast(const char* operation, const Variable& input, const Variabl
                         to_string(shape)));
 }
 
-/// Reduces `loss(input - target)`. 16-bit floats are widened, since a square may overflow where the
+/// Reduces `loss(input, target)`. 16-bit floats are widened, since a square may overflow where the
 /// mean does not.
 template <class Loss>
 Variable loss_of_difference(const char* operation, const Variable& input, const Variable& target,
@@ -192,7 +211,7 @@ Variable loss_of_difference(const char* operation, const Variable& input, const 
   const ProfileOperation profiled(operation);
   const DType dtype = checked_pair(operation, input, target);
   check_broadcast(operation, input, target);
-  return reduced(loss(input.to(widened(dtype)) - target.to(widened(dtype))), reduction).to(dtype);
+  return reduced(loss(input.to(widened(dtype)), target.to(widened(dtype))), reduction).to(dtype);
 }
 
 void check_element_weight(const char* operation, const char* option, const Variable& weight,
@@ -212,13 +231,32 @@ void check_same_shape(const char* operation, const Variable& input, const Variab
   }
 }
 
-Variable huber(const Variable& difference, double delta) {
-  const Variable slope = clamp(difference.detach(), -delta, delta);
-  const auto rule = [delta](const Variable& g, const Variable& d) {
-    return g * clamp(d, -delta, delta);
+Variable absolute_error(Operand x, Operand y) { return abs(std::move(x) - std::move(y)); }
+
+Variable huber(VariableOperand input, VariableOperand target, double delta, double divisor) {
+  const auto rule = [delta](const Variable& g, const Variable& x, const Variable& y, double over) {
+    return clamp(x - y, -delta, delta) / over * g;
   };
-  return record("huber_loss", slope * (difference.detach() - slope / 2),
-                wrt(difference, rule, difference));
+  return record(
+      "huber_loss", Elementwise{"huber_loss", Map::huber}({&input, &target}, {}, {delta, divisor}),
+      wrt(input, rule, input, target, divisor), wrt(target, rule, input, target, -divisor));
+}
+
+/// The losses of `binary_cross_entropy_with_logits`. `pos_weight` is a Variable, or the number 1.
+Variable logistic_losses(const char* operation, Operand logits, Operand target,
+                         Operand pos_weight) {
+  using V = const Variable&;
+  const auto by_logits = [](V g, V x, V y, const Operand& w) {
+    return ((1 - y) * sigmoid(x) - sigmoid(-x) * y * w) * g;
+  };
+  const auto by_target = [](V g, V x, const Operand& w) {
+    return weighted(g, w.is_number() ? -x : logsigmoid(-x) - weighted(w, logsigmoid(x)));
+  };
+  const auto by_weight = [](V g, V x, V y) { return -weighted(g * y, logsigmoid(x)); };
+  return record(
+      operation, Elementwise{operation, Map::logistic_loss}({&logits, &target, &pos_weight}, {}),
+      wrt(logits, by_logits, logits, target, pos_weight),
+      wrt(target, by_target, logits, pos_weight), wrt(pos_weight, by_weight, logits, target));
 }
 
 /// The losses of `binary_cross_entropy`. Their gradient stays finite at 0 and 1, as in PyTorch.
@@ -252,8 +290,9 @@ Variable cross_entropy(const Variable& input, const Variable& target,
         "{}",
         cross_entropy_name, x.shape(), items, x.shape(), wanted.dtype(), wanted.shape());
   }
-  Variable loss = has_indices ? against_indices(as_rows(input), target, options)
-                              : against_probabilities(as_rows(input), as_rows(target), options);
+  const auto arranged = [&](const Variable& all) { return lies_in_planes(x) ? all : as_rows(all); };
+  Variable loss = has_indices ? against_indices(arranged(input), target, options)
+                              : against_probabilities(arranged(input), arranged(target), options);
   return options.reduction == Reduction::none && x.dim() != 2 ? loss.reshape(items) : loss;
 }
 
@@ -271,15 +310,15 @@ Variable nll_loss(const Variable& input, const Variable& target, const NllLossOp
 
   const Variable counts = ne(indices, options.ignore_index);
   const Variable classes = where(counts, indices, 0);
-  Variable losses =
-      -gather(input, dim, classes.unsqueeze(dim)).squeeze(dim).to(widened(input.dtype()));
-  Variable weights = counts.to(losses.dtype());
+  const Variable picked = gather(input, dim, classes.unsqueeze(dim)).squeeze(dim);
+  Variable losses = where(counts, -picked.to(widened(input.dtype())), 0);
+  Variable weights = counts;
   if (options.weight.defined()) {
     weights = where(
         counts,
         index_select(options.weight, 0, classes.flatten()).reshape(items).to(losses.dtype()), 0);
+    losses = weighted(weights, losses);
   }
-  losses = weighted(weights, where(counts, losses, 0));
   const DType dtype = autocast_wide(input.dtype());
   if (options.reduction == Reduction::mean) return (sum(losses) / sum(weights)).to(dtype);
   return reduced(losses, options.reduction).to(dtype);
@@ -296,9 +335,8 @@ Variable binary_cross_entropy_with_logits(const Variable& input, const Variable&
 
   const Variable x = input.to(widened(dtype));
   const Variable y = target.to(x.dtype());
-  const Variable positive = options.pos_weight.defined() ? y * options.pos_weight : y;
-  // Each tail has its own term, so that a small loss is no difference of large numbers.
-  Variable losses = weighted(y - 1, logsigmoid(-x)) - weighted(positive, logsigmoid(x));
+  Variable losses = logistic_losses(operation, x, y,
+                                    options.pos_weight.defined() ? Operand(options.pos_weight) : 1);
   if (options.weight.defined()) losses = weighted(options.weight, losses);
   return reduced(losses, options.reduction).to(dtype);
 }
@@ -324,30 +362,32 @@ Variable binary_cross_entropy(const Variable& input, const Variable& target,
 }
 
 Variable mse_loss(const Variable& input, const Variable& target, const LossOptions& options) {
-  return loss_of_difference("mse_loss", input, target, options.reduction,
-                            [](const Variable& d) { return d.square(); });
+  return loss_of_difference("mse_loss", input, target, options.reduction, [](Operand x, Operand y) {
+    return square(std::move(x) - std::move(y));
+  });
 }
 
 Variable l1_loss(const Variable& input, const Variable& target, const LossOptions& options) {
-  return loss_of_difference("l1_loss", input, target, options.reduction,
-                            [](const Variable& d) { return d.abs(); });
+  return loss_of_difference("l1_loss", input, target, options.reduction, absolute_error);
 }
 
 Variable huber_loss(const Variable& input, const Variable& target,
                     const HuberLossOptions& options) {
   const double delta = options.delta;
   if (!(delta > 0)) fail("huber_loss: delta must be positive, but is {}", delta);
-  return loss_of_difference("huber_loss", input, target, options.reduction,
-                            [&](const Variable& d) { return huber(d, delta); });
+  return loss_of_difference(
+      "huber_loss", input, target, options.reduction,
+      [&](const Variable& x, const Variable& y) { return huber(x, y, delta, 1); });
 }
 
 Variable smooth_l1_loss(const Variable& input, const Variable& target,
                         const SmoothL1LossOptions& options) {
   const double beta = options.beta;
   if (!(beta >= 0)) fail("smooth_l1_loss: beta must be 0 or more, but is {}", beta);
-  return loss_of_difference(
-      "smooth_l1_loss", input, target, options.reduction,
-      [&](const Variable& d) { return beta == 0 ? d.abs() : huber(d, beta) / beta; });
+  return loss_of_difference("smooth_l1_loss", input, target, options.reduction,
+                            [&](const Variable& x, const Variable& y) {
+                              return beta == 0 ? absolute_error(x, y) : huber(x, y, beta, beta);
+                            });
 }
 
 Variable kl_div(const Variable& input, const Variable& target, const KlDivOptions& options) {

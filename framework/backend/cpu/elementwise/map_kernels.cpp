@@ -28,7 +28,8 @@ template <Map map, class T, std::size_t... k>
   requires requires(Repeat<Pack<T>, k>... x) { floats::formula(Of<map>(), x...); }
 void float_strip(const Strip& strip) {
   const T* const inputs[] = {static_cast<const T*>(strip.inputs[k])...};
-  const std::int64_t masks[] = {strip.masks[k]...};
+  const std::int64_t steps[] = {(Pack<T>::lanes & strip.masks[k])...};
+  std::int64_t at[sizeof...(k)] = {};
   T* const out = static_cast<T*>(strip.out);
   const std::int64_t count = strip.count;
   const bool streaming = strip.streaming;
@@ -36,7 +37,8 @@ void float_strip(const Strip& strip) {
   // The tail takes the same path as the rest, so a result cannot depend on its position.
   for (std::int64_t i = 0; i < count; i += Pack<T>::lanes) {
     const std::int64_t left = count - i;
-    const Pack<T> result = floats::formula(Of<map>(), load(inputs[k] + (i & masks[k]), left)...);
+    const Pack<T> result = floats::formula(Of<map>(), load(inputs[k] + at[k], left)...);
+    ((at[k] += steps[k]), ...);
     if (HWY_UNLIKELY(streaming) && left >= Pack<T>::lanes) {
       hn::Stream(result.raw, typename Pack<T>::Tag(), out + i);
     } else {

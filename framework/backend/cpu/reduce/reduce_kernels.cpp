@@ -31,7 +31,7 @@ struct Identity { template <class V> static HWY_INLINE V of(V x, double /*order*
 struct NonZero { template <class V> static HWY_INLINE V of(V x, double /*order*/) { return select(x != 0, V(1), V(0)); } };
 struct Magnitude { template <class V> static HWY_INLINE V of(V x, double /*order*/) { return abs(x); } };
 struct Square { template <class V> static HWY_INLINE V of(V x, double /*order*/) { return x * x; } };
-struct Power { template <class V> static HWY_NOINLINE V of(V x, double order) { return pow(abs(x), V(order)); } };
+struct Power { template <class V> static HWY_NOINLINE V of(V x, double order) { return norm_term(x, order); } };
 // clang-format on
 
 template <class T, class Op, class Term = Identity>
@@ -69,7 +69,7 @@ struct EuclideanNorm : Fold<T, SumOp, Square> {
 template <class T>
 struct AnyNorm : Fold<T, SumOp, Power> {
   static HWY_INLINE Pack<T> finish(const Accumulator<T>& all, double order) {
-    return Power::of(all.first, 1 / order);
+    return pow(all.first, Pack<T>(1 / order));
   }
 };
 

@@ -229,15 +229,26 @@ HWY_INLINE Mask<T> isinf(Pack<T> x) {
   return abs(x) == std::numeric_limits<T>::infinity();
 }
 
+/// Whether Max and Min give their second operand for a tie or a NaN.
+inline constexpr bool extrema_prefer_second = HWY_ARCH_X86 != 0 && !is_scalar_target;
+
 /// NaN wins, and of equal values the first, on every target.
 template <class T>
 HWY_INLINE Pack<T> maximum(Pack<T> a, PackArg<T> b) {
-  return select(a >= b || isnan(a), a, b);
+  if constexpr (extrema_prefer_second && std::floating_point<T>) {
+    return hn::IfThenElse(hn::Eq(b.raw, b.raw), hn::Max(b.raw, a.raw), b.raw);
+  } else {
+    return select(a >= b || isnan(a), a, b);
+  }
 }
 
 template <class T>
 HWY_INLINE Pack<T> minimum(Pack<T> a, PackArg<T> b) {
-  return select(a <= b || isnan(a), a, b);
+  if constexpr (extrema_prefer_second && std::floating_point<T>) {
+    return hn::IfThenElse(hn::Eq(b.raw, b.raw), hn::Min(b.raw, a.raw), b.raw);
+  } else {
+    return select(a <= b || isnan(a), a, b);
+  }
 }
 
 }  // namespace ember::detail::cpu::HWY_NAMESPACE

@@ -7,6 +7,7 @@
 #define EMBER_POW_INL
 #endif
 
+#include "framework/backend/cpu/vector/exp-inl.hpp"
 #include "framework/backend/cpu/vector/log-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -65,6 +66,25 @@ HWY_INLINE Pack<T> pow(Pack<T> a, Pack<T> b) {
   const Pack<T> real = select(odd, copysign(magnitude, a), magnitude);
   // Which operand's NaN comes through depends on the order that the compiler gives them.
   return select(unit, 1, select(imaginary || isnan(real), math::nan<T>, real));
+}
+
+/// `|x|^order` for a finite order other than 0. Its error is about `2 + |order|` ULP, which a
+/// norm's root divides by the order again.
+template <class T>
+HWY_INLINE Pack<T> norm_term(Pack<T> x, T order) {
+  if constexpr (is_scalar_target) {
+    return std::pow(std::abs(hn::GetLane(x.raw)), order);
+  } else {
+    // The result's log2 is in two parts, and the larger is exact.
+    const auto [exponent, excess] = math::factor(abs(x));
+    const Pack<T> coarse = math::with_log_edges(abs(x), exponent) * order;
+    const Pack<T> fine = math::log1p_near_zero(excess) * math::log2_e<T> * order;
+    const Pack<T> n = round(coarse + fine);
+    const Pack<T> rest = mul_add(exponent, order, -n) + fine;
+    const Pack<T> power = math::scale(1 + math::expm1_near_zero(rest * math::ln2<T>), n);
+    constexpr T far = T{1.5} * math::exponent_bias<T>;
+    return select(n > far, math::infinity<T>, select(n < -far, 0, power));
+  }
 }
 
 }  // namespace ember::detail::cpu::HWY_NAMESPACE

@@ -8,6 +8,8 @@
 #define EMBER_SPECIAL_INL
 #endif
 
+#include <numbers>
+
 #include "framework/backend/cpu/vector/math-inl.hpp"
 #include "framework/backend/formulas/polygamma.hpp"
 
@@ -108,20 +110,9 @@ T scalar_lgamma(T x) {
   return static_cast<T>(::lgamma_r(x, &sign));
 }
 
-}  // namespace math
-
+/// Below 8, the recurrence moves x into [1, 3).
 template <class T>
-HWY_INLINE Pack<T> erfinv(Pack<T> x) {
-  const Pack<T> w = -log((1 - x) * (1 + x));
-  Pack<T> ratio = math::erfinv_centre(w);
-  if (const Mask<T> in_tail = w >= 5; any(in_tail))
-    ratio = select(in_tail, select(isinf(w), w, math::erfinv_tail(sqrt(abs(w)))), ratio);
-  return x * ratio;
-}
-
-/// Below 8, the recurrence moves x into [1, 3). The C library takes what is not positive.
-template <class T>
-HWY_INLINE Pack<T> lgamma(Pack<T> x) {
+HWY_INLINE Pack<T> lgamma_of_positive(Pack<T> x) {
   Pack<T> moved = x;
   Pack<T> product = 1;
   for (int step = 0; step < 5; ++step) {
@@ -135,23 +126,116 @@ HWY_INLINE Pack<T> lgamma(Pack<T> x) {
   const Pack<T> past_one = select(is_small, x, moved - 1);
   const Pack<T> u = past_one - 1;
   const Pack<T> near =
-      mul_add(u * past_one, math::lgamma_without_zeros(u), select(is_small, -logarithm, logarithm));
-  const Pack<T> far = mul_add(x - 0.5, logarithm - 1, math::stirling_rest(x));
-  return math::with_scalar_fallback(
-      !(x > 0), select(is_large, far, near), [](T lane) { return math::scalar_lgamma(lane); }, x);
+      mul_add(u * past_one, lgamma_without_zeros(u), select(is_small, -logarithm, logarithm));
+  const Pack<T> far = mul_add(x - 0.5, logarithm - 1, stirling_rest(x));
+  return select(is_large, far, near);
 }
 
-// These take one lane at a time, in double.
+/// `pi x`, less its whole half turns.
+template <class T>
+HWY_INLINE Pack<T> reflection_angle(Pack<T> x) {
+  return std::numbers::pi * (x - round(x));
+}
+
+template <class T>
+HWY_NOINLINE Pack<T> lgamma_of_negative(Pack<T> x) {
+  return log(std::numbers::pi / abs(sin(reflection_angle(x)))) - lgamma_of_positive(1 - x);
+}
+
+// For digamma and trigamma, a reflection and a recurrence move x up to 10, where the asymptotic
+// series have all their digits.
+
+template <class T>
+HWY_NOINLINE Pack<T> wide_digamma(Pack<T> x) {
+  Pack<T> moved = select(x < 0, 1 - x, x);
+  Pack<T> numerator = 0;  // of the reciprocals that the recurrence passes, as one fraction
+  Pack<T> denominator = 1;
+  for (int step = 0; step < 10; ++step) {
+    const Mask<T> is_below = moved < 10;
+    numerator = select(is_below, mul_add(numerator, moved, denominator), numerator);
+    denominator = select(is_below, denominator * moved, denominator);
+    moved = select(is_below, moved + 1, moved);
+  }
+  const Pack<T> r = 1 / moved;
+  const Pack<T> series = polynomial(r * r, 1.0 / 12, -1.0 / 120, 1.0 / 252, -1.0 / 240, 1.0 / 132,
+                                    -691.0 / 32760, 1.0 / 12, -3617.0 / 8160);
+  const Pack<T> result = log(moved) - r * mul_add(r, series, 0.5) - numerator / denominator;
+  if (!any(x < 0)) return result;
+  const Pack<T> angle = reflection_angle(x);
+  const Pack<T> reflected = result - std::numbers::pi * cos(angle) / sin(angle);
+  return select(x < 0, select(angle == 0, nan<T>, reflected), result);
+}
+
+template <class T>
+HWY_NOINLINE Pack<T> wide_trigamma(Pack<T> x) {
+  Pack<T> moved = select(x < 0, 1 - x, x);
+  Pack<T> passed = 0;
+  for (int step = 0; step < 10; ++step) {
+    const Mask<T> is_below = moved < 10;
+    passed = select(is_below, passed + 1 / (moved * moved), passed);
+    moved = select(is_below, moved + 1, moved);
+  }
+  const Pack<T> r = 1 / moved;
+  const Pack<T> series = polynomial(r * r, 1.0 / 6, -1.0 / 30, 1.0 / 42, -1.0 / 30, 5.0 / 66,
+                                    -691.0 / 2730, 7.0 / 6, -3617.0 / 510);
+  const Pack<T> result = passed + r * mul_add(r, mul_add(r, series, 0.5), 1);
+  if (!any(x < 0)) return result;
+  const Pack<T> pole = std::numbers::pi / sin(reflection_angle(x));
+  return select(x < 0, pole * pole - result, result);
+}
+
+/// A function of doubles, for either type: floats then keep their precision near its zeros.
+template <Pack<double> (*function)(Pack<double>), class T>
+HWY_INLINE Pack<T> in_double(Pack<T> x) {
+  constexpr std::int64_t count = Pack<T>::lanes;
+  HWY_ALIGN T lanes[count];
+  HWY_ALIGN double wide[count];
+  store(x, lanes);
+  for (std::int64_t i = 0; i < count; ++i) wide[i] = lanes[i];
+  for (std::int64_t i = 0; i < count; i += Pack<double>::lanes)
+    store(function(load(wide + i)), wide + i);
+  for (std::int64_t i = 0; i < count; ++i) lanes[i] = static_cast<T>(wide[i]);
+  return load(lanes);
+}
+
+}  // namespace math
+
+template <class T>
+HWY_INLINE Pack<T> erfinv(Pack<T> x) {
+  const Pack<T> w = -log((1 - x) * (1 + x));
+  Pack<T> ratio = math::erfinv_centre(w);
+  if (const Mask<T> in_tail = w >= 5; any(in_tail))
+    ratio = select(in_tail, select(isinf(w), w, math::erfinv_tail(sqrt(abs(w)))), ratio);
+  return x * ratio;
+}
+
+/// Left of 0, floats reflect in double. Doubles would lose digits near the zeros there, so the C
+/// library takes them.
+template <class T>
+HWY_INLINE Pack<T> lgamma(Pack<T> x) {
+  Pack<T> result = math::lgamma_of_positive(x);
+  const Mask<T> reflects = x < 0 && !isinf(x);
+  Mask<T> is_rare = !(x > 0);
+  if (std::same_as<T, float> && any(reflects)) {
+    result = select(reflects, math::in_double<math::lgamma_of_negative<double>>(x), result);
+    is_rare = is_rare && !reflects;
+  }
+  return math::with_scalar_fallback(
+      is_rare, result, [](T lane) { return math::scalar_lgamma(lane); }, x);
+}
 
 template <class T>
 HWY_INLINE Pack<T> digamma(Pack<T> x) {
-  return lanewise([](T lane) { return static_cast<T>(special::digamma<double>(lane)); }, x);
+  return math::in_double<math::wide_digamma<double>>(x);
 }
 
+/// Orders above 1 take one lane at a time.
 template <class T>
 HWY_INLINE Pack<T> polygamma(Pack<T> x, Pack<T> order) {
-  return lanewise([](T lane, T n) { return static_cast<T>(special::polygamma<double>(lane, n)); },
-                  x, order);
+  const Pack<T> first = any(order == 1) ? math::in_double<math::wide_trigamma<double>>(x) : x;
+  return math::with_scalar_fallback(
+      order != 1 || isinf(x), first,
+      [](T lane, T n) { return static_cast<T>(special::polygamma<double>(lane, n)); }, x, order);
 }
 
 }  // namespace ember::detail::cpu::HWY_NAMESPACE
