@@ -18,11 +18,14 @@ namespace ember::detail {
 // Defined in headers of plans/ that only their users include.
 struct Attention;
 struct AttentionGradients;
+struct Blend;
 struct Ctc;
 struct Factorization;
+struct GridSampling;
 struct LinearSystem;
 struct Normalization;
 struct NormalizationGradients;
+struct Padding;
 struct QuantizedMatrix;
 struct RecurrentGradients;
 struct RecurrentLayer;
@@ -61,6 +64,13 @@ class Backend {
   /// addresses and sizes in bytes are even.
   virtual void copy_all(std::span<const Tensor> from, std::span<const Tensor> to) = 0;
 
+  /// Copies to a contiguous tensor of the same shape and dtype, in reverse order along `dims`.
+  virtual void flip(const Tensor& from, DimSet dims, const Tensor& to) = 0;
+
+  /// Copies to the middle of a contiguous tensor of the same dtype, and fills the margins. By
+  /// default it is a `copy`, and a `map` or a `gather` for each margin.
+  virtual void pad(const Padding& plan, const Tensor& from, const Tensor& to);
+
   /// The only element. By default it is a `copy` to the host.
   virtual Scalar read(const Tensor& tensor);
 
@@ -94,13 +104,14 @@ class Backend {
   virtual void scan(const Scan& plan) = 0;
 
   /// Sorts along the last dimension, keeping equal elements in order; NaN is the greatest. `values`
-  /// and the int64 `indices` may be shorter there than `input`, and receive the first that fit.
-  virtual void sort(const Tensor& input, bool descending, const Tensor& values,
+  /// and the int64 `indices` may be shorter there than `input`, and receive those that fit from
+  /// rank `first` on.
+  virtual void sort(const Tensor& input, bool descending, std::int64_t first, const Tensor& values,
                     const Tensor& indices) = 0;
 
-  /// The loss of contiguous float logits: one number, or one for each row. Given the loss's
-  /// `gradient`, `out` receives that of the logits instead, in their dtype. All other floats have
-  /// the logits' widened dtype.
+  /// The loss of contiguous float logits [batch, classes, ...]: one number, or one for each row,
+  /// which is a line along the classes. Given the loss's `gradient`, `out` receives that of the
+  /// logits instead, in their dtype. All other floats have the logits' widened dtype.
   virtual void cross_entropy(const CrossEntropy& plan, const Tensor& logits, const Tensor& gradient,
                              const Tensor& out) = 0;
 
@@ -135,6 +146,12 @@ class Backend {
   /// Writes the gradient of that kernel's input. A maximum needs its `positions`.
   virtual void pool_backward(const Pooling& plan, const Tensor& gradient, const Tensor& positions,
                              const Tensor& out) = 0;
+
+  /// Reads images at the points of a grid, or finds the gradients of that.
+  virtual void sample_grid(const GridSampling& plan) = 0;
+
+  /// Resamples the middle dimension of tensors [outer, length, inner].
+  virtual void blend(const Blend& plan, const Tensor& input, const Tensor& out) = 0;
 
   /// Layer, RMS, group or batch normalisation: the statistics and the result.
   virtual void normalize(const Normalization& plan, const Tensor& out) = 0;
@@ -225,10 +242,11 @@ class Backend {
   virtual void sampled_matmul(const Tensor& indices, const Tensor& a, const Tensor& b,
                               const Tensor& out);
 
-  /// For each of `values`, how many of the ascending `sorted` are below it. `sorted` is 1-D, or has
-  /// a row for each row of `values`. Both are int64, float32 or float64, `out` is int64, and all
-  /// are contiguous.
-  virtual void count_below(const Tensor& sorted, const Tensor& values, const Tensor& out) = 0;
+  /// For each of `values`, how many of the ascending `sorted` are below it, or with `or_equal` at
+  /// most it. `sorted` is 1-D, or has a row for each row of `values`. Both are int64, float32 or
+  /// float64, `out` is int64, and all are contiguous.
+  virtual void count_below(const Tensor& sorted, const Tensor& values, bool or_equal,
+                           const Tensor& out) = 0;
 
   /// One optimizer step on one parameter, in one pass.
   virtual void update(const UpdateRule& rule, const UpdateTensors& tensors) = 0;

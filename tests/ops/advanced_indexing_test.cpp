@@ -112,6 +112,10 @@ TEST_CASE("triangles of large matrices agree with a mask") {
     for (const std::int64_t offset : {-100000, -300, -1, 0, 1, 65, 100000}) {
       CHECK(all(tril(x, offset) == where(above <= offset, x, 0)).item<bool>());
       CHECK(all(triu(x, offset) == where(above >= offset, x, 0)).item<bool>());
+      for (const DType dtype : {DType::bfloat16, DType::int32}) {
+        CHECK(all(tril(x.to(dtype), offset) == tril(x, offset).to(dtype)).item<bool>());
+        CHECK(all(triu(x.to(dtype), offset) == triu(x, offset).to(dtype)).item<bool>());
+      }
     }
   }
 }
@@ -128,6 +132,66 @@ TEST_CASE("flipping neighbouring dimensions at once agrees with reversing each")
       expected = stack(slices, dim);
     }
     CHECK(all(flip(x, dims) == expected).item<bool>());
+  }
+}
+
+TEST_CASE("copies of rows of any length and element size agree with gathers") {
+  using enum DType;
+  for (const DType dtype : {uint8, bfloat16, float32, int64}) {
+    for (const std::int64_t width : {8, 15, 33, 64, 70, 131, 600, 1100}) {
+      CAPTURE(dtype);
+      CAPTURE(width);
+      const Shape shape{3, 37, width};
+      const Variable x = randint(0, 200, shape).to(dtype);
+      const auto agrees = [&](const Variable& view, const Dims& steps, std::int64_t first = 0) {
+        std::vector<std::int64_t> places;
+        for (std::int64_t i = 0; i < view.size(0); ++i) {
+          for (std::int64_t j = 0; j < view.size(1); ++j) {
+            for (std::int64_t k = 0; k < view.size(2); ++k)
+              places.push_back(first + i * steps[0] + j * steps[1] + k * steps[2]);
+          }
+        }
+        return all(flatten(view) == index_select(flatten(x), 0, from_values(places))).item<bool>();
+      };
+      const std::int64_t plane = 37 * width;
+      CHECK(agrees(x.transpose(1, 2), {plane, 1, width}));
+      CHECK(agrees(x.transpose(0, 2), {1, width, plane}));
+      CHECK(agrees(x.slice(1, 1).slice(2, 0, {}, 2), {plane, width, 2}, width));
+      CHECK(agrees(x.slice(2, 1, 2).expand(shape), {plane, width, 0}, 1));
+      CHECK(agrees(flip(x, {0, 2}), {-plane, width, -1}, 2 * plane + width - 1));
+      CHECK(agrees(flip(x.transpose(1, 2), 2), {plane, 1, -width}, plane - width));
+    }
+  }
+}
+
+TEST_CASE("maps along long rows agree with maps of contiguous copies") {
+  for (const DType dtype : {DType::uint8, DType::float32, DType::int64}) {
+    for (const Shape& shape : {Shape{7, 90, 65}, Shape{3, 40, 700}, Shape{2, 2, 40001}}) {
+      const Variable x = randint(0, 100, shape).to(dtype);
+      const Variable a = x.slice(2, 1);
+      for (const Variable& b : {x.slice(2, 0, -1), x.slice(2, 0, 1), a.slice(1, 0, 1)}) {
+        const Variable expected = a.clone() * b.expand(a.shape()).clone();
+        CHECK(all(a * b == expected).item<bool>());
+        Variable in_place = x.clone().slice(2, 1);
+        in_place *= b;
+        CHECK(all(in_place + 1 == expected + 1).item<bool>());
+      }
+    }
+  }
+}
+
+TEST_CASE("padding whole rows in one pass agrees with padding a margin at a time") {
+  using enum PadMode;
+  for (const DType dtype : {DType::uint8, DType::float16, DType::float32, DType::int64}) {
+    const Variable x = randint(0, 200, {5, 6, 41, 50}).to(dtype).slice(3, 2, 47);
+    const Variable by_columns = x.transpose(2, 3).contiguous().transpose(2, 3);
+    for (const PadMode mode : {constant, reflect, replicate, circular}) {
+      const PadOptions options{mode, mode == constant ? 7 : 0};
+      for (const auto& amounts : std::vector<std::vector<std::int64_t>>{
+               {1, 0}, {0, 44}, {3, 2, 40, 1}, {2, -1, -3, 2, 1, 2, 4, 3}}) {
+        CHECK(all(pad(x, amounts, options) == pad(by_columns, amounts, options)).item<bool>());
+      }
+    }
   }
 }
 
@@ -172,6 +236,56 @@ TEST_CASE("searchsorted agrees with a binary search across tasks and rows") {
   }
   CHECK((numbers(searchsorted(sorted, values)) == left));
   CHECK((numbers(searchsorted(sorted, values, {.right = true})) == right));
+}
+
+TEST_CASE("infinity and NaN go to the right of a sequence that ends in them") {
+  const Variable sorted = from_values<float>({1, 2, 2, INFINITY, NAN});
+  const Variable values = from_values<float>({2, 3, INFINITY, NAN, -INFINITY});
+  CHECK(numbers(searchsorted(sorted, values, {.right = true})) == Numbers{3, 3, 5, 5, 0});
+}
+
+TEST_CASE("order statistics agree with a stable sort on lines of every length") {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    for (const std::int64_t length : {7, 16, 33, 100, 128, 256, 257, 3000}) {
+      const Variable x = randint(0, length / 3, {length, 2}).to(dtype);
+      const Numbers line = numbers(x.select(1, 1));
+      Numbers order = numbers(arange(length));
+      std::ranges::stable_sort(order, {},
+                               [&](double i) { return line[static_cast<std::size_t>(i)]; });
+      CHECK((numbers(argsort(x, 0).select(1, 1)) == order));
+      CHECK(numbers(topk(x, 3, 0, {.largest = false}).indices.select(1, 1)) ==
+            Numbers(order.begin(), order.begin() + 3));
+      CHECK(median(x, 0).indices[1].item<double>() == order[(length - 1) / 2]);
+      for (const double q : {0.0, 0.01, 0.3, 0.999, 1.0})
+        CHECK(numbers(quantile(x, q, 0)) == numbers(quantile(x, full({}, q, {.dtype = dtype}), 0)));
+    }
+  }
+}
+
+TEST_CASE("unique orders wide rows, however late they differ") {
+  for (const std::int64_t column : {0, 1, 9, 40, 69}) {
+    const Variable rows = zeros({5, 70});
+    rows.select(1, column) = from_values<float>({3, 1, 3, 2, 1});
+    CHECK(numbers(unique(rows, {.dim = 0}).select(1, column)) == Numbers{1, 2, 3});
+  }
+}
+
+TEST_CASE("indices that lie apart have the gradients of those that are neighbours") {
+  const Variable rows = ints({0, -1, 0});
+  const Variable columns = ints({5, 2, 5});
+  const auto gradients = [&](bool apart) {
+    const Variable x = numbered({9, 2, 30}).requires_grad_();
+    const Variable values = numbered({3, 2}).requires_grad_();
+    const Variable y = apart ? x.clone().transpose(0, 2) : x.permute({2, 0, 1}).clone();
+    if (apart) {
+      y[{columns, Slice(), rows}] *= values;
+    } else {
+      y[{columns, rows}] *= values;
+    }
+    y.square().sum().backward();
+    return numbers(cat({flatten(x.grad()), flatten(values.grad())}));
+  };
+  CHECK((gradients(true) == gradients(false)));
 }
 
 TEST_CASE("refusals of the searches, segments and shapes say what is wrong") {

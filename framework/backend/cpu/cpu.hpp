@@ -8,6 +8,8 @@ namespace ember::detail::cpu {
 class CpuBackend final : public Backend {
  public:
 #include "framework/backend/runtime/overrides-inl.hpp"
+
+  void pad(const Padding& plan, const Tensor& from, const Tensor& to) override;
 };
 
 }  // namespace ember::detail::cpu

@@ -2,6 +2,7 @@
 // this in the body of its class, so it has no include guard and includes nothing.
 
 void copy(const Tensor& from, const Tensor& to) override;
+void flip(const Tensor& from, DimSet dims, const Tensor& to) override;
 void copy_all(std::span<const Tensor> from, std::span<const Tensor> to) override;
 void map(Map map, DType compute, std::span<const MapInput> inputs, const Tensor& out) override;
 void add_n(DType compute, std::span<const Tensor> terms, const Tensor& out) override;
@@ -13,7 +14,7 @@ void reduce(const Reduce& plan, const Tensor& input, DimSet dims, const Tensor& 
 void softmax(const Softmax& plan, const Tensor& input, const Tensor& out) override;
 void cumsum(const Tensor& input, bool reversed, const Tensor& out) override;
 void scan(const Scan& plan) override;
-void sort(const Tensor& input, bool descending, const Tensor& values,
+void sort(const Tensor& input, bool descending, std::int64_t first, const Tensor& values,
           const Tensor& indices) override;
 void cross_entropy(const CrossEntropy& plan, const Tensor& logits, const Tensor& gradient,
                    const Tensor& out) override;
@@ -31,6 +32,8 @@ void pool(const Pooling& plan, const Tensor& input, const Tensor& out,
           const Tensor& positions) override;
 void pool_backward(const Pooling& plan, const Tensor& gradient, const Tensor& positions,
                    const Tensor& out) override;
+void sample_grid(const GridSampling& plan) override;
+void blend(const Blend& plan, const Tensor& input, const Tensor& out) override;
 
 void normalize(const Normalization& plan, const Tensor& out) override;
 void normalize_backward(const Normalization& plan,
@@ -53,7 +56,8 @@ void add_rows(const Tensor& values, const Tensor& rows, const Tensor& table) ove
 void put_rows(const Tensor& values, const Tensor& rows, const Tensor& table) override;
 void gather_dot(const Tensor& a, const Tensor& a_rows, const Tensor& b, const Tensor& b_rows,
                 const Tensor& out) override;
-void count_below(const Tensor& sorted, const Tensor& values, const Tensor& out) override;
+void count_below(const Tensor& sorted, const Tensor& values, bool or_equal,
+                 const Tensor& out) override;
 
 void gather(const Tensor& table, int dim, const Tensor& index, const Tensor& out) override;
 void scatter(Scatter kind, const Tensor& values, int dim, const Tensor& index,

@@ -40,11 +40,12 @@ bool is_proven(const Step& guard) {
 void learn_from_step(const Step& step) {
   using T = const Tensor&;
   if_calls<&Backend::copy>(step, learn_from_copy);
+  if_calls<&Backend::flip>(step, [](T from, DimSet, T to) { learn_from_gather(from, to); });
   if_calls<&Backend::arange>(step, learn_from_arange);
   if_calls<&Backend::reduce>(step, learn_from_reduce);
   if_calls<&Backend::random>(
       step, [](const Distribution& drawn, RandomState, T out) { learn_from_random(drawn, out); });
-  if_calls<&Backend::sort>(step, [](T input, bool, T, T indices) {
+  if_calls<&Backend::sort>(step, [](T input, bool, std::int64_t, T, T indices) {
     learn_from_positions(indices, input.size(input.dim() - 1));
   });
   if_calls<&Backend::scan>(step, [](const Scan& plan) {

@@ -48,6 +48,15 @@ void RecordingBackend::copy_all(std::span<const Tensor> from, std::span<const Te
   run<&Backend::copy_all>("copy_all", {r, w}, from, to);
 }
 
+void RecordingBackend::flip(const Tensor& from, DimSet dims, const Tensor& to) {
+  run<&Backend::flip>("flip", {r, r, w}, from, dims, to);
+}
+
+void RecordingBackend::pad(const Padding& plan, const Tensor& from, const Tensor& to) {
+  if (!to.device().is_cpu()) return Backend::pad(plan, from, to);
+  run<&Backend::pad>("pad", {r, r, w}, plan, from, to);
+}
+
 void RecordingBackend::map(Map map, DType compute, std::span<const MapInput> inputs,
                            const Tensor& out) {
   run(std::make_unique<MapStep>(real_, map, compute, inputs, out));
@@ -81,9 +90,9 @@ void RecordingBackend::cumsum(const Tensor& input, bool reversed, const Tensor& 
 
 void RecordingBackend::scan(const Scan& plan) { run<&Backend::scan>("scan", {w}, plan); }
 
-void RecordingBackend::sort(const Tensor& input, bool descending, const Tensor& values,
-                            const Tensor& indices) {
-  run<&Backend::sort>("sort", {r, r, w, w}, input, descending, values, indices);
+void RecordingBackend::sort(const Tensor& input, bool descending, std::int64_t first,
+                            const Tensor& values, const Tensor& indices) {
+  run<&Backend::sort>("sort", {r, r, r, w, w}, input, descending, first, values, indices);
 }
 
 void RecordingBackend::cross_entropy(const CrossEntropy& plan, const Tensor& logits,
@@ -153,6 +162,14 @@ void RecordingBackend::recur_backward(const RecurrentLayer& layer,
   run<&Backend::recur_backward>("recur_backward", {r, w}, layer, gradients);
 }
 
+void RecordingBackend::sample_grid(const GridSampling& plan) {
+  run<&Backend::sample_grid>("sample_grid", {w}, plan);
+}
+
+void RecordingBackend::blend(const Blend& plan, const Tensor& input, const Tensor& out) {
+  run<&Backend::blend>("blend", {r, r, w}, plan, input, out);
+}
+
 void RecordingBackend::ctc(const Ctc& plan) { run<&Backend::ctc>("ctc", {w}, plan); }
 
 void RecordingBackend::gather_reduce(const GatherReduce& plan, const Tensor& table,
@@ -209,8 +226,9 @@ void RecordingBackend::sampled_matmul(const Tensor& indices, const Tensor& a, co
   run<&Backend::sampled_matmul>("sampled_matmul", {r, r, r, w}, indices, a, b, out);
 }
 
-void RecordingBackend::count_below(const Tensor& sorted, const Tensor& values, const Tensor& out) {
-  run<&Backend::count_below>("count_below", {r, r, w}, sorted, values, out);
+void RecordingBackend::count_below(const Tensor& sorted, const Tensor& values, bool or_equal,
+                                   const Tensor& out) {
+  run<&Backend::count_below>("count_below", {r, r, r, w}, sorted, values, or_equal, out);
 }
 
 void RecordingBackend::update(const UpdateRule& rule, const UpdateTensors& tensors) {

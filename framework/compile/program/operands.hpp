@@ -14,8 +14,10 @@
 #include "framework/backend/plans/ctc.hpp"
 #include "framework/backend/plans/linalg.hpp"
 #include "framework/backend/plans/normalization.hpp"
+#include "framework/backend/plans/padding.hpp"
 #include "framework/backend/plans/quantized.hpp"
 #include "framework/backend/plans/recurrent.hpp"
+#include "framework/backend/plans/sampling.hpp"
 #include "framework/backend/plans/scan.hpp"
 
 namespace ember::detail::compiler {
@@ -128,6 +130,11 @@ inline void describe(OperandVisitor& visit, Access /*access*/, Distribution& dis
   visit.reads(kind, a, b, first);
 }
 
+inline void describe(OperandVisitor& visit, Access /*access*/, Padding& plan) {
+  auto& [before, after, mode, value] = plan;
+  visit.reads(before, after, mode, value);
+}
+
 inline void describe(OperandVisitor& visit, Access access, Reduce& plan) {
   auto& [kind, parameter, positions] = plan;
   visit(access, kind, parameter, positions);
@@ -162,6 +169,18 @@ inline void describe(OperandVisitor& visit, Access /*access*/, Convolution& plan
 inline void describe(OperandVisitor& visit, Access /*access*/, Pooling& plan) {
   auto& [kind, axes, adaptive, count_padding, divisor] = plan;
   visit.reads(kind, axes, adaptive, count_padding, divisor);
+}
+
+inline void describe(OperandVisitor& visit, Access access, GridSampling& plan) {
+  auto& [rules, input, grid, out, upstream, input_gradient, grid_gradient] = plan;
+  auto& [is_nearest, padding, align_corners] = rules;
+  visit.reads(is_nearest, padding, align_corners, input, grid, upstream);
+  visit(access, out, input_gradient, grid_gradient);
+}
+
+inline void describe(OperandVisitor& visit, Access /*access*/, Blend& plan) {
+  auto& [sources, weights, transposed] = plan;
+  visit.reads(sources, weights, transposed);
 }
 
 inline void describe(OperandVisitor& visit, Access access, Normalization& plan) {

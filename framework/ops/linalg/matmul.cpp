@@ -70,12 +70,12 @@ Shape product_shape(const Shape& a, const Shape& b) {
 }
 
 Variable gradient_of_left(V g, V b, const Shape& shape) {
-  if (b.dim() == 1) return matmul(unsqueeze(g, -1), unsqueeze(b, 0));
+  if (b.dim() == 1) return unsqueeze(g, -1) * b;
   return summed_product(shape.size() == 1 ? unsqueeze(g, -2) : g, transpose(b, -1, -2), shape);
 }
 
 Variable gradient_of_right(V g, V a, const Shape& shape) {
-  if (shape.size() == 1) return matmul(flatten(g), as_matrix(a));
+  if (shape.size() == 1) return a.dim() == 1 ? g * a : matmul(flatten(g), as_matrix(a));
   if (shape.size() == 2) return matmul(transpose(as_matrix(a), 0, 1), as_matrix(g));
   if (a.dim() == 1) return matmul(unsqueeze(a, 1), unsqueeze(g, -2));
   return summed_product(transpose(a, -1, -2), g, shape);

@@ -18,7 +18,10 @@ Variable drop_units(const char* operation, const Variable& x, const Shape& units
   if (!(p >= 0 && p <= 1)) fail("{}: p must be from 0 to 1, but is {}", operation, p);
   if (!options.training || p == 0) return x;
   const Variable kept = rand(units, {options.generator, DType::float32, x.device()}) >= p;
-  return where(kept, x, 0) * (p == 1 ? 0 : 1 / (1 - p));
+  const double scale = p == 1 ? 0 : 1 / (1 - p);
+  // Few units get a factor each, which saves a pass. For many, the tape holds only their bools.
+  if (units == x.shape()) return where(kept, x, 0) * scale;
+  return (x * (kept.to(widened(x.dtype())) * scale)).to(x.dtype());
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/elementwise/elementwise.hpp"
+#include "framework/ops/indexing/index_primitives.hpp"
 #include "framework/ops/join.hpp"
 #include "framework/ops/reduce/indexed_result.hpp"
 #include "framework/ops/sparse/sparse_forms.hpp"
@@ -117,15 +118,6 @@ Variable mean_gradient(const Variable& g, const Axes& axes) {
   return sum_gradient(g / axes.count(), axes);
 }
 
-/// Each element's index among those that it is reduced with.
-Variable reduced_indices(const Axes& axes, Device device) {
-  Shape shape = axes.shape;
-  for (int dim = 0; dim < shape.size(); ++dim) {
-    if (!axes.dims.contains(dim)) shape[dim] = 1;
-  }
-  return Variable(reshaped(iota_tensor(axes.count(), device), shape));
-}
-
 /// For each element, the product of the others in its column. Rows are multiplied in pairs, so
 /// there is no division to break the derivatives at zeros, and the memory is linear.
 Variable product_of_others(const Variable& rows) {
@@ -153,9 +145,10 @@ Variable prod_gradient(const Variable& g, const Variable& x, const Axes& axes) {
   if (is_grad_enabled() && holds(any(is_zero))) {
     return axes.aligned(g) * product_of_others(wide(x), axes);
   }
-  const Variable factors = where(is_zero, 1, wide(x));
-  const Variable others = prod(factors, axes.listed(), {.keepdim = true}) / factors;
-  return axes.aligned(g) * where(eq(sum_over(axes, is_zero), is_zero), others, 0);
+  Variable factors = where(is_zero, 1, wide(x));
+  const Variable product = prod(factors, axes.listed(), {.keepdim = true});
+  const Variable zeros = minimum(sum_over(axes, is_zero), 2).to(DType::uint8);
+  return axes.aligned(g) * where(eq(zeros, is_zero), product / std::move(factors), 0);
 }
 
 Variable extreme_gradient(const Variable& g, const Variable& x, const Variable& y,
@@ -164,8 +157,13 @@ Variable extreme_gradient(const Variable& g, const Variable& x, const Variable& 
   return where(won, axes.aligned(g) / sum_over(axes, won), 0);
 }
 
+/// Only `max` and `min` along one dimension have it.
 Variable arg_extremum_gradient(const Variable& g, const Variable& indices, const Axes& axes) {
-  return where(eq(reduced_indices(axes, g.device()), axes.aligned(indices)), axes.aligned(g), 0);
+  if (axes.shape.empty()) return g;
+  const auto dim = static_cast<int>(axes.listed()[0]);
+  const Shape kept = axes.dims.reduce(axes.shape, true);
+  const Variable zeros = Variable(filled({}, 0, g.dtype(), g.device())).expand(axes.shape);
+  return IndexedElements{dim, indices.reshape(kept)}.assigned(axes.name, zeros, g.reshape(kept));
 }
 
 /// The saved result will not do: at large magnitudes it has lost the digits that matter.

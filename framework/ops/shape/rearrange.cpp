@@ -46,40 +46,25 @@ Variable rolled(V x, const Dims& shifts) {
 
 enum class Triangle : bool { lower, upper };
 
-/// Smaller matrices are masked whole. Larger ones are cut into bands of rows, in each of which only
-/// the block that the diagonal crosses needs a mask: the rest is a copy and a fill.
-constexpr std::int64_t smallest_banded = 1 << 18;
-constexpr std::int64_t triangle_bands = 8;
-
 /// The lower triangle holds the columns up to `row + edge`, and the upper one the others.
 void copy_triangle(const Tensor& from, const Tensor& to, Triangle kept, std::int64_t edge) {
-  const int last = from.dim() - 1;
   const std::int64_t rows = from.size(-2);
   const std::int64_t columns = from.size(-1);
-  const bool banded = rows * columns >= smallest_banded;
-  const std::int64_t band = banded ? ceil_div(rows, triangle_bands) : rows;
   const bool lower = kept == Triangle::lower;
-  const TensorOptions there{.device = from.device()};
-  for (std::int64_t top = 0; top < rows; top += band) {
-    const std::int64_t bottom = std::min(top + band, rows);
-    const auto block = [&](const Tensor& whole, std::int64_t begin, std::int64_t end) {
-      return whole.narrow(last - 1, top, bottom - top).narrow(last, begin, end - begin);
-    };
-    const auto copy_or_clear = [&](bool copies, std::int64_t begin, std::int64_t end) {
-      if (begin == end) return;
-      if (copies) return copy_into(block(from, begin, end), block(to, begin, end));
-      fill(block(to, begin, end), 0);
-    };
-    const std::int64_t left = banded ? std::clamp<std::int64_t>(top + edge + 1, 0, columns) : 0;
-    const std::int64_t right = banded ? std::clamp(bottom + edge, left, columns) : columns;
-    copy_or_clear(lower, 0, left);
-    copy_or_clear(!lower, right, columns);
-    if (left == right) continue;
-    const Variable limits = unsqueeze(arange(top + edge, bottom + edge, 1, there), 1);
-    const Variable keeps = (lower ? le : gt)(arange(left, right, 1, there), limits, {});
-    const Variable source(block(from, left, right));
-    where(keeps, source, false, {.out = Variable(block(to, left, right))});
+  // Where floats can count the columns, the gradient of `clamp` does it in one pass with no mask.
+  const bool needs_mask = !is_floating(from.dtype()) || rows + columns > (1 << 24);
+  const TensorOptions there{needs_mask ? DType::int64 : widened(from.dtype()), from.device()};
+  const Variable places = arange(0, columns, 1, there);
+  const std::int64_t first = lower ? edge + 1 : edge;
+  const Variable ends = unsqueeze(arange(first, first + rows, 1, there), 1);
+  if (needs_mask) {
+    where((lower ? lt : gt)(places, ends, {}), Variable(from), false, {.out = Variable(to)});
+    return;
   }
+  const MapInput end = value_of(ends).tensor;
+  const MapInput inputs[] = {from, value_of(places).tensor, lower ? MapInput(-1) : end,
+                             lower ? end : MapInput(columns)};
+  backend_for(to).map(Map::clamp_backward, places.dtype(), inputs, to);
 }
 
 Variable triangle(const char* operation, V x, std::int64_t diagonal, Triangle kept) {
@@ -94,10 +79,6 @@ Variable triangle(const char* operation, V x, std::int64_t diagonal, Triangle ke
                 std::clamp(diagonal, -x.size(-2), x.size(-1)) - (lower ? 0 : 1));
   return record(operation, Variable(result), wrt(x, lower ? &tril : &triu, diagonal));
 }
-
-/// Flipped neighbours are reversed as one dimension, in one pass, while at least this many elements
-/// share each index.
-constexpr std::int64_t fewest_per_flip_index = 8;
 
 /// `x`, or without `dim` its elements in row-major order, and the axis to repeat along.
 std::pair<Variable, int> slices_to_repeat(V x, std::optional<std::int64_t> dim) {
@@ -141,22 +122,9 @@ Variable flip(const Variable& x, const Dims& dims) {
   const ProfileOperation profiled("flip");
   const Tensor& source = dense("flip", x);
   const DimSet flipped("flip", dims, source.shape());
-  Tensor result = source;
-  for (int end = x.dim(), begin = end - 1; end > 0 && x.numel() > 0; end = begin--) {
-    if (!flipped.contains(begin) || x.size(begin) == 1) continue;
-    std::int64_t extent = x.size(begin);
-    while (begin > 0 && flipped.contains(begin - 1) && result.is_contiguous() &&
-           x.numel() / (extent * x.size(begin - 1)) >= fewest_per_flip_index)
-      extent *= x.size(--begin);
-    const Shape merged =
-        join(join(x.shape().slice(0, begin), {extent}), x.shape().slice(end, x.dim()));
-    const Variable backwards = arange(extent - 1, -1, -1, {.device = x.device()});
-    const Variable reversed = IndexedElements::slices(merged, begin, backwards)
-                                  .read("flip", Variable(reshaped(result, merged)));
-    result = reshaped(value_of(reversed).tensor, x.shape());
-  }
-  return record("flip", Variable(result.shares_storage(source) ? copied(source) : result),
-                wrt(x, flip, dims));
+  const Tensor result = source.empty_like(x.dtype());
+  backend_for(result).flip(source, flipped, result);
+  return record("flip", Variable(result), wrt(x, flip, dims));
 }
 
 Variable roll(const Variable& x, const Dims& shifts, const Dims& dims) {

@@ -124,6 +124,8 @@ class SumLoop {
 
 void CpuBackend::add_n(DType compute, Terms terms, const Tensor& out) {
   if (out.numel() == 0) return;
+  if (terms.size() == 1 && compute == out.dtype() && compute == terms[0].dtype())
+    return copy(terms[0], out);
   const DType work = compute == DType::boolean ? DType::int32 : widened(compute);
   SmallBlockVector<SmallBlockVector<LoopPart>> parts;  // by part, then by term
   for (const LoopPlan& plan : plans_for(terms, out)) {

@@ -31,25 +31,33 @@ TileOperand::TileOperand(const MapInput& value, Role role, DType work, const Loo
   if (value.tensor == nullptr) return;
   dtype_ = value.tensor->dtype();
   data_ = value.tensor->bytes() + part.start[operand] * size_of(dtype_);
-  access_ = TileAccess(tiling.inner, operand);
+  access_ = TileAccess(tiling.inner, operand, size_of(dtype_));
   if (dtype_ != work)
     convert_ = role == Role::result ? convert_kernel(work, dtype_) : convert_kernel(dtype_, work);
 }
 
 void TileOperand::stage(std::int64_t offset, std::int64_t count, Staged& staged,
                         TileBuffer& spare) const {
-  std::byte* const buffer = staged.buffer.bytes;
   staged.operand = this;
   staged.offset = offset;
   staged.count = count;
-  if (access_.kind() == Kind::constant) {
-    repeat(data_ == nullptr ? number_ : value_at(at(offset), dtype_), work_, buffer,
-           role_ == Role::copied ? count : widest_vector / size_of(work_));
+  const bool is_splat = access_.kind() == Kind::constant && role_ != Role::copied;
+  pack(offset, is_splat ? widest_vector / size_of(work_) : count, staged.buffer.bytes, spare);
+}
+
+void TileOperand::pack(std::int64_t offset, std::int64_t count, std::byte* to,
+                       TileBuffer& spare) const {
+  if (data_ == nullptr) {
+    repeat(number_, work_, to, count);
+  } else if (convert_ == nullptr) {
+    access_.gather(at(offset), to, count);
+  } else if (access_.kind() == Kind::constant) {
+    repeat(value_at(at(offset), dtype_), work_, to, count);
   } else if (access_.kind() == Kind::contiguous) {
-    convert_(at(offset), buffer, count);
+    convert_(at(offset), to, count);
   } else {
-    access_.gather(at(offset), convert_ != nullptr ? spare.bytes : buffer, count, size_of(dtype_));
-    if (convert_ != nullptr) convert_(spare.bytes, buffer, count);
+    access_.gather(at(offset), spare.bytes, count);
+    convert_(spare.bytes, to, count);
   }
 }
 
@@ -63,7 +71,7 @@ void TileOperand::write_back(const std::byte* computed, std::int64_t offset, std
     convert_(computed, target, count);
   } else {
     if (convert_ != nullptr) convert_(computed, spare.bytes, count);
-    access_.scatter(convert_ != nullptr ? spare.bytes : computed, target, count, size_of(dtype_));
+    access_.scatter(convert_ != nullptr ? spare.bytes : computed, target, count);
   }
 }
 

@@ -51,6 +51,7 @@ class TileOperand {
   [[nodiscard]] bool is_direct() const {
     return access_.kind() == TileAccess::Kind::contiguous && convert_ == nullptr;
   }
+  [[nodiscard]] bool is_scattered() const { return access_.kind() == TileAccess::Kind::scattered; }
   [[nodiscard]] std::int64_t mask() const {
     return access_.kind() == TileAccess::Kind::constant ? Strip::constant : Strip::advancing;
   }
@@ -63,6 +64,9 @@ class TileOperand {
       stage(offset, count, staged, spare);
     return staged.buffer.bytes;
   }
+
+  /// Writes them to `to` instead, each time. The input is not direct.
+  void pack(std::int64_t offset, std::int64_t count, std::byte* to, TileBuffer& spare) const;
 
   /// Writes the kernel's `count` results to the tile at `offset`.
   void write_back(const std::byte* computed, std::int64_t offset, std::int64_t count,

@@ -15,7 +15,7 @@ LoopPlan::Offsets scaled(LoopPlan::Offsets strides, std::int64_t factor) {
 
 }  // namespace
 
-TileAccess::TileAccess(const LoopPlan& tile, int operand) {
+TileAccess::TileAccess(const LoopPlan& tile, int operand, std::int64_t size) : size_(size) {
   bool contiguous = true;
   bool constant = true;
   std::int64_t covered = 1;
@@ -26,60 +26,69 @@ TileAccess::TileAccess(const LoopPlan& tile, int operand) {
     covered *= extent;
   }
   kind_ = contiguous ? Kind::contiguous : constant ? Kind::constant : Kind::scattered;
-  if (kind_ != Kind::scattered) return;
+  if (kind_ == Kind::contiguous) return;
+  move_ = block_kernel(size);
+  if (kind_ == Kind::constant) return;
 
-  const int first = tile.axes[0].extent >= shortest_run ? 1 : 0;
-  run_ = first == 1 ? tile.axes[0].extent : 1;
-  step_ = tile.axes[0].strides[operand];
-  run_starts_.resize(static_cast<std::size_t>(covered / run_));
+  const int first = tile.axes[0].extent >= shortest_run ? 2 : 0;
+  if (first > 0) {
+    columns_ = tile.axes[0].extent;
+    rows_ = tile.rank > 1 ? tile.axes[1].extent : 1;
+    steps_ = {tile.axes[1].strides[operand], tile.axes[0].strides[operand]};
+  }
+  block_starts_.resize(static_cast<std::size_t>(covered / (rows_ * columns_)));
   std::int64_t known = 1;
   for (int axis = first; axis < tile.rank; ++axis) {
     const std::int64_t end = known * tile.axes[axis].extent;
     for (std::int64_t i = known; i < end; ++i) {
-      run_starts_[i] = run_starts_[i - known] + tile.axes[axis].strides[operand];
+      block_starts_[i] = block_starts_[i - known] + tile.axes[axis].strides[operand];
     }
     known = end;
   }
 }
 
-/// Calls `move(offset in the tile, offset when packed, bytes)`, all in bytes.
-template <class Move>
-void TileAccess::for_each_run(std::int64_t count, std::int64_t size, Move move) const {
-  const std::int64_t* const starts = run_starts_.data();
-  const std::int64_t run = run_;
-  const std::int64_t step = step_;
-  with_word(size, [=](auto word) {
-    constexpr std::int64_t bytes = sizeof word;
-    if (run == 1) {
+/// Both callbacks first take the offsets in the tile and when packed, in bytes. Then one takes the
+/// element's bytes, and the other the block's rows and columns.
+template <class MoveElement, class MoveBlock>
+void TileAccess::for_each_block(std::int64_t count, MoveElement element, MoveBlock block) const {
+  const std::int64_t* starts = block_starts_.data();
+  if (columns_ == 1) {
+    return with_word(size_, [=](auto word) {
+      constexpr std::int64_t bytes = sizeof word;
 #pragma GCC unroll 4
-      for (std::int64_t i = 0; i < count; ++i) move(starts[i] * bytes, i * bytes, bytes);
-      return;
-    }
-    for (std::int64_t done = 0, index = 0; done < count; done += run, ++index) {
-      const std::int64_t length = std::min(run, count - done);
-      const std::int64_t start = starts[index];
-      if (step == 1) {
-        move(start * bytes, done * bytes, length * bytes);
-      } else {
-        for (std::int64_t i = 0; i < length; ++i)
-          move((start + i * step) * bytes, (done + i) * bytes, bytes);
-      }
-    }
-  });
+      for (std::int64_t i = 0; i < count; ++i) element(starts[i] * bytes, i * bytes, bytes);
+    });
+  }
+  // A tile ends within a row only if that is its one row.
+  if (count <= columns_) return block(0, 0, 1, count);
+  for (std::int64_t done = 0; done < count; done += rows_ * columns_, ++starts) {
+    const std::int64_t left = count - done;
+    block(*starts * size_, done * size_, left < rows_ * columns_ ? left / columns_ : rows_,
+          columns_);
+  }
 }
 
-void TileAccess::gather(const std::byte* tile, std::byte* packed, std::int64_t count,
-                        std::int64_t size) const {
-  for_each_run(count, size, [=](std::int64_t in_tile, std::int64_t in_packed, std::size_t bytes) {
-    std::memcpy(packed + in_packed, tile + in_tile, bytes);
-  });
+void TileAccess::gather(const std::byte* tile, std::byte* packed, std::int64_t count) const {
+  if (kind_ == Kind::constant) return move_({tile, {0, 0}, packed, {}, 1, count});
+  for_each_block(
+      count,
+      [=](std::int64_t in_tile, std::int64_t in_packed, std::size_t bytes) {
+        std::memcpy(packed + in_packed, tile + in_tile, bytes);
+      },
+      [&](std::int64_t in_tile, std::int64_t in_packed, std::int64_t rows, std::int64_t columns) {
+        move_({tile + in_tile, steps_, packed + in_packed, {columns, 1}, rows, columns});
+      });
 }
 
-void TileAccess::scatter(const std::byte* packed, std::byte* tile, std::int64_t count,
-                         std::int64_t size) const {
-  for_each_run(count, size, [=](std::int64_t in_tile, std::int64_t in_packed, std::size_t bytes) {
-    std::memcpy(tile + in_tile, packed + in_packed, bytes);
-  });
+void TileAccess::scatter(const std::byte* packed, std::byte* tile, std::int64_t count) const {
+  for_each_block(
+      count,
+      [=](std::int64_t in_tile, std::int64_t in_packed, std::size_t bytes) {
+        std::memcpy(tile + in_tile, packed + in_packed, bytes);
+      },
+      [&](std::int64_t in_tile, std::int64_t in_packed, std::int64_t rows, std::int64_t columns) {
+        move_({packed + in_packed, {columns, 1}, tile + in_tile, steps_, rows, columns});
+      });
 }
 
 Tiling::Tiling(const LoopPlan& plan) : inner(plan) {
@@ -99,6 +108,13 @@ Tiling::Tiling(const LoopPlan& plan) : inner(plan) {
 
   size = whole * rows;
   last_size = whole * (extent - (outer.axes[0].extent - 1) * rows);
+
+  // The blocks of a transpose follow the result's rows, since scattered writes cost more than
+  // reads.
+  if (cut == 1 && outer.rank > 1 && outer.axes[1].strides[0] < strides[0]) {
+    std::swap(outer.axes[0], outer.axes[1]);
+    cut_axis = 1;
+  }
 }
 
 int transposed_axis(const LoopPlan& plan) {

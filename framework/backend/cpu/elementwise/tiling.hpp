@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "framework/backend/cpu/elementwise/block_kernels.hpp"
 #include "framework/core/memory/small_blocks.hpp"
 #include "framework/core/tensor/loop_plan.hpp"
 
@@ -31,25 +32,27 @@ class TileAccess {
   enum class Kind : std::uint8_t { contiguous, constant, scattered };
 
   TileAccess() = default;
-  /// For a tile that spans the first `rank` axes of a plan.
-  TileAccess(const LoopPlan& tile, int operand);
+  /// For a tile that spans the first `rank` axes of a plan, and elements of `size` bytes.
+  TileAccess(const LoopPlan& tile, int operand, std::int64_t size);
 
   [[nodiscard]] Kind kind() const { return kind_; }
 
-  /// Packs the first `count` elements of a scattered tile, of `size` bytes each.
-  void gather(const std::byte* tile, std::byte* packed, std::int64_t count,
-              std::int64_t size) const;
-  void scatter(const std::byte* packed, std::byte* tile, std::int64_t count,
-               std::int64_t size) const;
+  /// Packs the first `count` elements of a tile that is not contiguous.
+  void gather(const std::byte* tile, std::byte* packed, std::int64_t count) const;
+  void scatter(const std::byte* packed, std::byte* tile, std::int64_t count) const;
 
  private:
-  template <class Move>
-  void for_each_run(std::int64_t count, std::int64_t size, Move move) const;
+  template <class MoveElement, class MoveBlock>
+  void for_each_block(std::int64_t count, MoveElement element, MoveBlock block) const;
 
   Kind kind_ = Kind::constant;
-  std::int64_t run_ = 1;   ///< elements per run
-  std::int64_t step_ = 1;  ///< the stride within a run
-  SmallBlockVector<std::int64_t> run_starts_;
+  std::int64_t size_ = 0;
+  /// A block spans the first two axes, or is one element if the first is short.
+  std::int64_t rows_ = 1;
+  std::int64_t columns_ = 1;
+  MovedBlock::Steps steps_;
+  SmallBlockVector<std::int64_t> block_starts_;
+  BlockKernel move_ = nullptr;
 };
 
 /// A loop cut into tiles. A tile spans as many inner axes as fit, so kernels see long strips even
@@ -59,11 +62,17 @@ struct Tiling {
 
   /// The elements in the tile at `cursor`: the last along the cut axis may be short.
   [[nodiscard]] std::int64_t size_at(const LoopCursor& cursor) const {
-    return cursor.index(0) + 1 == outer.axes[0].extent ? last_size : size;
+    return cursor.index(cut_axis) + 1 == outer.axes[cut_axis].extent ? last_size : size;
   }
 
-  LoopPlan inner;  ///< the axes within a tile
-  LoopPlan outer;  ///< from tile to tile, starting with the axis that was cut
+  /// Whether an operand's next tile is mostly the same one.
+  [[nodiscard]] bool repeats(int operand) const {
+    return outer.axes[0].extent > 1 && outer.axes[0].strides[operand] == 0;
+  }
+
+  LoopPlan inner;    ///< the axes within a tile
+  LoopPlan outer;    ///< from tile to tile
+  int cut_axis = 0;  ///< the one of those that tiles span a part of
   std::int64_t size;
   std::int64_t last_size;
 };

@@ -1,5 +1,6 @@
 // Copies within a device and between devices. Within one dtype, every bit is kept.
 
+#include "framework/backend/common/backwards.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/backend/common/value_ranges.hpp"
 #include "framework/backend/cuda/cuda.hpp"
@@ -125,6 +126,13 @@ void CudaBackend::copy(const Tensor& from, const Tensor& to) {
     dispatch_bits(to.dtype(), [&]<class Bits>() { copy_bits<Bits>(queue_, from, to); });
     learn_from_copy(from, to);
   }
+}
+
+void CudaBackend::flip(const Tensor& from, DimSet dims, const Tensor& to) {
+  if (to.numel() == 0) return;
+  const Tensor reversed = from.view(backwards(from.layout(), dims));
+  dispatch_bits(to.dtype(), [&]<class Bits>() { copy_bits<Bits>(queue_, reversed, to); });
+  learn_from_gather(from, to);
 }
 
 }  // namespace ember::detail::cuda
