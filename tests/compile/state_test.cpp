@@ -66,6 +66,20 @@ TEST_CASE("a replay follows a replaced buffer") {
   check_follows([](Training& t, int /*round*/) { t.model.norm.running_mean = randn({16}); });
 }
 
+TEST_CASE("sampling replays, with its gradients") {
+  const CompileStats stats = Twin::check([](Twin& twin) {
+    const Variable image = randn({2, 3, 5, 6}).requires_grad_();
+    const Variable shift = randn({2}).requires_grad_();
+    const StepFunction step = twin.step([&](const Variables& in) {
+      const Variable warped = grid_sample(image, in[0] + shift / 4);
+      const Variable logits = interpolate(warped, {.size = {3, 9}, .mode = Interpolation::cubic});
+      return grad(cross_entropy(logits, in[1]), {image, shift});
+    });
+    for (int round = 0; round < 8; ++round) step({randn({2, 4, 5, 2}), randint(0, 3, {2, 3, 9})});
+  });
+  CHECK(stats.replays > 0);
+}
+
 TEST_CASE("every optimizer replays, with clipping and a schedule inside the step") {
   using Make = std::function<std::unique_ptr<optim::Optimizer>(const Variables&)>;
   const std::vector<Make> makers{

@@ -74,6 +74,61 @@ TEST_CASE("grid_sample takes nothing from the edge for a point far outside") {
   CHECK_REFUSED(grid_sample(image, grid.to(DType::float64)), "a grid of the input's dtype float32");
 }
 
+TEST_CASE("grid_sample's two backwards agree on many points and channels") {
+  using enum GridSamplePadding;
+  manual_seed(0);
+  const Variable image = randn({2, 11, 5, 6}, {.dtype = DType::float64}).requires_grad_();
+  const Variable grid = randn({2, 7, 5, 2}, {.dtype = DType::float64}).requires_grad_();
+  for (const auto mode : {GridSampleMode::bilinear, GridSampleMode::nearest}) {
+    for (const auto padding : {zeros, border, reflection}) {
+      const auto gradients = [&](bool create_graph) {
+        return grad(grid_sample(image, grid, {mode, padding}).square().sum(), {image, grid},
+                    {.create_graph = create_graph});
+      };
+      for (const int i : {0, 1}) assert_close(gradients(false)[i], gradients(true)[i]);
+    }
+  }
+}
+
+TEST_CASE("grid_sample reaches the last pixel of a side that float32 cannot count") {
+  const Variable image = zeros({1, 1, 1, (1 << 24) + 4}, {DType::float16});
+  image.select(3, -1).fill_(3);
+  const Variable corner = ones({1, 1, 1, 2}, {DType::float16});
+  CHECK(grid_sample(image, corner, {.align_corners = true}).item() == 3);
+}
+
+TEST_CASE("interpolate's gradient is its transpose, on rows that fill vectors") {
+  manual_seed(0);
+  const Variable x = randn({2, 2, 9, 21}, {.dtype = DType::float64}).requires_grad_();
+  for (const std::int64_t height : {4, 20}) {
+    const Variable y = interpolate(x, {.size = {height, 19}, .mode = Interpolation::cubic});
+    const Variable product = (y * randn_like(y)).sum();
+    assert_close((grad(product, {x})[0] * x).sum(), product);
+  }
+}
+
+TEST_CASE("cross_entropy of pixels is that of their rows, whatever is masked or ignored") {
+  manual_seed(0);
+  Variable logits = randn({2, 5, 37});
+  const Variable targets = randint(0, 4, {2, 37});
+  logits.select(1, 4).fill_(-INFINITY);
+  logits = where((targets == 1).unsqueeze(1), NAN, logits).requires_grad_();
+  const Variable upstream = randn({2, 37});
+  for (const double smoothing : {0.0, 0.25}) {
+    const CrossEntropyOptions options{.weight = from_values({1.0F, 2.0F, 3.0F, 0.5F, 0.0F}),
+                                      .ignore_index = 1,
+                                      .reduction = Reduction::none,
+                                      .label_smoothing = smoothing};
+    const Variable found = cross_entropy(logits, targets, options);
+    const Variable expected =
+        cross_entropy(logits.transpose(1, 2).flatten(0, 1), targets.flatten(), options)
+            .view({2, 37});
+    assert_close(found, expected);
+    assert_close(grad((found * upstream).sum(), {logits})[0],
+                 grad((expected * upstream).sum(), {logits})[0]);
+  }
+}
+
 TEST_CASE("a pixel shuffle is a copy, even where nothing moves") {
   const Variable x = ones({4, 1, 1});
   pixel_shuffle(x, 2).zero_();

@@ -1,21 +1,23 @@
-// The images become a table with a row of channels for each pixel, and a point is then a weighted
-// bag of its four neighbours. So one kernel does all the work that grows with the channels.
-
 #include "framework/ops/grid_sample.hpp"
 
 #include "framework/autograd/autocast/policy.hpp"
+#include "framework/autograd/record.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/backend/plans/sampling.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
-#include "framework/ops/embedding.hpp"
-#include "framework/ops/join.hpp"
+#include "framework/ops/gather.hpp"
 #include "framework/ops/math.hpp"
+#include "framework/ops/nn/composite_twin.hpp"
 #include "framework/ops/pad.hpp"
 
 namespace ember {
 namespace {
+
+using namespace detail;
 
 /// The zeros around each image. With two, a point can lie where all its neighbours are zeros.
 constexpr std::int64_t image_margin = 2;
@@ -39,12 +41,73 @@ Variable pixel_coordinate(const Variable& given, std::int64_t extent,
   return clamp(where(isnan(x), 0, x), 0, extent - 1);
 }
 
+/// What the kernel computes, in operations that can be differentiated again.
+Variable composite_samples(const Variable& images, const Variable& points,
+                           const GridSampleOptions& options) {
+  const Variable pixels = pad(images, {image_margin, image_margin, image_margin, image_margin});
+  const std::int64_t width = pixels.size(3);
+  const Variable x = pixel_coordinate(points.select(2, 0), images.size(3), options).unsqueeze(1);
+  const Variable y = pixel_coordinate(points.select(2, 1), images.size(2), options).unsqueeze(1);
+  const bool is_nearest = options.mode == GridSampleMode::nearest;
+  const auto whole = [&](const Variable& coordinate) {
+    const Variable number = where(isnan(coordinate), -image_margin, coordinate);
+    return is_nearest ? round(number) : floor(number.detach());
+  };
+  const Variable left = whole(x);
+  const Variable top = whole(y);
+  const Variable places =
+      top.to(DType::int64) * width + left.to(DType::int64) + image_margin * (width + 1);
+  const auto corner = [&](std::int64_t offset) {
+    return gather(pixels.flatten(2), 2,
+                  (places + offset).expand({images.size(0), images.size(1), points.size(1)}));
+  };
+  if (is_nearest) return corner(0) + (left + top) * 0;  // which keeps the points on the tape
+  const Variable east = x - left;
+  const Variable south = y - top;
+  return (corner(0) * (1 - east) + corner(1) * east) * (1 - south) +
+         (corner(width) * (1 - east) + corner(width + 1) * east) * south;
+}
+
+GridSampling sampling_plan(const Variable& images, const Variable& points,
+                           const GridSampleOptions& options) {
+  using enum GridRules::Padding;
+  const GridSamplePadding padding = options.padding_mode;
+  return {{options.mode == GridSampleMode::nearest,
+           padding == GridSamplePadding::zeros    ? zeros
+           : padding == GridSamplePadding::border ? border
+                                                  : reflection,
+           options.align_corners},
+          contiguous(value_of(images).tensor),
+          contiguous(value_of(points).tensor)};
+}
+
+Variables sampling_gradients(const Variable& g, const std::vector<bool>& wanted,
+                             const Variable& images, const Variable& points,
+                             const GridSampleOptions& options) {
+  if (g.numel() == 0) return {zeros_like(images), zeros_like(points)};
+  if (is_grad_enabled()) {
+    return gradients_by_twin({g.flatten(2)}, wanted, {images, points}, [&](const Variables& own) {
+      return composite_samples(own[0], own[1], options);
+    });
+  }
+  GridSampling plan = sampling_plan(images, points, options);
+  plan.upstream = contiguous(value_of(g.flatten(2)).tensor, images.dtype());
+  Variables found(2);
+  if (wanted[0]) found[0] = Variable(plan.input_gradient = plan.input.empty_like(images.dtype()));
+  if (wanted[1]) {
+    found[1] = plan.rules.is_nearest
+                   ? zeros_like(points)
+                   : Variable(plan.grid_gradient = plan.grid.empty_like(images.dtype()));
+  }
+  backend_for(plan.input).sample_grid(plan);
+  return found;
+}
+
 void check_grid(const Variable& input, const Variable& grid) {
   constexpr const char* operation = "grid_sample";
-  detail::check_same_device(operation, detail::dense(operation, input),
-                            detail::dense(operation, grid));
-  if (!is_floating(input.dtype())) detail::refuse_non_floating(operation, input.dtype());
-  if (grid.dtype() != input.dtype() && !detail::autocast_promotes(input, grid)) {
+  check_same_device(operation, dense(operation, input), dense(operation, grid));
+  if (!is_floating(input.dtype())) refuse_non_floating(operation, input.dtype());
+  if (grid.dtype() != input.dtype() && !autocast_promotes(input, grid)) {
     fail("{}: expected a grid of the input's dtype {}, but got {}", operation, input.dtype(),
          grid.dtype());
   }
@@ -64,48 +127,19 @@ Variable grid_sample(const Variable& input, const Variable& grid,
                      const GridSampleOptions& options) {
   const ProfileOperation profiled("grid_sample");
   check_grid(input, grid);
-  const DType dtype = widened(input.dtype());
-  const TensorOptions integers{DType::int64, input.device()};
-  const std::int64_t batch = input.size(0);
-  const Variable pixels = pad(input.permute({0, 2, 3, 1}),
-                              {0, 0, image_margin, image_margin, image_margin, image_margin});
-  const Variable table = pixels.flatten(0, 2).to(dtype);
-  const std::int64_t width = pixels.size(2);
-  const Variable origins = arange(batch, integers).view({batch, 1, 1}) * (pixels.size(1) * width) +
-                           image_margin * (width + 1);
-
-  const Variables points = unbind(grid.to(dtype), 3);
-  const Variable x = pixel_coordinate(points[0], input.size(3), options);
-  const Variable y = pixel_coordinate(points[1], input.size(2), options);
-  const bool is_nearest = options.mode == GridSampleMode::nearest;
-  const auto whole = [&](const Variable& coordinate) {
-    const Variable number = where(isnan(coordinate), -image_margin, coordinate);
-    return is_nearest ? round(number) : floor(number);
-  };
-  const Variable left = whole(is_nearest ? x : x.detach());
-  const Variable top = whole(is_nearest ? y : y.detach());
-  const Variable ids = (top.to(DType::int64) * width + left.to(DType::int64) + origins).flatten();
-
-  Variable sampled;
-  if (is_nearest) {
-    sampled = embedding(ids, table);
-    // The grid is on the tape, as in PyTorch, with a gradient of zeros.
-    if (left.requires_grad()) sampled = sampled + ((left + top) * 0).flatten().unsqueeze(1);
-  } else {
-    const Variable east = (x - left).flatten();
-    const Variable south = (y - top).flatten();
-    const Variable west = 1 - east;
-    const Variable north = 1 - south;
-    const Variable pair = arange(2, integers);
-    const Variable corners = (pair.unsqueeze(1) * width + pair).flatten();
-    const Variable weights = stack({north * west, north * east, south * west, south * east}, 1);
-    sampled = embedding_bag(ids.unsqueeze(1) + corners, table, {},
-                            {.mode = BagMode::sum, .per_sample_weights = weights});
-  }
-  return sampled.view({batch, grid.size(1), grid.size(2), input.size(1)})
-      .to(detail::autocast_wide(input.dtype()))
-      .permute({0, 3, 1, 2})
-      .contiguous();
+  const std::int64_t height = input.size(2), width = input.size(3);
+  const bool is_vast = std::max(height, width) > (1 << 24) || height * width > INT32_MAX;
+  const DType dtype = is_vast ? DType::float64 : widened(input.dtype());
+  const Variable images = input.to(dtype);
+  const Variable points = grid.to(dtype).flatten(1, 2);
+  GridSampling plan = sampling_plan(images, points, options);
+  plan.out = Tensor::empty({input.size(0), input.size(1), points.size(1)}, dtype, input.device());
+  if (plan.out.numel() > 0) backend_for(plan.out).sample_grid(plan);
+  const Shape shape{input.size(0), input.size(1), grid.size(1), grid.size(2)};
+  return record(
+             "grid_sample", Variable(reshaped(plan.out, shape)),
+             wrt_all({images, points}, sampling_gradients, wanted_inputs, images, points, options))
+      .to(autocast_wide(input.dtype()));
 }
 
 }  // namespace ember

@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "framework/autograd/record.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
+#include "framework/backend/plans/sampling.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/compare.hpp"
 #include "framework/ops/creation.hpp"
 #include "framework/ops/gather.hpp"
+#include "framework/ops/join.hpp"
 #include "framework/ops/reduce.hpp"
 #include "framework/ops/views.hpp"
 
@@ -60,20 +64,36 @@ Variable source_coordinates(const Resampling& axis, bool align_corners, Device d
   return align_corners ? counted * axis.step : (counted + 0.5) * axis.step - 0.5;
 }
 
-/// One value for each element of the result, shaped to multiply it.
-Variable along(int dim, const Variable& x, const Variable& values) {
-  Shape shape = DimSet::all(x.dim()).reduce(x.shape(), true);
-  shape[dim] = values.numel();
-  return reshape(values, shape).to(x.dtype());
+/// Gives `dim` the extent `length`. A blend and its transpose are each other's derivatives.
+Variable blended(const Variable& x, int dim, std::int64_t length, const Blend& plan) {
+  const Tensor input = contiguous(value_of(x).tensor, plan.weights.dtype());
+  Shape shape = x.shape();
+  shape[dim] = length;
+  const Tensor out = Tensor::empty(shape, input.dtype(), input.device());
+  const std::int64_t outer = shape.slice(0, dim).numel();
+  const std::int64_t inner = shape.slice(dim + 1, x.dim()).numel();
+  backend_for(out).blend(plan, reshaped(input, {outer, x.size(dim), inner}),
+                         reshaped(out, {outer, length, inner}));
+  return record(
+      interpolate_name, Variable(out),
+      wrt(x, blended, dim, x.size(dim), Blend{plan.sources, plan.weights, !plan.transposed}));
+}
+
+/// The sums of the elements at `sources` [taps, to] times their `weights`.
+Variable weighted_sums(const Variable& x, int dim, const Variable& sources,
+                       const Variable& weights) {
+  return blended(x, dim, sources.size(1),
+                 {contiguous(value_of(sources).tensor, DType::int64),
+                  contiguous(value_of(weights).tensor, x.dtype())});
 }
 
 Variable linear(const Variable& x, int dim, const Resampling& axis, bool align_corners) {
   const Variable places =
       clamp(source_coordinates(axis, align_corners, x.device()), 0, axis.from - 1);
-  const Variable below = places.to(DType::int64);
-  const Variable share = along(dim, x, places - below);
-  return index_select(x, dim, below) * (1 - share) +
-         index_select(x, dim, minimum(below + 1, axis.from - 1)) * share;
+  const Variable below = floor(places);
+  const Variable share = places - below;
+  return weighted_sums(x, dim, stack({below, minimum(below + 1, axis.from - 1)}),
+                       stack({1 - share, share}));
 }
 
 /// Keys' cubic, whose slope at a distance of 1 is `a`.
@@ -81,18 +101,6 @@ Variable cubic_filter(const Variable& distance, double a) {
   const Variable& d = distance;
   return where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1,
                where(d < 2, (((d - 5) * d + 8) * d - 4) * a, 0));
-}
-
-/// The sums of the elements at `sources` [taps, to] times their `weights`.
-Variable weighted_sums(const Variable& x, int dim, const Variable& sources,
-                       const Variable& weights) {
-  const Variable indices = sources.to(DType::int64);
-  const auto term = [&](std::int64_t tap) {
-    return index_select(x, dim, indices[tap]) * along(dim, x, weights[tap]);
-  };
-  Variable total = term(0);
-  for (std::int64_t tap = 1; tap < indices.size(0); ++tap) total = std::move(total) + term(tap);
-  return total;
 }
 
 /// The outermost elements repeat beyond the edges.
@@ -148,10 +156,17 @@ Variable interpolate(const Variable& x, const InterpolateOptions& options) {
   if (options.align_corners && options.antialias)
     fail("interpolate: give align_corners or antialias, not both");
 
-  // The innermost axis is the slowest to resample, so it goes first, while an upsampling is small.
+  // The innermost axis is the slowest to resample, so it goes while the data is small: last of the
+  // axes that shrink, or first of those that grow.
   Variable result = blends ? x.to(widened(x.dtype())) : x;
-  for (int dim = shape.size() - 1; dim >= 2; --dim)
-    result = resampled(result, dim, resampling_of(shape, dim - 2, options), options);
+  for (int dim = 2; dim < shape.size(); ++dim) {
+    const Resampling axis = resampling_of(shape, dim - 2, options);
+    if (axis.to < axis.from) result = resampled(result, dim, axis, options);
+  }
+  for (int dim = shape.size() - 1; dim >= 2; --dim) {
+    const Resampling axis = resampling_of(shape, dim - 2, options);
+    if (axis.to >= axis.from) result = resampled(result, dim, axis, options);
+  }
   return result.to(x.dtype());
 }
 

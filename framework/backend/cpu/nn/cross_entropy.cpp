@@ -29,7 +29,8 @@ class Loss {
  public:
   Loss(const CrossEntropy& plan, const Tensor& logits)
       : kind_(plan.kind),
-        rows_(logits.size(0)),
+        rows_(plan.targets.numel()),
+        inner_(logits.shape().slice(2, logits.dim()).numel()),
         line_{logits.size(1)},
         logits_(logits.data<S>()),
         targets_(plan.targets.data<std::int64_t>()),
@@ -48,10 +49,14 @@ class Loss {
 
   void forward(T* out) const {
     T* const losses = kind_ == CrossEntropy::Kind::each ? out : losses_;
-    for_rows([&](std::int64_t begin, std::int64_t end) HWY_ATTR {
-      normalise(begin, end);
-      for (std::int64_t row = begin; row < end; ++row) losses[row] = loss_of(row);
-    });
+    if (inner_ > 1) {
+      for_columns([&](const Columns& some) HWY_ATTR { forward_columns(some, losses + some.row); });
+    } else {
+      for_rows([&](std::int64_t begin, std::int64_t end) HWY_ATTR {
+        normalise(begin, end);
+        for (std::int64_t row = begin; row < end; ++row) losses[row] = loss_of(row);
+      });
+    }
     *divisor_ = kind_ == CrossEntropy::Kind::mean ? static_cast<T>(counted_weight()) : 1;
     if (losses != out)
       *out = static_cast<T>(std::accumulate(losses, losses + rows_, 0.0) / *divisor_);
@@ -59,6 +64,12 @@ class Loss {
 
   void backward(const T* gradient, S* out) const {
     const bool each = kind_ == CrossEntropy::Kind::each;
+    if (inner_ > 1) {
+      return for_columns([&](const Columns& some) HWY_ATTR {
+        const Pack<T> own = each ? load(gradient + some.row, some.walk.lines) : Pack<T>(*gradient);
+        backward_columns(some, own / *divisor_, out + some.start);
+      });
+    }
     for_rows([&](std::int64_t begin, std::int64_t end) HWY_ATTR {
       for (std::int64_t row = begin; row < end; ++row) {
         backward_row(row, gradient[each ? row : 0] / *divisor_, out + row * line_.length);
@@ -67,8 +78,30 @@ class Loss {
   }
 
  private:
+  static constexpr std::int64_t lanes = Pack<T>::lanes;
+
+  /// Rows that lie side by side, one in each lane.
+  struct Columns {
+    std::int64_t row;    ///< the first
+    std::int64_t start;  ///< among the logits
+    ColumnWalk<T> walk;
+  };
+
+  void for_columns(FunctionRef<void(const Columns&)> body) const {
+    const std::int64_t groups = ceil_div(inner_, lanes);
+    parallel_for(rows_ / inner_ * groups, ceil_div(grain, line_.length * lanes),
+                 [&](std::int64_t begin, std::int64_t end) {
+                   for (std::int64_t group = begin; group < end; ++group) {
+                     const std::int64_t item = group / groups, first = group % groups * lanes;
+                     body({item * inner_ + first,
+                           item * inner_ * line_.length + first,
+                           {line_.length, inner_, std::min(lanes, inner_ - first)}});
+                   }
+                 });
+  }
+
   void for_rows(FunctionRef<void(std::int64_t, std::int64_t)> body) const {
-    parallel_for(rows_, ceil_div(grain, std::max(line_.length, Pack<T>::lanes)), body);
+    parallel_for(rows_, ceil_div(grain, std::max(line_.length, lanes)), body);
   }
 
   template <class Term>
@@ -77,6 +110,7 @@ class Loss {
   }
   HWY_INLINE Pack<T> weights_at(Cursor at) const { return weights_ ? at(weights_) : Pack<T>(1); }
   T weight_of(std::int64_t target) const { return weights_ ? weights_[target] : 1; }
+  T smoothing_of(std::int64_t i) const { return smoothing_ == 0 ? 0 : smoothing_ * weight_of(i); }
   const S* logits_of(std::int64_t row) const { return logits_ + row * line_.length; }
 
   double counted_weight() const {
@@ -101,22 +135,77 @@ class Loss {
     RowWalk<T>{end - begin}.each([&](Cursor at) EMBER_INLINED { at.put(log(at(totals)), totals); });
   }
 
+  /// A class without a share adds nothing, even if its logit is -inf.
+  static HWY_INLINE Pack<T> weighted(Pack<T> shares, Pack<T> terms) {
+    return select(shares == 0 && isinf(terms), 0, shares * terms);
+  }
+
+  /// The part of a row's loss that is not smoothing.
+  HWY_INLINE T target_loss(std::int64_t row, T logit) const {
+    const T own = confidence_ * weight_of(targets_[row]);
+    const T term = maxima_[row] - logit + log_totals_[row];
+    return own == 0 && std::isinf(term) ? 0 : own * term;
+  }
+
   HWY_INLINE T loss_of(std::int64_t row) const {
     const std::int64_t target = targets_[row];
     if (target == ignored_) return 0;
     const S* const x = logits_of(row);
+    const T plain = target_loss(row, x[target]);
+    if (smoothing_ == 0) return plain;
     const T max = maxima_[row];
     const T log_total = log_totals_[row];
-    // A class without a share adds nothing, even if its logit is -inf.
-    const T own = confidence_ * weight_of(target);
-    const T term = max - x[target] + log_total;
-    const T plain = own == 0 && std::isinf(term) ? 0 : own * term;
-    if (smoothing_ == 0) return plain;
     return plain + smoothing_ * sum([&](Cursor at) EMBER_INLINED {
-                     const Pack<T> weights = weights_at(at);
-                     const Pack<T> terms = max - at(x) + log_total;
-                     return select(weights == 0 && isinf(terms), Pack<T>(0), weights * terms);
+                     return weighted(weights_at(at), max - at(x) + log_total);
                    });
+  }
+
+  HWY_INLINE void forward_columns(const Columns& some, T* losses) const {
+    const S* const x = logits_ + some.start;
+    const MaxAndSumExp<T> found = max_and_sum_exp(some.walk, x);
+    const Pack<T> log_total = log(divisor(found));
+    store(found.max, maxima_ + some.row, some.walk.lines);
+    store(log_total, log_totals_ + some.row, some.walk.lines);
+    T smoothed[lanes] = {};
+    if (smoothing_ != 0) {
+      const auto term = [&](Cursor at) EMBER_INLINED {
+        return weighted(weight_of(at.index), found.max - at(x) + log_total);
+      };
+      store(smoothing_ * some.walk.fold(SumOp(), term), smoothed);
+    }
+    for (std::int64_t i = 0; i < some.walk.lines; ++i) {
+      const std::int64_t target = targets_[some.row + i];
+      losses[i] =
+          target == ignored_ ? 0 : target_loss(some.row + i, x[target * inner_ + i]) + smoothed[i];
+    }
+  }
+
+  /// Treats no class as the target at first, and then writes the targets' gradients again.
+  HWY_INLINE void backward_columns(const Columns& some, Pack<T> gradient, S* out) const {
+    const S* const x = logits_ + some.start;
+    const std::int64_t* const targets = targets_ + some.row;
+    T counts[lanes] = {}, owns[lanes] = {}, shares[lanes] = {}, picked[lanes] = {};
+    for (std::int64_t i = 0; i < some.walk.lines; ++i) {
+      if (targets[i] == ignored_) continue;
+      counts[i] = 1;
+      owns[i] = confidence_ * weight_of(targets[i]);
+      shares[i] = owns[i] + smoothing_of(targets[i]);
+      picked[i] = x[targets[i] * inner_ + i];
+    }
+    const Mask<T> is_counted = load(counts) != 0;
+    const Pack<T> max = load(maxima_ + some.row, some.walk.lines);
+    const Pack<T> log_total = load(log_totals_ + some.row, some.walk.lines);
+    const Pack<T> all_shares = load(owns) + total_smoothing_;
+    const auto slope = [&](Pack<T> logit, Pack<T> share) EMBER_INLINED {
+      return select(is_counted, (exp(logit - max - log_total) * all_shares - share) * gradient, 0);
+    };
+    some.walk.each([&](Cursor at)
+                       EMBER_INLINED { at.put(slope(at(x), smoothing_of(at.index)), out); });
+    S of_targets[lanes];
+    store(slope(load(picked), load(shares)), of_targets);
+    for (std::int64_t i = 0; i < some.walk.lines; ++i) {
+      if (targets[i] != ignored_) out[targets[i] * inner_ + i] = of_targets[i];
+    }
   }
 
   HWY_INLINE void backward_row(std::int64_t row, T gradient, S* out) const {
@@ -137,6 +226,7 @@ class Loss {
 
   CrossEntropy::Kind kind_;
   std::int64_t rows_;
+  std::int64_t inner_;  ///< from one class of a row to the next
   RowWalk<T> line_;
   const S* logits_;
   const std::int64_t* targets_;

@@ -33,7 +33,7 @@ struct Runs {
 
   /// How many runs to sum at once: enough to pay for adding up the lanes, and few enough for L1.
   [[nodiscard]] std::int64_t together() const {
-    return std::clamp<std::int64_t>(4096 / length, 1, 64);
+    return count == 1 ? 1 : std::clamp<std::int64_t>(4096 / length, 1, 64);
   }
   [[nodiscard]] Runs some_from(std::int64_t first) const {
     return {length, std::min(together(), count - first), stride, ahead};
@@ -251,16 +251,18 @@ struct Planes : Args<S> {
                               forward_planes(plane % sets, plane, {this->inner}, out);
                           });
     }
-    for_each_set([&](std::int64_t set) HWY_ATTR {
+    const auto measure = [&](std::int64_t set, Runs<T> runs) EMBER_INLINED {
       this->compute_stats(set, this->input + set * members * this->inner,
-                          {members * planes.length, planes.count, planes.stride});
-      for (std::int64_t i = 0; i < members; ++i)
-        forward_planes(set, set * members + i, planes, out);
+                          {members * runs.length, runs.count, runs.stride});
+    };
+    for_each_set(measure, [&](std::int64_t set, Runs<T> runs) EMBER_INLINED {
+      for (std::int64_t i = 0; i < members; ++i) forward_planes(set, set * members + i, runs, out);
     });
   }
 
   void backward(const Gradients<S>& grads) const {
-    for_each_set([&](std::int64_t set) HWY_ATTR { backward_set(set, grads); });
+    for_each_set([&](std::int64_t set, Runs<T> runs)
+                     EMBER_INLINED { backward_set(set, runs, grads); });
   }
 
   bool spans_batch;
@@ -269,12 +271,25 @@ struct Planes : Args<S> {
   Runs<T> planes;        ///< that a set has of each
 
  private:
-  template <class Body>
-  void for_each_set(Body body) const {
-    parallel_for(sets, ceil_div(grain, members * planes.count * planes.length),
-                 [&](std::int64_t begin, std::int64_t end) HWY_ATTR {
-                   for (std::int64_t set = begin; set < end; ++set) body(set);
-                 });
+  /// Calls each `pass(set, planes)`. Short sets take a pass together, so that their latencies
+  /// overlap, and the compiler is told where a set has only one run.
+  template <class... Passes>
+  void for_each_set(Passes... passes) const {
+    const std::int64_t size = members * planes.count * planes.length;
+    const std::int64_t together = ceil_div(512, size);
+    parallel_for(sets, ceil_div(grain, size), [&](std::int64_t begin, std::int64_t end) HWY_ATTR {
+      for (std::int64_t first = begin; first < end; first += together)
+        (take_pass(passes, first, std::min(first + together, end)), ...);
+    });
+  }
+
+  template <class Pass>
+  HWY_INLINE void take_pass(Pass pass, std::int64_t first, std::int64_t last) const {
+    if (planes.count == 1) {
+      for (std::int64_t set = first; set < last; ++set) pass(set, {planes.length});
+    } else {
+      for (std::int64_t set = first; set < last; ++set) pass(set, planes);
+    }
   }
 
   HWY_INLINE void forward_planes(std::int64_t set, std::int64_t plane, Runs<T> runs, S* out) const {
@@ -291,8 +306,7 @@ struct Planes : Args<S> {
     });
   }
 
-  HWY_INLINE void backward_set(std::int64_t set, const Gradients<S>& grads) const {
-    const Runs<T> runs = planes;  // a local, which stores cannot alias
+  HWY_INLINE void backward_set(std::int64_t set, Runs<T> runs, const Gradients<S>& grads) const {
     const Pack<T> centre = this->mean[set];
     const T rstd = this->inverse_std_of(set);
     double sum_grad = 0;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <numeric>
 #include <type_traits>
 #include <vector>
 
@@ -38,15 +40,20 @@ struct Window {
            static_cast<double>(wide.counted);
   }
 
-  /// Calls `visit` with each position in the plane, in row-major order.
+  /// Calls `visit` with the position in the plane at which each row starts.
+  template <class Visit>
+  void each_row(Visit visit) const {
+    for (std::int64_t d = 0; d < deep.count; ++d) {
+      for (std::int64_t h = 0; h < high.count; ++h) visit(row(d, h));
+    }
+  }
+
+  /// Calls `visit` with each position, in row-major order.
   template <class Visit>
   void each(Visit visit) const {
-    for (std::int64_t d = 0; d < deep.count; ++d) {
-      for (std::int64_t h = 0; h < high.count; ++h) {
-        const std::int64_t start = row(d, h);
-        for (std::int64_t w = 0; w < wide.count; ++w) visit(start + w * plan.axes[2].dilation);
-      }
-    }
+    each_row([&](std::int64_t start) {
+      for (std::int64_t w = 0; w < wide.count; ++w) visit(start + w * plan.axes[2].dilation);
+    });
   }
 
   [[nodiscard]] std::int64_t row(std::int64_t d, std::int64_t h) const {
@@ -115,7 +122,10 @@ void pool_windows(const Pooling& plan, const Tensor& input, const Tensor& out,
           if (indices != nullptr) indices[i] = static_cast<Position>(best);
         } else {
           double sum = 0;
-          window.each([&](std::int64_t at) { sum += x[at]; });
+          window.each_row([&](std::int64_t start) {
+            sum = std::transform_reduce(x + start, x + start + window.wide.count, sum, std::plus(),
+                                        [](T term) -> double { return term; });
+          });
           y[i] = static_cast<T>(static_cast<Widened<T>>(sum / window.divisor()));
         }
       });
@@ -179,7 +189,9 @@ void sum_backward(const Pooling& plan, const Tensor& gradient, const Tensor& out
   accumulate<T>(plan, gradient, out, [&]<class Sum>(Sum* sums, std::int64_t plane) {
     all_windows.each(plane * plan.output_plane(), [&](const Window& window, std::int64_t i) {
       const auto share = static_cast<Sum>(g[i] / window.divisor());
-      window.each([&](std::int64_t at) { sums[at] += share; });
+      window.each_row([=, count = window.wide.count](std::int64_t start) {
+        for (std::int64_t at = start; at < start + count; ++at) sums[at] += share;
+      });
     });
   });
 }
@@ -203,7 +215,7 @@ void CpuBackend::pool(const Pooling& plan, const Tensor& input, const Tensor& ou
   if (is_global(plan)) return pool_globally(plan, input, out, positions);
   const bool fits_lanes =
       !positions.defined() || size_of(positions.dtype()) == size_of(widened(out.dtype()));
-  if (suits_tiles(plan) && fits_lanes) {
+  if (suits_tiles(plan, false) && fits_lanes) {
     return pool_tiles(Tiles::forward(plan), input, out, positions);
   }
   with_types(plan, out.dtype(), [&]<class T, class Position>(T, Position) {
@@ -216,7 +228,7 @@ void CpuBackend::pool_backward(const Pooling& plan, const Tensor& gradient, cons
   if (gradient.numel() == 0) return fill(out, 0);
   if (plan.kind != Kind::max) {
     if (is_global(plan)) return pool_globally_backward(plan, gradient, out);
-    if (suits_tiles(plan)) return pool_tiles(Tiles::backward(plan), gradient, out, {});
+    if (suits_tiles(plan, true)) return pool_tiles(Tiles::backward(plan), gradient, out, {});
   }
   with_types(plan, out.dtype(), [&]<class T, class Position>(T, Position) {
     if (plan.kind == Kind::max) return max_backward<T, Position>(plan, gradient, positions, out);

@@ -31,8 +31,17 @@ IndexRange within(IndexRange rows, std::int64_t extent, IndexRange inner) {
 
 }  // namespace
 
-bool suits_tiles(const Pooling& plan) {
-  return !plan.adaptive && std::ranges::all_of(plan.axes, [](const WindowAxis& axis) {
+bool suits_tiles(const Pooling& plan, bool transposed) {
+  double window = 1;
+  double overlap = 1;
+  for (const WindowAxis& axis : plan.axes) {
+    window *= static_cast<double>(axis.kernel);
+    overlap *= static_cast<double>(axis.kernel) * static_cast<double>(axis.output) /
+               static_cast<double>(axis.input);
+  }
+  const bool is_large = window > tile_size || (transposed && plan.axes.back().kernel >= 8);
+  if (plan.adaptive || (is_large && overlap <= 2)) return false;
+  return std::ranges::all_of(plan.axes, [](const WindowAxis& axis) {
     return axis.span() / 4 <= axis.input && axis.stride / 4 <= axis.kernel;
   });
 }

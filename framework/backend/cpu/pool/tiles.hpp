@@ -16,8 +16,9 @@
 
 namespace ember::detail::cpu {
 
-/// Whether the windows slide, and their padding and gaps are few enough to be copied.
-[[nodiscard]] bool suits_tiles(const Pooling& plan);
+/// Whether the windows slide, and their padding and gaps are few enough to be copied. Large
+/// windows must also overlap, or there is no work to share. `transposed` is for a sum's gradient.
+[[nodiscard]] bool suits_tiles(const Pooling& plan, bool transposed);
 
 /// One axis of one tile.
 struct TileAxis {

@@ -3,6 +3,7 @@
 
 #include "framework/backend/cuda/cuda.hpp"
 #include "framework/backend/cuda/reduce/online_softmax.cuh"
+#include "framework/backend/cuda/vector/offset_calculator.cuh"
 
 namespace ember::detail::cuda {
 namespace {
@@ -22,8 +23,9 @@ struct Loss {
 
   Loss(const CrossEntropy& plan, const Tensor& input)
       : kind(plan.kind),
-        rows(input.size(0)),
+        rows(plan.targets.numel()),
         classes(input.size(1)),
+        inner(input.shape().slice(2, input.dim()).numel()),
         logits(input.data<S>()),
         targets(plan.targets.data<const std::int64_t>()),
         weights(plan.weights.data_or_null<T>()),
@@ -34,6 +36,11 @@ struct Loss {
         log_totals(maxima + rows),
         losses(log_totals + rows),
         divisor(losses + rows) {}
+
+  [[nodiscard]] __device__ std::int64_t start_of(std::int64_t row) const {
+    const auto [item, column] = inner.divide(row);
+    return item * classes * inner.value() + column;
+  }
 
   [[nodiscard]] __device__ T weight_of(std::int64_t target) const {
     return weights != nullptr ? weights[target] : 1;
@@ -51,6 +58,7 @@ struct Loss {
   CrossEntropy::Kind kind;
   std::int64_t rows;
   std::int64_t classes;
+  FastDivmod inner;  ///< from one class of a row to the next
   const S* logits;
   const std::int64_t* targets;
   const T* weights;
@@ -68,10 +76,13 @@ struct Loss {
 template <class S, class T = Widened<S>>
 __global__ void rows_kernel(Loss<S> loss, BlockReduce block, T* losses) {
   block.for_each_line([&](std::int64_t row, bool in_bounds) {
-    const S* const x = loss.logits + row * loss.classes;
-    const OnlineSoftmax<T> sum = online_softmax(block, x, loss.classes, 1);
+    const S* const x = loss.logits + loss.start_of(row);
+    const std::int64_t stride = loss.inner.value();
+    const OnlineSoftmax<T> sum = online_softmax(block, x, loss.classes, stride);
     const T log_total = log(sum.divisor());
-    const auto neg_log_prob = [&](std::int64_t i) { return sum.max - widen(x[i]) + log_total; };
+    const auto neg_log_prob = [&](std::int64_t i) {
+      return sum.max - widen(x[i * stride]) + log_total;
+    };
     const T smoothed =
         loss.smoothing != 0 ? loss.smoothing * loss.weighted_sum(block, neg_log_prob) : 0;
     if (!in_bounds || block.rank() != 0) return;
@@ -116,16 +127,18 @@ __global__ void backward_kernel(Loss<S> loss, BlockReduce block, const T* gradie
     const T max = loss.maxima[row];
     const T log_total = loss.log_totals[row];
     const T own = counts ? loss.confidence * loss.weight_of(target) : 0;
+    const std::int64_t start = loss.start_of(row);
+    const std::int64_t stride = loss.inner.value();
     block.for_each_packet<lanes>(loss.classes, [&](std::int64_t first, int count) {
-      const std::int64_t at = row * loss.classes + first;
-      WidePacket<S> x = load_wide(loss.logits + at, count);
+      const std::int64_t at = start + first * stride;
+      WidePacket<S> x = load_wide(loss.logits + at, count, stride);
 #pragma unroll
       for (int i = 0; i < lanes; ++i) {
         T share = first + i == target ? own : 0;
         if (loss.smoothing != 0 && i < count) share += loss.smoothing * loss.weight_of(first + i);
         x[i] = counts ? (exp(x[i] - max - log_total) * (own + total_smoothing) - share) * g : 0;
       }
-      store(x, out + at, count);
+      store(x, out + at, count, stride);
     });
   });
 }
@@ -135,7 +148,7 @@ void run(Queue& queue, const CrossEntropy& plan, const Tensor& logits, const Ten
          const Tensor& out) {
   using T = Widened<S>;
   const Loss<S> loss(plan, logits);
-  const BlockReduce block(loss.rows, ceil_div(loss.classes, lanes_of<S>), false);
+  const BlockReduce block(loss.rows, ceil_div(loss.classes, lanes_of<S>), loss.inner.value() > 1);
   if (gradient.defined()) {
     return launch(queue, backward_kernel<S>, block.grid(), loss, block, gradient.data<T>(),
                   out.data<S>());
