@@ -58,6 +58,18 @@ def needing_gradients(tensors: list[Any]) -> list[Any]:
     return [tensor for tensor in tensors if tensor.requires_grad]
 
 
+def pick_alike(x: Any, a: Any, b: Any) -> bool:
+    """Whether two tensors are indices of equal elements along some dimension of `x`."""
+    if a.dtype != torch.int64 or x.is_sparse or a.dim() != x.dim():
+        return False
+    return any(
+        all(a.size(other) == x.size(other) for other in range(x.dim()) if other != dim)
+        and all(0 <= picks.min() and picks.max() < x.size(dim) for picks in (a, b))
+        and torch.equal(x.gather(dim, a), x.gather(dim, b))
+        for dim in range(x.dim())
+    )
+
+
 class Peer:
     def __init__(self, text: str, saved: dict[str, Any]) -> None:
         """`saved` holds the inputs and outputs that Ember's side has written."""
@@ -91,7 +103,9 @@ class Peer:
             return  # the two libraries draw different numbers
         for i, pair in enumerate(zip(outputs, expected, strict=True)):
             theirs, ours = (x.double().nan_to_num(1e6, 2e6, -2e6) for x in pair)
-            if (theirs - ours).norm() > TOLERANCE * ours.norm():
+            differs = (theirs - ours).norm() > TOLERANCE * ours.norm()
+            # Indices follow their values, and PyTorch gives those of equal ones in any order.
+            if differs and not (i > 0 and pick_alike(self.inputs[0], *pair)):
                 raise ValueError(f"output {i} differs by up to {(theirs - ours).abs().max():.3g}")
 
     def forward(self, seconds: float) -> float:

@@ -27,16 +27,38 @@ void spread(const Tensor& along, const Shape& grid, int axis, const Tensor& indi
   copy_into(reshaped(along, placed), reshaped(indices, grid));
 }
 
+/// Whether `block_numbers` cannot overflow.
+bool has_block_numbers(const Pattern& pattern) {
+  double blocks = 1;
+  for (const std::int64_t extent : pattern.sparse_shape()) blocks *= static_cast<double>(extent);
+  return blocks < 0x1p62;
+}
+
+/// The rows that a coalesced tensor has at the `wanted` entries of its split, or zeros.
+Tensor looked_up(const SparseTensor& source, const Pattern& wanted) {
+  const Tensor stored = block_numbers(*source.pattern);
+  const Tensor sought = block_numbers(wanted);
+  const Tensor picks = sought.empty_like(DType::int64);
+  Backend& backend = backend_for(picks);
+  backend.count_below(stored.narrow(0, 0, stored.numel() - 1), sought, false, picks);
+  const Tensor met = picks.empty_like(DType::int64);
+  backend.gather(stored, 0, picks, met);
+  const Tensor found = picks.empty_like(DType::boolean);
+  const MapInput numbers[] = {met, sought};
+  backend.map(Map::eq, DType::int64, numbers, found);
+  Tensor rows = take_rows(source.rows(), picks);
+  map_into(rows, Map::where, {found.unsqueeze(1), rows, 0});
+  return rows;
+}
+
 }  // namespace
 
 Tensor group_of_each(const Groups& groups) {
-  const std::int64_t count = groups.order.numel();
   const Tensor by_slot = groups.order.empty_like(DType::int64);
+  Tensor by_entry = groups.order.empty_like(DType::int64);
   backend_for(by_slot).segment_ids(groups.offsets, by_slot);
-  // Sorting a permutation inverts it.
-  const Tensor slot_of =
-      backend_for(by_slot).group(groups.order.unsqueeze(0), {count}, skip_nothing).order;
-  return reshaped(take_rows(by_slot.unsqueeze(1), slot_of), {count});
+  backend_for(by_slot).scatter(Scatter::assign, by_slot, 0, groups.order, by_entry);
+  return by_entry;
 }
 
 SparseTensor summed_by_group(const Groups& groups, const Shape& shape, const Tensor& table,
@@ -174,7 +196,7 @@ Tensor densified(const SparseTensor& tensor) {
 Tensor row_starts(const Pattern& pattern, std::int64_t count) {
   const Tensor rows = iota_tensor(count, pattern.indices.device());
   Tensor starts = rows.empty_like(DType::int64);
-  backend_for(rows).count_below(pattern.indices.select(0, 0), rows, starts);
+  backend_for(rows).count_below(pattern.indices.select(0, 0), rows, false, starts);
   return starts;
 }
 
@@ -191,6 +213,8 @@ Tensor sampled(const SparseTensor& tensor, const Ref<Pattern>& pattern) {
   const std::int64_t stored = source.pattern->nnz();
   if (stored == 0 || wanted->nnz() == 0)
     return filled(pattern->values_shape(), 0, tensor.values.dtype(), tensor.values.device());
+  if (source.pattern->coalesced && has_block_numbers(*wanted))
+    return reshaped(looked_up(source, *wanted), pattern->values_shape());
 
   // Group both sets of indices together. The wanted ones stand for a row that is skipped.
   const Groups groups = grouped(concatenated(source.pattern->indices, wanted->indices), *wanted);

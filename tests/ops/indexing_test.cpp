@@ -182,6 +182,10 @@ TEST_CASE("many values add up accurately at one place") {
     const Variable sums = index_add(zeros({1, width}), 0, ids, full({count, width}, 0.1));
     CHECK(std::abs(sums[{0, -1}].item<double>() / (0.1 * static_cast<double>(count)) - 1) < 1e-5);
   }
+  // So they do in a table that is larger than their number, and with others spread around them.
+  const Variable places = cat({arange(100000), zeros({100000}, {.dtype = DType::int64})});
+  const Variable totals = index_add(zeros({300000}), 0, places, full({200000}, 0.1));
+  CHECK(std::abs(totals[0].item<double>() / 10000.1 - 1) < 1e-5);
   const Variable narrow = ones({1024}, {.dtype = DType::bfloat16});
   CHECK(numbers(scatter_add(narrow[Slice(0, 1)] * 0, 0, zeros({1024}, {.dtype = DType::int32}),
                             narrow)) == Numbers{1024});

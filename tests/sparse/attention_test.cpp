@@ -64,3 +64,16 @@ TEST_CASE("refusals of sparse softmax and of products with a sparse result") {
   CHECK_REFUSED(sampled_addmm(x, ones({2, 3}), full_matrix), "the product's shape");
   CHECK_REFUSED(sampled_addmm(x.to(DType::float64), full_matrix, full_matrix), "float64");
 }
+
+TEST_CASE("a sparse softmax and its gradient suit shapes far larger than what is stored") {
+  for (const std::int64_t extent :
+       {std::int64_t{3}, std::int64_t{1} << 20, std::int64_t{1} << 40}) {
+    const Variable places = from_values<std::int64_t>({0, 2, 2, 1, 0, 2}).reshape({2, 3});
+    const Variable scores = zeros({3}, {.requires_grad = true});
+    const Variable shares = softmax(sparse_coo(places, scores, {extent, extent}), 1);
+    CHECK(numbers(values(shares)) == Numbers{1, 0.5, 0.5});
+    const Variable other = from_values<std::int64_t>({1, 2, 1, 2}).reshape({2, 2});
+    shares.backward(coalesce(sparse_coo(other, full({2}, 4.0), {extent, extent})));
+    CHECK(numbers(scores.grad()) == Numbers{0, -1, 1});
+  }
+}

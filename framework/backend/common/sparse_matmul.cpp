@@ -9,7 +9,7 @@ void Backend::sparse_matmul(const Tensor& indices, const Tensor& values, const T
                             const Tensor& out) {
   const Tensor rows = iota_tensor(out.size(0), out.device());
   const Tensor starts = rows.empty_like(DType::int64);
-  count_below(indices.select(0, 0), rows, starts);
+  count_below(indices.select(0, 0), rows, false, starts);
   gather_reduce(
       {.offsets = starts, .slots = values.numel(), .rows = indices.select(0, 1), .weights = values},
       b, out);

@@ -53,7 +53,7 @@ Variable with_replacement(const Variable& rows, std::int64_t count, const Sample
       (1 - uniform_doubles({rows.size(0), count}, rows.device(), options)) * bounds.slice(1, -1);
   Tensor found = Tensor::empty(points.shape(), DType::int64, rows.device());
   backend_for(found).count_below(value_of(bounds).tensor, contiguous(value_of(points).tensor),
-                                 found);
+                                 false, found);
   return Variable(std::move(found));
 }
 

@@ -44,7 +44,7 @@ std::pair<Variable, Shape> masked_positions(const char* operation, V x, V mask) 
 }
 
 /// The rows of a matrix in lexicographic, stable order, and where each came from.
-std::pair<Variable, Variable> sorted_rows(V rows) {
+std::pair<Variable, Variable> sorted_by_all(V rows) {
   if (rows.size(1) == 0) return {rows, arange(rows.size(0), {.device = rows.device()})};
   Variable order;
   Tensor sorted;
@@ -54,11 +54,25 @@ std::pair<Variable, Variable> sorted_rows(V rows) {
     const Tensor& unsorted = value_of(keys).tensor;
     const Variable moves(unsorted.empty_like(DType::int64));
     sorted = unsorted.empty_like(keys.dtype());
-    backend_for(unsorted).sort(unsorted, false, sorted, value_of(moves).tensor);
+    backend_for(unsorted).sort(unsorted, false, 0, sorted, value_of(moves).tensor);
     order = order.defined() ? slices_of("unique", order, 0, moves) : moves;
   }
   return {rows.size(1) == 1 ? Variable(sorted.unsqueeze(1)) : slices_of("unique", rows, 0, order),
           order};
+}
+
+/// The same by the first few columns, if they tell apart all rows that differ.
+std::pair<Variable, Variable> sorted_rows(V given) {
+  const Variable rows = given.contiguous();
+  for (std::int64_t width = 2; 4 * width <= rows.size(1); width *= 8) {
+    const Variable order = sorted_by_all(narrow(rows, 1, 0, width)).second;
+    const Variable sorted = slices_of("unique", rows, 0, order);
+    const Variable above = slice(sorted, 0, 0, -1);
+    const Variable below = slice(sorted, 0, 1);
+    const Variable rises = any(narrow(above, 1, 0, width) < narrow(below, 1, 0, width), 1);
+    if (holds(all(logical_or(rises, all(above == below, 1))))) return {sorted, order};
+  }
+  return sorted_by_all(rows);
 }
 
 /// Where the runs of equal rows begin.
@@ -172,7 +186,8 @@ Variable masked_scatter(const Variable& x, const Variable& mask, const Variable&
   }
   const Variable values = narrow(flatten(source), 0, 0, positions.numel());
   return reshape(
-      IndexedElements{0, positions}.assigned(operation, flatten(expand(x, shape)), values), shape);
+      IndexedElements{0, positions, true}.assigned(operation, flatten(expand(x, shape)), values),
+      shape);
 }
 
 Variable unique(const Variable& x, const UniqueOptions& options) {

@@ -21,6 +21,8 @@ constexpr std::int64_t narrowest_row = 8;
 /// With a table this many times larger than what is picked, sorting the indices costs less than
 /// touching all of it.
 constexpr std::int64_t few_of_many = 64;
+/// The same for a gradient that would sort single elements by all their coordinates.
+constexpr std::int64_t few_elements_of_many = 256;
 
 /// A 1-D tensor as `shape`, along one axis and repeated along the others.
 Tensor spread(const Tensor& line, const Shape& shape, int axis) {
@@ -86,21 +88,14 @@ Tensor ranks_of(const Tensor& index) {
   const Tensor flat = reshaped(contiguous(index), {index.numel()});
   const Tensor sorted = flat.empty_like(DType::int64);
   const Tensor ranks = flat.empty_like(DType::int64);
-  backend_for(flat).sort(flat, false, sorted, ranks);
-  backend_for(flat).count_below(sorted, flat, ranks);
+  backend_for(flat).sort(flat, false, 0, sorted, ranks);
+  backend_for(flat).count_below(sorted, flat, false, ranks);
   return reshaped(ranks, index.shape());
 }
 
 /// A kernel may widen all of a table to add to it, so this hands it a copy of the places alone.
 void add_to_few(const IndexedElements& indexed, const Tensor& values, const Tensor& table) {
-  const Shape& shape = values.shape();
-  Variable offsets = indexed.index * table.stride(indexed.axis);
-  for (int dim = 0; dim < shape.size(); ++dim) {
-    if (dim == indexed.axis || shape[dim] == 1) continue;
-    const Variable along(spread(iota_tensor(shape[dim], table.device()), shape, dim));
-    offsets = add(std::move(offsets), along, {.alpha = table.stride(dim)});
-  }
-  const Tensor places = reshaped(value_of(offsets).tensor, {values.numel()});
+  const Tensor places = indexed.offsets_in(table);
   const Tensor slots = ranks_of(places);
   const Tensor elements = table.view({{table.layout().reach()}, {1}, table.layout().offset});
   const Tensor picked = places.empty_like(table.dtype());
@@ -122,10 +117,14 @@ Variable last_writes(const Tensor& full_index, int axis, std::int64_t extent) {
     index = ranks_of(index);
     extent = index.numel();
   }
-  const Tensor turns = spread(iota_tensor(shape[axis], index.device()), shape, axis);
+  const DType narrowest = shape[axis] <= UINT8_MAX   ? DType::uint8
+                          : shape[axis] <= INT32_MAX ? DType::int32
+                                                     : DType::int64;
+  const Tensor turns =
+      spread(converted(iota_tensor(shape[axis], index.device()), narrowest), shape, axis);
   shape[axis] = extent;
-  const Tensor last = Tensor::empty(shape, DType::int64, index.device());
-  const Tensor winners = index.empty_like(DType::int64);
+  const Tensor last = Tensor::empty(shape, narrowest, index.device());
+  const Tensor winners = index.empty_like(narrowest);
   backend_for(index).scatter(Scatter::assign, turns, axis, index, last);
   backend_for(index).gather(last, axis, index, winners);
   return Variable(winners) == Variable(turns);
@@ -136,18 +135,20 @@ Variable as_assigned(const char* operation, const IndexedElements& indexed, Tens
 
 /// It clears the gradient in place where it can, so that an assignment costs what it wrote.
 Variables gradients_of_assignment(V g, const std::vector<bool>& wanted, const ViewRegion& table,
-                                  int axis, V index) {
+                                  int axis, V index, bool distinct) {
   Variables found(2);
   if (wanted[1]) {
     const Variable of_table = table.view_of(g);
-    found[1] = where(last_writes(value_of(index).tensor, axis, of_table.size(axis)),
-                     gradient_of_values(of_table, axis, index), 0);
+    found[1] = gradient_of_values(of_table, axis, index);
+    if (!distinct)
+      found[1] = where(last_writes(value_of(index).tensor, axis, of_table.size(axis)),
+                       std::move(found[1]), 0);
   }
   if (wanted[0]) {
     Tensor rest = table.writable(g);
     const Tensor zeros = filled({}, 0, g.dtype(), g.device()).expand(index.shape());
     backend_for(rest).scatter(Scatter::assign, zeros, axis, value_of(index).tensor, table.in(rest));
-    found[0] = as_assigned("scatter", {axis, index}, std::move(rest), g, table, {});
+    found[0] = as_assigned("scatter", {axis, index, distinct}, std::move(rest), g, table, {});
   }
   return found;
 }
@@ -158,7 +159,7 @@ Variable as_assigned(const char* operation, const IndexedElements& indexed, Tens
   Variable result(std::move(elements));
   record_results<Variable>(operation, {&result, 1}, Aliasing::allow,
                            wrt_all({base, values}, gradients_of_assignment, wanted_inputs, table,
-                                   indexed.axis, indexed.index));
+                                   indexed.axis, indexed.index, indexed.distinct));
   return result;
 }
 
@@ -177,6 +178,17 @@ IndexedElements IndexedElements::slices(Shape table, int axis, const Variable& i
   return {axis, Variable(spread(reshaped(value_of(ids).tensor, {ids.numel()}), table, axis))};
 }
 
+Tensor IndexedElements::offsets_in(const Tensor& table) const {
+  const Shape shape = index.shape();
+  Variable offsets = index * table.stride(axis);
+  for (int dim = 0; dim < shape.size(); ++dim) {
+    if (dim == axis || shape[dim] == 1) continue;
+    const Variable along(spread(iota_tensor(shape[dim], table.device()), shape, dim));
+    offsets = add(std::move(offsets), along, {.alpha = table.stride(dim)});
+  }
+  return reshaped(value_of(offsets).tensor, {shape.numel()});
+}
+
 Variable IndexedElements::read(const char* operation, const Variable& table) const {
   const Tensor& source = value_of(table).tensor;
   Tensor result;
@@ -188,9 +200,10 @@ Variable IndexedElements::read(const char* operation, const Variable& table) con
   }
   const auto rule = [along = axis, shape = table.shape()](V g, V picks) {
     const IndexedElements indexed{along, picks};
-    if (is_grad_enabled() || g.numel() >= shape.numel() / few_of_many)
-      return added_to("scatter_add", indexed, filled(shape, 0, g.dtype(), g.device()), {}, g);
     const Tensor rows = whole_rows(indexed, Layout::contiguous(shape));
+    if (is_grad_enabled() ||
+        g.numel() >= shape.numel() / (rows.defined() ? few_of_many : few_elements_of_many))
+      return added_to("scatter_add", indexed, filled(shape, 0, g.dtype(), g.device()), {}, g);
     if (!rows.defined()) return indexed.sparse_gradient(g, shape);
     return assemble(make_ref<Pattern>(shape, copied(rows).unsqueeze(0), false), g);
   };

@@ -17,9 +17,13 @@ namespace ember::detail {
 struct IndexedElements {
   int axis;
   Variable index;
+  bool distinct = false;  ///< known to name no place twice
 
   /// Whole slices of a table of this shape, from flat indices.
   [[nodiscard]] static IndexedElements slices(Shape table, int axis, const Variable& ids);
+
+  /// How far each lies from the start of `table` in memory, as flat int64.
+  [[nodiscard]] Tensor offsets_in(const Tensor& table) const;
 
   /// What `table` holds there.
   [[nodiscard]] Variable read(const char* operation, const Variable& table) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "framework/autograd/grad_mode.hpp"
 #include "framework/autograd/record.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/ops/arithmetic.hpp"
@@ -26,18 +27,19 @@ Scalar identity_for(ScatterReduction reduce, DType dtype) {
   return lowest ? 0 : dtype == DType::uint8 ? UINT8_MAX : 1;
 }
 
-/// How many values each place gets: int64, broadcasting to the table. Lines that share their
-/// indices are counted once.
-Variable arrivals(const IndexedElements& indexed, Shape table) {
+/// How many values each place gets, as integers, or whether it gets any, as bool. It broadcasts to
+/// the table: lines that share their indices are counted once.
+Variable arrivals(const IndexedElements& indexed, Shape table, DType dtype) {
   Tensor index = value_of(indexed.index).tensor;
   for (int dim = 0; dim < table.size(); ++dim) {
     if (dim == indexed.axis || index.stride(dim) != 0 || index.size(dim) != table[dim]) continue;
     table[dim] = std::min<std::int64_t>(table[dim], 1);
     index = index.narrow(dim, 0, table[dim]);
   }
-  const Tensor counts = filled(table, 0, DType::int64, index.device());
-  const Tensor units = filled({}, 1, DType::int64, index.device()).expand(index.shape());
-  backend_for(counts).scatter(Scatter::add, units, indexed.axis, index, counts);
+  const Tensor counts = filled(table, 0, dtype, index.device());
+  const Tensor units = filled({}, 1, dtype, index.device()).expand(index.shape());
+  const Scatter kind = dtype == DType::boolean ? Scatter::assign : Scatter::add;
+  backend_for(counts).scatter(kind, units, indexed.axis, index, counts);
   return Variable(counts);
 }
 
@@ -70,12 +72,15 @@ Variables gradients_of_product(V g, int axis, V index, V table, V values) {
   const IndexedElements indexed{axis, index};
   const auto nonzero_part = [](V x) { return where(x == 0, 1, x); };
   const auto zero_part = [](V x) { return where(x == 0, x, 0); };
-  const auto zero_count = [](V x) { return (x == 0).to(DType::int64); };
+  const auto zero_count = [](V x) { return (x == 0).to(DType::int32); };
   const Variable scaled =
       g * product_at("scatter_reduce", indexed, nonzero_part(table), nonzero_part(values));
-  const Variable zero_sum = indexed.added("scatter_add", zero_part(table), zero_part(values));
+  const Variable zero_sum = is_grad_enabled()
+                                ? indexed.added("scatter_add", zero_part(table), zero_part(values))
+                                : Variable();
   const Variable count = indexed.added("scatter_add", zero_count(table), zero_count(values));
   const auto gradient = [&](V x, const auto& at_x) {
+    if (!zero_sum.defined()) return at_x(scaled) / nonzero_part(x) * (at_x(count) == zero_count(x));
     const Variable other_zeros = at_x(count) - zero_count(x);
     const Variable lone_zero = where(other_zeros == 1, at_x(zero_sum) - zero_part(x), 0);
     return at_x(scaled) / nonzero_part(x) * where(other_zeros == 0, 1, lone_zero);
@@ -101,8 +106,11 @@ Variable IndexedElements::reduced(const char* operation, const Variable& table,
       wide != dtype && (is_mean || reduce == ScatterReduction::prod)) {
     return reduced(operation, table.to(wide), values.to(wide), reduce, include_self).to(dtype);
   }
-  const Variable counts = is_mean || !include_self ? arrivals(*this, table.shape()) : Variable();
-  const Variable stands_in = include_self ? Variable() : counts > 0;
+  const DType count_dtype = index.size(axis) < INT32_MAX ? DType::int32 : DType::int64;
+  const Variable counts = is_mean ? arrivals(*this, table.shape(), count_dtype) : Variable();
+  Variable stands_in;
+  if (!include_self)
+    stands_in = is_mean ? counts > 0 : arrivals(*this, table.shape(), DType::boolean);
   const Variable start =
       include_self ? table : masked_fill(table, stands_in, identity_for(reduce, dtype));
 

@@ -16,7 +16,6 @@
 #include "framework/ops/elementwise/elementwise.hpp"
 #include "framework/ops/indexing/index_primitives.hpp"
 #include "framework/ops/nn/lookup.hpp"
-#include "framework/ops/rearrange.hpp"
 #include "framework/ops/reduce.hpp"
 #include "framework/ops/views.hpp"
 
@@ -28,18 +27,11 @@ namespace {
 
 using V = const Variable&;
 
-Variable elements_below(V sorted, V values) {
+Variable elements_below(V sorted, V values, bool or_equal) {
   const Tensor wanted = contiguous(value_of(values).tensor);
   const Tensor counts = wanted.empty_like(DType::int64);
-  backend_for(wanted).count_below(contiguous(value_of(sorted).tensor), wanted, counts);
+  backend_for(wanted).count_below(contiguous(value_of(sorted).tensor), wanted, or_equal, counts);
   return Variable(counts);
-}
-
-/// The elements above a value are those below it once the order of all numbers is reversed.
-Variable elements_above(V sorted, V values) {
-  if (!is_floating(sorted.dtype())) return elements_below(flip(-1 - sorted, -1), -1 - values);
-  const Variable negated = where(isnan(sorted), -std::numeric_limits<double>::infinity(), -sorted);
-  return elements_below(flip(negated, -1), -values);
 }
 
 /// The arguments are checked. It compares in the dtype that `<` would.
@@ -59,10 +51,12 @@ Variable insertion_points(const char* operation, V sequence, Operand& input,
 
   const Variable sorted = prepared(sequence);
   const Variable wanted = prepared(values.dim() == 0 ? flatten(values) : values);
-  Variable points =
-      options.right ? length - elements_above(sorted, wanted) : elements_below(sorted, wanted);
-  // NaN is neither below nor above anything.
-  if (is_floating(given) && !options.right) points.masked_fill_(isnan(wanted), length);
+  Variable points = elements_below(sorted, wanted, options.right);
+  if (is_floating(
+          given)) {  // NaN is neither below nor above anything, so nothing is above infinity
+    constexpr double infinity = std::numeric_limits<double>::infinity();
+    points.masked_fill_(options.right ? logical_not(wanted < infinity) : isnan(wanted), length);
+  }
   points = reshape(points, values.shape()).to(options.out_int32 ? DType::int32 : DType::int64);
   return deliver(operation, points, options.out);
 }

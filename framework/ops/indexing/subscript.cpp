@@ -64,6 +64,16 @@ struct Choice {
     span.strides.insert(axis, 1);
     return {tensor.view(span), IndexedElements::slices(span.shape, axis, offsets)};
   }
+  /// In place of that on the tape: a flat view of `part` and its chosen elements, if it has no
+  /// gaps.
+  [[nodiscard]] std::optional<std::pair<Variable, Choice>> flattened(V part) const {
+    const Tensor& tensor = value_of(part).tensor;
+    const Dims order = tensor.layout().dims_by_stride();
+    if (!tensor.layout().permute(order).is_contiguous()) return std::nullopt;
+    const auto [span, indexed] = spanned(tensor);
+    return {
+        {view(permute(part, order), {part.numel()}), {0, 1, Variable(indexed.offsets_in(span))}}};
+  }
 };
 
 Variable shaped(V x, const Shape& shape) { return x.shape() == shape ? x : reshape(x, shape); }
@@ -170,12 +180,15 @@ std::pair<Variable, std::optional<Choice>> resolve(V x, std::span<const Subscrip
   return combined(part, choices);
 }
 
-/// The chosen slices, along one axis.
+/// The elements of the chosen slices, in order.
 Variable chosen_slices(V part, const Choice& choice) {
   const Tensor& source = value_of(part).tensor;
-  if (choice.is_costly_to_merge(source) && !(is_grad_enabled() && part.requires_grad())) {
-    const auto [span, indexed] = choice.spanned(source);
-    return indexed.read("index", Variable(span));
+  if (choice.is_costly_to_merge(source)) {
+    if (!is_grad_enabled() || !part.requires_grad()) {
+      const auto [span, indexed] = choice.spanned(source);
+      return indexed.read("index", Variable(span));
+    }
+    if (const auto flat = choice.flattened(part)) return chosen_slices(flat->first, flat->second);
   }
   return choice.indexed(part.shape()).read("index", shaped(part, choice.merged(part.shape())));
 }
@@ -203,6 +216,8 @@ void assign(const char* operation, V part, const Choice& choice, V source) {
     return backend_for(target).scatter(Scatter::assign, value_of(values).tensor, places.axis,
                                        value_of(places.index).tensor, span);
   }
+  if (const auto flat = choice.is_costly_to_merge(target) ? choice.flattened(part) : std::nullopt)
+    return assign(operation, flat->first, flat->second, flatten(values));
   const auto in_place = target.layout().reshape(merged);
   if (!in_place) {
     const Variable updated = indexed.assigned(operation, shaped(part, merged), values);

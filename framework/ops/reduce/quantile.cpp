@@ -1,7 +1,8 @@
-// Each finds positions with a stable `argsort` and then gathers, which gives the gradients.
+// Each finds positions in a stable order and then gathers, which gives the gradients.
 
 #include "framework/ops/quantile.hpp"
 
+#include <algorithm>
 #include <optional>
 
 #include "framework/autograd/autocast/policy.hpp"
@@ -11,7 +12,6 @@
 #include "framework/ops/compare.hpp"
 #include "framework/ops/elementwise/elementwise.hpp"
 #include "framework/ops/reduce/indexed_result.hpp"
-#include "framework/ops/sort.hpp"
 
 namespace ember {
 namespace {
@@ -31,6 +31,17 @@ struct RankedLines {
     shape = dims.reduce(shape, keepdim);
   }
 
+  /// Where each line has the `count` elements from rank `first` on.
+  [[nodiscard]] Variable positions(std::int64_t first, std::int64_t count) const {
+    Shape picked = lines.shape();
+    picked[axis] = count;
+    const Tensor indices = Tensor::empty(picked, DType::int64, lines.device());
+    const auto along = [&](const Tensor& all) { return all.transpose(axis, all.dim() - 1); };
+    backend_for(indices).sort(along(value_of(lines).tensor), false, first,
+                              along(indices.empty_like(lines.dtype())), along(indices));
+    return Variable(indices);
+  }
+
   Shape shape;  ///< of a result with one element per line
   int axis;
   Variable lines;
@@ -40,8 +51,8 @@ struct RankedLines {
 /// Where each line has its median, or its first NaN.
 Variable median_positions(const RankedLines& x) {
   const Variable values = x.lines.detach();
-  const Variable middle = argsort(values, x.axis).narrow(x.axis, (x.length - 1) / 2, 1);
-  if (!is_floating(values.dtype())) return middle.clone();
+  Variable middle = x.positions((x.length - 1) / 2, 1);
+  if (!is_floating(values.dtype())) return middle;
   const ValuesAndIndices top = max(values, x.axis, {.keepdim = true});
   return where(isnan(top.values), top.indices, middle);
 }
@@ -70,14 +81,25 @@ Variable checked_shares(const Operand& q, const Tensor& input) {
   return q.variable().to(dtype).to(DType::float64).reshape({shares.numel()});
 }
 
-/// The values at fractional `ranks`, which take the place of the lines' dimension.
-Variable at_ranks(const RankedLines& x, const Variable& ranks, QuantileInterpolation mode) {
-  const Variable order = argsort(x.lines, x.axis);
-  // NaN is sorted last.
-  const Variable last = order.narrow(x.axis, x.length - 1, 1);
+/// The values at fractional `ranks`, which take the place of the lines' dimension. Where they are
+/// known to be one `share`, only the elements around it are put in order.
+Variable at_ranks(const RankedLines& x, const Variable& ranks, std::optional<double> share,
+                  QuantileInterpolation mode) {
+  const auto first =
+      static_cast<std::int64_t>(share.value_or(0) * static_cast<double>(x.length - 1));
+  const Variable order =
+      x.positions(first, share ? std::min<std::int64_t>(2, x.length - first) : x.length);
+  const auto along = [&](const Variable& line) {
+    Shape shape = DimSet::all(x.lines.dim()).reduce(x.lines.shape(), true);
+    shape[x.axis] = line.numel();
+    return line.reshape(shape);
+  };
+  // A line that has any gives its last NaN.
+  const Variable steps = along(Variable(iota_tensor(x.length, ranks.device())));
+  const Variable last = amax(where(isnan(x.lines), steps, 0), x.axis, {.keepdim = true});
   const Variable has_nan = isnan(gather(x.lines.detach(), x.axis, last));
   const auto at = [&](const Variable& whole) {
-    const Variable positions = index_select(order, x.axis, whole.to(DType::int64));
+    const Variable positions = index_select(order, x.axis, whole.to(DType::int64) - first);
     return wide(gather(x.lines, x.axis, where(has_nan, last, positions)));
   };
   const Variable fixed = ranks.detach();
@@ -87,9 +109,7 @@ Variable at_ranks(const RankedLines& x, const Variable& ranks, QuantileInterpola
 
   const Variable below = floor(fixed);
   if (mode == QuantileInterpolation::midpoint) return lerp(at(below), at(ceil(fixed)), 0.5);
-  Shape along = x.lines.shape();
-  for (int dim = 0; dim < along.size(); ++dim) along[dim] = dim == x.axis ? ranks.numel() : 1;
-  const Variable weights = (ranks - below).to(widened(x.lines.dtype())).reshape(along);
+  const Variable weights = along((ranks - below).to(widened(x.lines.dtype())));
   return lerp(at(below), at(ceil(fixed)), weights);
 }
 
@@ -101,7 +121,11 @@ Variable quantile_of(const Variable& input, const Operand& q, std::optional<std:
   const Variable ranks = checked_shares(q, value_of(input).tensor) * (x.length - 1);
 
   const Shape shape = q.is_number() ? x.shape : join(q.variable().shape(), x.shape);
-  const Variable found = at_ranks(x, ranks, options.interpolation);
+  std::optional<double> share;
+  if (q.is_number())
+    share =
+        input.dtype() == DType::float64 ? q.number().to<double>() : double{q.number().to<float>()};
+  const Variable found = at_ranks(x, ranks, share, options.interpolation);
   const Variable result = found.unsqueeze(0).transpose(0, x.axis + 1).reshape(shape).contiguous();
   return deliver("quantile", result.to(autocast_wide(input.dtype())), options.out);
 }

@@ -29,7 +29,7 @@ ValuesAndIndices first_in_order(const char* name, const Variable& input, std::in
     return tensor.dim() == 0 ? tensor.unsqueeze(0) : tensor.transpose(axis, tensor.dim() - 1);
   };
   IndexedResult result(name, options.out, shape, input);
-  backend_for(x).sort(lines(x), options.descending, lines(result.values.tensor()),
+  backend_for(x).sort(lines(x), options.descending, 0, lines(result.values.tensor()),
                       lines(result.indices.tensor()));
   const Variable values = result.values.finish();
   const Variable indices = result.indices.finish();

@@ -47,14 +47,15 @@ Groups grouped_by(const Variables& keys, const Shape& extents) {
 std::pair<Variable, Variable> equal_pairs(const Variable& picks, const Variable& sorted) {
   const Device device = picks.device();
   Backend& backend = backend_for(device);
-  const auto count_below = [&](const Variable& values) {
-    Variable counts = empty_like(values);
-    backend.count_below(value_of(sorted).tensor, value_of(values).tensor, value_of(counts).tensor);
+  const auto count_below = [&](bool or_equal) {
+    Variable counts = empty_like(picks);
+    backend.count_below(value_of(sorted).tensor, value_of(picks).tensor, or_equal,
+                        value_of(counts).tensor);
     return counts;
   };
   // Each pick takes one run of `sorted`.
-  const Variable first = count_below(picks);
-  const Variable lengths = count_below(picks + 1) - first;
+  const Variable first = count_below(false);
+  const Variable lengths = count_below(true) - first;
   const Variable starts = cumsum(lengths, 0) - lengths;
   const auto total = read_scalar(value_of(sum(lengths)).tensor).to<std::int64_t>();
   const Variable pick_of = empty({total}, {DType::int64, device});

@@ -13,11 +13,13 @@
 #include "framework/ops/elementwise/elementwise.hpp"
 #include "framework/ops/embedding.hpp"
 #include "framework/ops/gather.hpp"
+#include "framework/ops/indexing/index_primitives.hpp"
 #include "framework/ops/join.hpp"
 #include "framework/ops/matmul.hpp"
 #include "framework/ops/sparse.hpp"
 #include "framework/ops/sparse/sparse_forms.hpp"
 #include "framework/ops/views.hpp"
+#include "framework/sparse/algebra.hpp"
 
 namespace ember::detail {
 namespace {
@@ -102,8 +104,15 @@ Variable entries_times_blocks(const SparseParts& a, const SparseParts& b, const 
   if (b.pattern->sparse_dim() == 2) keys.push_back(index_select(b.indices()[1], 0, of_b));
   const Groups groups = grouped_by(keys, shape.slice(0, b.pattern->sparse_dim()));
   const auto pattern = make_ref<Pattern>(shape, groups.keys, true);
+  const Variable scales = index_select(a.values, 0, of_a);
+  if (b.values.dim() == 1) {
+    const Variable nothing(filled({}, 0, scales.dtype(), scales.device()).expand({pattern->nnz()}));
+    const IndexedElements places{0, Variable(group_of_each(groups))};
+    return assemble(pattern,
+                    places.added("matmul", nothing, scales * index_select(b.values, 0, of_b)));
+  }
   const Variable blocks = reshape(b.values, {b.pattern->nnz(), pattern->dense_shape().numel()});
-  const Variable sums = weighted_sums(groups, index_select(a.values, 0, of_a), blocks, of_b);
+  const Variable sums = weighted_sums(groups, scales, blocks, of_b);
   return assemble(pattern, reshape(sums, pattern->values_shape()));
 }
 

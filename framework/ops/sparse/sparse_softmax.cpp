@@ -1,11 +1,13 @@
 // Softmax over stored entries: those that are not stored count as -infinity, and stay so.
 
+#include <limits>
+
 #include "framework/autograd/autocast/policy.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/elementwise/elementwise.hpp"
-#include "framework/ops/embedding.hpp"
-#include "framework/ops/gather.hpp"
+#include "framework/ops/indexing/index_primitives.hpp"
 #include "framework/ops/math.hpp"
 #include "framework/ops/softmax.hpp"
 #include "framework/ops/sparse/sparse_forms.hpp"
@@ -15,17 +17,20 @@
 namespace ember::detail {
 namespace {
 
-/// Normalises each column of `rows` within each group of rows.
-Variable softmax_by_group(const Variable& rows, const Groups& groups, bool logarithm) {
-  const Variable group_of(group_of_each(groups));
-  const auto by_group = [&](const Variable& x, BagMode mode) {
-    return embedding_bag(Variable(groups.order), x, Variable(groups.offsets), {.mode = mode});
-  };
-  const Variable shifted = rows - index_select(by_group(rows.detach(), BagMode::max), 0, group_of);
+/// Normalises each column of `rows` within each of `count` groups of rows.
+Variable softmax_by_group(const char* operation, const Variable& rows, const Variable& group_of,
+                          std::int64_t count, bool logarithm) {
+  const Shape shape{count, rows.size(1)};
+  const IndexedElements groups = IndexedElements::slices(shape, 0, group_of);
+  const Tensor tops =
+      filled(shape, -std::numeric_limits<double>::infinity(), rows.dtype(), rows.device());
+  backend_for(tops).scatter(Scatter::max, value_of(rows).tensor, 0, value_of(groups.index).tensor,
+                            tops);
+  const Variable shifted = rows - groups.read(operation, Variable(tops));
   const Variable powers = exp(shifted);
-  const Variable totals = by_group(powers, BagMode::sum);
-  if (logarithm) return shifted - index_select(log(totals), 0, group_of);
-  return powers / index_select(totals, 0, group_of);
+  const Variable nothing(filled({}, 0, rows.dtype(), rows.device()).expand(shape));
+  const Variable totals = groups.read(operation, groups.added(operation, nothing, powers));
+  return logarithm ? shifted - log(totals) : powers / totals;
 }
 
 }  // namespace
@@ -53,7 +58,13 @@ Variable sparse_softmax(const char* operation, const Variable& x, std::int64_t d
     extents.push_back(x.size(other));
   }
   const Variable rows = reshape(stored, {stored.size(0), -1});
-  const Variable result = softmax_by_group(rows, grouped_by(keys, extents), logarithm);
+  // One key of a small range numbers the groups as it is.
+  if (keys.size() > 1 || extents[0] > 2 * rows.size(0)) {
+    const Groups groups = grouped_by(keys, extents);
+    keys[0] = Variable(group_of_each(groups));
+    extents[0] = groups.offsets.numel();
+  }
+  const Variable result = softmax_by_group(operation, rows, keys[0], extents[0], logarithm);
   return entries.with(reshape(result, stored.shape()).to(dtype));
 }
 

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <type_traits>
 
 #include "framework/backend/common/dispatch_bits.hpp"
+#include "framework/backend/common/tensor_ops.hpp"
 #include "framework/backend/cpu/cpu.hpp"
 #include "framework/core/memory/small_blocks.hpp"
 #include "framework/core/parallel.hpp"
@@ -195,7 +197,7 @@ class Scatterer {
     const std::int64_t parts = std::min<std::int64_t>(
         lines_.count() * along_.extent / elements_per_task, get_num_threads());
     const bool one_index = lines_.rank == 1 && inner.strides[of_index] == 0;
-    if (parts > 1 && one_index && (by_columns || inner.extent == 1)) {
+    if (parts > 1 && one_index && by_columns) {
       parallel_for(places_, ceil_div(places_, parts),
                    [this](std::int64_t low, std::int64_t high) { fill_places(low, high); });
       return;
@@ -281,13 +283,8 @@ class Scatterer {
         count += distance < static_cast<std::uint64_t>(high - low) ? 1 : 0;
       }
       for (const std::int64_t i : std::span(chosen).first(count)) {
-        const T* const values = values_ + i * along.strides[of_values];
-        const std::int64_t* const index = index_ + i * along.strides[of_index];
-        if (across.extent == 1) {
-          Combine::apply(table_[*index * along.strides[of_table]], *values);
-        } else {
-          step(values, index, table_, along.strides[of_table], across);
-        }
+        step(values_ + i * along.strides[of_values], index_ + i * along.strides[of_index], table_,
+             along.strides[of_table], across);
       }
     }
   }
@@ -302,6 +299,22 @@ class Scatterer {
 
 /// Up to this many terms, a float32 sum in order is within 1e-5 of the sum of magnitudes.
 constexpr std::int64_t longest_float32_sum = 128;
+
+/// Whether it can tell, for less than widening the table costs, that no sum is longer than that.
+/// Places share counters, so that those stay in cache.
+bool are_short_sums(const Tensor& index, int dim, const Tensor& table) {
+  if (index.size(dim) <= longest_float32_sum) return true;
+  const std::int64_t count = index.numel();
+  if (count > 4 * table.size(dim)) return false;
+  const Tensor places = contiguous(index);
+  SmallBlockVector<std::uint8_t> counters(std::bit_ceil(static_cast<std::size_t>(count) / 16));
+  const std::span<std::uint8_t> terms = counters;
+  return std::ranges::all_of(
+      std::span(places.data<const std::int64_t>(), static_cast<std::size_t>(count)),
+      [terms](std::int64_t place) {
+        return ++terms[static_cast<std::size_t>(place) & (terms.size() - 1)] <= longest_float32_sum;
+      });
+}
 
 /// Scatters into a float64 copy of the table, a block of lines at a time, so that the copy stays in
 /// cache.
@@ -338,7 +351,7 @@ void accumulate_at(Backend& backend, const Tensor& values, int dim, const Tensor
   dispatch(table.dtype(), [&]<class T>() {
     if constexpr (std::is_same_v<T, Widened<T>>) {
       if (!std::is_same_v<T, float> || !std::is_same_v<Combine, Add> ||
-          index.size(dim) <= longest_float32_sum)
+          are_short_sums(index, dim, table))
         return Scatterer<Combine, T, T>(values, dim, index, table).run();
     }
     if constexpr (std::is_same_v<Widened<T>, float>)

@@ -56,6 +56,11 @@ class Grouper {
 
   Groups group(const Shape& extents) {
     const int widest_field = 64 - position_bits_;
+    Shape widths = extents;
+    for (std::int64_t& width : widths) width = bits_for(width);
+    if (widths.size() > 1 &&
+        std::accumulate(widths.begin(), widths.end(), std::int64_t{0}) <= widest_field)
+      return group_packed(widths);
     for (int dim = extents.size() - 1; dim >= 0; --dim) {
       const int bits = bits_for(extents[dim]);
       for (int low = 0; low < bits; low += widest_field)
@@ -63,11 +68,11 @@ class Grouper {
     }
     if (extents.size() == 1 && bits_for(extents[0]) <= widest_field) {
       const int shift = position_bits_;
-      return collect(
+      return collect<true>(
           1, [shift](Item item, int /*dim*/) { return static_cast<std::int64_t>(item >> shift); });
     }
-    return collect(extents.size(), [keys = keys_, entries = entries_,
-                                    mask = low_bits(position_bits_)](Item item, int dim) {
+    return collect<false>(extents.size(), [keys = keys_, entries = entries_,
+                                           mask = low_bits(position_bits_)](Item item, int dim) {
       return keys[dim * entries + static_cast<std::int64_t>(item & mask)];
     });
   }
@@ -80,6 +85,26 @@ class Grouper {
     });
   }
 
+  /// For keys whose fields, of these widths, all fit in an item.
+  Groups group_packed(const Shape& widths) {
+    Shape shifts = widths;
+    int top = position_bits_;
+    for (int dim = widths.size() - 1; dim >= 0; --dim) {
+      shifts[dim] = std::exchange(top, top + static_cast<int>(widths[dim]));
+      for_each_part(
+          [key = keys_ + dim * entries_, shift = shifts[dim], items = items_,
+           mask = low_bits(position_bits_)](std::int64_t, std::int64_t begin, std::int64_t end) {
+            for (std::int64_t i = begin; i < end; ++i)
+              items[i] |= static_cast<Item>(key[items[i] & mask]) << shift;
+          });
+    }
+    sort_by_bits(top - position_bits_);
+    return collect<true>(widths.size(), [shifts, widths](Item item, int dim) {
+      return static_cast<std::int64_t>(item >> shifts[dim] &
+                                       low_bits(static_cast<int>(widths[dim])));
+    });
+  }
+
   void sort_by_field(const std::int64_t* key, int low, int bits) {
     for_each_part([key, low, items = items_, shift = position_bits_](
                       std::int64_t, std::int64_t begin, std::int64_t end) {
@@ -88,6 +113,10 @@ class Grouper {
         items[i] = static_cast<Item>(key[position]) >> low << shift | position;
       }
     });
+    sort_by_bits(bits);
+  }
+
+  void sort_by_bits(int bits) {
     const std::int64_t passes = ceil_div(bits, std::clamp(bits_for(count_), 4, widest_digit));
     const auto digit = static_cast<int>(ceil_div(bits, passes));
     for (int done = 0; done < bits; done += digit) sort_by_digit(position_bits_ + done, digit);
@@ -120,7 +149,7 @@ class Grouper {
   }
 
   /// Each part notes where its groups start, and then writes them behind those of the parts before.
-  template <class KeyOf>
+  template <bool items_hold_keys, class KeyOf>
   Groups collect(int dims, KeyOf key_of) const {
     Groups groups{{}, {}, Tensor::empty({count_}, DType::int64)};
     const Item* const items = items_;
@@ -134,7 +163,8 @@ class Grouper {
             const Item item = items[i];
             const Item previous = items[std::max<std::int64_t>(i - 1, 0)];
             bool is_new = i == 0;
-            for (int dim = 0; dim < dims; ++dim)
+            if constexpr (items_hold_keys) is_new |= (item ^ previous) > mask;
+            for (int dim = 0; dim < dims && !items_hold_keys; ++dim)
               is_new |= key_of(item, dim) != key_of(previous, dim);
             order[i] = static_cast<std::int64_t>(item & mask);
             starts[begin + found] = static_cast<Item>(i);

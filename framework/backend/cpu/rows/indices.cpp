@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <functional>
 
 #include "framework/backend/cpu/cpu.hpp"
 #include "framework/core/parallel.hpp"
@@ -45,19 +46,20 @@ namespace ember::detail::cpu {
 namespace {
 
 /// For ascending values: each search gallops on from the last answer.
-template <class T>
+template <class T, class Below>
 void gallop(const T* keys, std::int64_t count, std::span<const T> values, std::int64_t* found) {
   std::int64_t low = 0;
   for (const T value : values) {
-    std::int64_t reach = 16;
-    for (; low + reach < count && keys[low + reach] < value; reach *= 2) low += reach;
+    std::int64_t reach = 1;
+    for (; low + reach <= count && Below()(keys[low + reach - 1], value); reach *= 2) low += reach;
     *found++ = low =
-        std::lower_bound(keys + low, keys + std::min(low + reach, count), value) - keys;
+        std::lower_bound(keys + low, keys + std::min(low + reach - 1, count), value, Below()) -
+        keys;
   }
 }
 
 /// Binary searches without branches, several abreast, so that their loads overlap.
-template <class T>
+template <class T, class Below>
 void bisect(const T* keys, std::int64_t count, std::span<const T> values, std::int64_t* found) {
   constexpr std::size_t abreast = 8;
   for (std::size_t first = 0; first < values.size(); first += abreast) {
@@ -67,15 +69,18 @@ void bisect(const T* keys, std::int64_t count, std::span<const T> values, std::i
     std::copy_n(values.data() + first, used, wanted.begin());
     for (std::int64_t left = count; left > 0; left /= 2) {
       for (std::size_t i = 0; i < abreast; ++i)
-        low[i] +=
-            -static_cast<std::int64_t>(keys[low[i] + left / 2] < wanted[i]) & (left - left / 2);
+        low[i] += -static_cast<std::int64_t>(Below()(keys[low[i] + left / 2], wanted[i])) &
+                  (left - left / 2);
     }
     std::copy_n(low.begin(), used, found + first);
   }
 }
 
 template <class T>
-void count_below_in_rows(const Tensor& sorted, const Tensor& values, const Tensor& out) {
+void count_below_in_rows(const Tensor& sorted, const Tensor& values, bool or_equal,
+                         const Tensor& out) {
+  const auto in_order = or_equal ? gallop<T, std::less_equal<>> : gallop<T, std::less<>>;
+  const auto in_any_order = or_equal ? bisect<T, std::less_equal<>> : bisect<T, std::less<>>;
   const std::int64_t count = sorted.size(-1);
   const std::int64_t width = sorted.dim() == 1 ? values.numel() : values.size(-1);
   parallel_for(values.numel(), 4096, [&](std::int64_t begin, std::int64_t end) {
@@ -85,8 +90,8 @@ void count_below_in_rows(const Tensor& sorted, const Tensor& values, const Tenso
       const std::span<const T> part(values.data<const T>() + begin, values.data<const T>() + stop);
       const bool ascends =
           std::ranges::adjacent_find(part, [](T a, T b) { return !(a <= b); }) == part.end();
-      (ascends ? gallop<T> : bisect<T>)(sorted.data<const T>() + row * count, count, part,
-                                        out.data<std::int64_t>() + begin);
+      (ascends ? in_order : in_any_order)(sorted.data<const T>() + row * count, count, part,
+                                          out.data<std::int64_t>() + begin);
       begin = stop;
     }
   });
@@ -113,10 +118,13 @@ bool CpuBackend::all_valid(std::span<const IndexCheck> checks) {
   });
 }
 
-void CpuBackend::count_below(const Tensor& sorted, const Tensor& values, const Tensor& out) {
-  if (sorted.dtype() == DType::float32) return count_below_in_rows<float>(sorted, values, out);
-  if (sorted.dtype() == DType::float64) return count_below_in_rows<double>(sorted, values, out);
-  count_below_in_rows<std::int64_t>(sorted, values, out);
+void CpuBackend::count_below(const Tensor& sorted, const Tensor& values, bool or_equal,
+                             const Tensor& out) {
+  if (sorted.dtype() == DType::float32)
+    return count_below_in_rows<float>(sorted, values, or_equal, out);
+  if (sorted.dtype() == DType::float64)
+    return count_below_in_rows<double>(sorted, values, or_equal, out);
+  count_below_in_rows<std::int64_t>(sorted, values, or_equal, out);
 }
 
 void CpuBackend::segment_ids(const Tensor& offsets, const Tensor& out) {

@@ -97,7 +97,7 @@ void CudaBackend::sampled_matmul(const Tensor& indices, const Tensor& a, const T
   constexpr cusparseOperation_t transposed = CUSPARSE_OPERATION_TRANSPOSE;
   const Tensor rows = iota_tensor(a.size(0) + 1, out.device());
   const Tensor wide_starts = rows.empty_like(DType::int64);
-  count_below(indices.select(0, 0), rows, wide_starts);
+  count_below(indices.select(0, 0), rows, false, wide_starts);
   const Tensor starts = converted(wide_starts, DType::int32);
   const Tensor columns = converted(indices.select(0, 1), DType::int32);
   const Tensor aligned_a = aligned_contiguous(a);

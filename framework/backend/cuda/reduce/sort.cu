@@ -87,8 +87,8 @@ void order_long_lines(Queue& queue, const Tensor& keys, int key_bits, const Tens
 
 }  // namespace
 
-void CudaBackend::sort(const Tensor& input, bool descending, const Tensor& values,
-                       const Tensor& indices) {
+void CudaBackend::sort(const Tensor& input, bool descending, std::int64_t first,
+                       const Tensor& values, const Tensor& indices) {
   if (values.numel() == 0) return;
   const bool is_short = input.size(-1) <= longest_in_block;
   const Tensor keys =
@@ -103,7 +103,7 @@ void CudaBackend::sort(const Tensor& input, bool descending, const Tensor& value
     order_long_lines(queue_, keys, size_of(input.dtype()) == 8 ? 64 : 32, order);
   }
   const int last = input.dim() - 1;
-  const Tensor wanted = order.narrow(last, 0, values.size(last));
+  const Tensor wanted = order.narrow(last, first, values.size(last));
   gather(input, last, wanted, values);
   copy(wanted, indices);
   learn_from_positions(indices, input.size(last));

@@ -62,7 +62,7 @@ std::int64_t first_failure(Queue& queue, std::span<const IndexCheck> checks) {
 }
 
 template <class T>
-void count_less_in_rows(Queue& queue, const Tensor& sorted, const Tensor& values,
+void count_less_in_rows(Queue& queue, const Tensor& sorted, const Tensor& values, bool or_equal,
                         const Tensor& out) {
   const T* const keys = sorted.data<const T>();
   const T* const wanted = values.data<const T>();
@@ -71,7 +71,7 @@ void count_less_in_rows(Queue& queue, const Tensor& sorted, const Tensor& values
   const bool is_shared = sorted.dim() == 1;
   const std::int64_t width = is_shared ? 1 : values.size(-1);
   for_each(queue, values.numel(), [=] __device__(std::int64_t i) {
-    found[i] = count_less(is_shared ? keys : keys + i / width * count, count, wanted[i]);
+    found[i] = count_less(is_shared ? keys : keys + i / width * count, count, wanted[i], or_equal);
   });
 }
 
@@ -89,11 +89,12 @@ bool CudaBackend::all_valid(std::span<const IndexCheck> checks) {
   return are_known_valid(checks) || first_failure(queue_, checks) < 0;
 }
 
-void CudaBackend::count_below(const Tensor& sorted, const Tensor& values, const Tensor& out) {
+void CudaBackend::count_below(const Tensor& sorted, const Tensor& values, bool or_equal,
+                              const Tensor& out) {
   if (sorted.dtype() == DType::int64)
-    return count_less_in_rows<std::int64_t>(queue_, sorted, values, out);
+    return count_less_in_rows<std::int64_t>(queue_, sorted, values, or_equal, out);
   dispatch_wide("count_below", sorted.dtype(),
-                [&]<class T>() { count_less_in_rows<T>(queue_, sorted, values, out); });
+                [&]<class T>() { count_less_in_rows<T>(queue_, sorted, values, or_equal, out); });
 }
 
 void CudaBackend::segment_ids(const Tensor& offsets, const Tensor& out) {

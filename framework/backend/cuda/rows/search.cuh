@@ -8,13 +8,14 @@
 
 namespace ember::detail::cuda {
 
-/// How many of `count` ascending elements are below `value`.
+/// How many of `count` ascending elements are below `value`, or with `or_equal` at most it.
 template <class T>
-__device__ std::int64_t count_less(const T* sorted, std::int64_t count, T value) {
+__device__ std::int64_t count_less(const T* sorted, std::int64_t count, T value,
+                                   bool or_equal = false) {
   std::int64_t low = 0;
   for (std::int64_t high = count; low < high;) {
     const std::int64_t middle = (low + high) / 2;
-    if (sorted[middle] < value) {
+    if (or_equal ? sorted[middle] <= value : sorted[middle] < value) {
       low = middle + 1;
     } else {
       high = middle;
