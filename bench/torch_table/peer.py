@@ -64,7 +64,7 @@ def pick_alike(x: Any, a: Any, b: Any) -> bool:
         return False
     return any(
         all(a.size(other) == x.size(other) for other in range(x.dim()) if other != dim)
-        and all(0 <= picks.min() and picks.max() < x.size(dim) for picks in (a, b))
+        and all(picks.min() >= 0 and picks.max() < x.size(dim) for picks in (a, b))
         and torch.equal(x.gather(dim, a), x.gather(dim, b))
         for dim in range(x.dim())
     )

@@ -25,7 +25,7 @@ struct GridSampling;
 struct LinearSystem;
 struct Normalization;
 struct NormalizationGradients;
-struct Padding;
+struct PadPlan;
 struct QuantizedMatrix;
 struct RecurrentGradients;
 struct RecurrentLayer;
@@ -69,7 +69,7 @@ class Backend {
 
   /// Copies to the middle of a contiguous tensor of the same dtype, and fills the margins. By
   /// default it is a `copy`, and a `map` or a `gather` for each margin.
-  virtual void pad(const Padding& plan, const Tensor& from, const Tensor& to);
+  virtual void pad(const PadPlan& plan, const Tensor& from, const Tensor& to);
 
   /// The only element. By default it is a `copy` to the host.
   virtual Scalar read(const Tensor& tensor);

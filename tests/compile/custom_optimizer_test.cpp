@@ -16,7 +16,7 @@ void check_replays_under_schedule(Scheduling place) {
     optim::OneCycleLR schedule(optimizer, {0.1, 0.2, 0.3}, 20);
     const auto step = twin.step([&](const Variables& in) {
       optimizer.zero_grad();
-      const Variable loss = cross_entropy(model(in[0]), in[1]);
+      Variable loss = cross_entropy(model(in[0]), in[1]);
       loss.backward();
       optim::clip_grad_norm(model.parameters(), 0.1);
       if (place == Scheduling::before_step) schedule.step();

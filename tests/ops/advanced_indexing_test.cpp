@@ -250,8 +250,8 @@ TEST_CASE("order statistics agree with a stable sort on lines of every length") 
       const Variable x = randint(0, length / 3, {length, 2}).to(dtype);
       const Numbers line = numbers(x.select(1, 1));
       Numbers order = numbers(arange(length));
-      std::ranges::stable_sort(order, {},
-                               [&](double i) { return line[static_cast<std::size_t>(i)]; });
+      std::ranges::sort(order, {},
+                        [&](double i) { return std::pair(line[static_cast<std::size_t>(i)], i); });
       CHECK((numbers(argsort(x, 0).select(1, 1)) == order));
       CHECK(numbers(topk(x, 3, 0, {.largest = false}).indices.select(1, 1)) ==
             Numbers(order.begin(), order.begin() + 3));

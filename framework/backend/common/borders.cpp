@@ -11,14 +11,14 @@ constexpr std::int64_t short_row_bytes = 1024;
 
 }  // namespace
 
-Tensor middle_of(Tensor whole, const Padding& plan, int dims) {
+Tensor middle_of(Tensor whole, const PadPlan& plan, int dims) {
   for (int dim = 0; dim < dims; ++dim)
     whole =
         whole.narrow(dim, plan.before[dim], whole.size(dim) - plan.before[dim] - plan.after[dim]);
   return whole;
 }
 
-Border::Border(const Tensor& whole, const Padding& plan, int axis, Side which)
+Border::Border(const Tensor& whole, const PadPlan& plan, int axis, Side which)
     : dim(axis), side(which), middle(middle_of(whole, plan, dim + 1)) {
   const Tensor band = middle_of(whole, plan, dim);
   margin = side == Side::before
@@ -26,8 +26,8 @@ Border::Border(const Tensor& whole, const Padding& plan, int axis, Side which)
                : band.narrow(dim, band.size(dim) - plan.after[dim], plan.after[dim]);
 }
 
-Tensor Border::origins(Padding::Mode mode) const {
-  using enum Padding::Mode;
+Tensor Border::origins(PadPlan::Mode mode) const {
+  using enum PadPlan::Mode;
   const std::int64_t width = margin.size(dim);
   const std::int64_t extent = middle.size(dim);
   const bool first = side == Side::before;
@@ -40,7 +40,7 @@ Tensor Border::origins(Padding::Mode mode) const {
   return line.expand(margin.shape());
 }
 
-std::vector<Border> borders_of(const Tensor& whole, const Padding& plan) {
+std::vector<Border> borders_of(const Tensor& whole, const PadPlan& plan) {
   std::vector<Border> borders;
   for (int dim = whole.dim() - 1; dim >= 0; --dim) {
     if (plan.before[dim] > 0) borders.emplace_back(whole, plan, dim, Border::Side::before);
@@ -49,8 +49,8 @@ std::vector<Border> borders_of(const Tensor& whole, const Padding& plan) {
   return borders;
 }
 
-void Backend::pad(const Padding& plan, const Tensor& from, const Tensor& to) {
-  const bool is_constant = plan.mode == Padding::Mode::constant;
+void Backend::pad(const PadPlan& plan, const Tensor& from, const Tensor& to) {
+  const bool is_constant = plan.mode == PadPlan::Mode::constant;
   std::vector<Border> borders = borders_of(to, plan);
   if (is_constant && !borders.empty() && borders.front().dim == to.dim() - 1 &&
       to.size(-1) * size_of(to.dtype()) <= short_row_bytes) {

@@ -10,17 +10,17 @@
 namespace ember::detail {
 
 /// The middle of `whole` in its first `dims` dimensions, and all of it in the others.
-[[nodiscard]] Tensor middle_of(Tensor whole, const Padding& plan, int dims);
+[[nodiscard]] Tensor middle_of(Tensor whole, const PadPlan& plan, int dims);
 
 /// One margin of one dimension, and the middle that it is made from. Both reach across the margins
 /// of later dimensions, so that corners come right.
 struct Border {
   enum class Side : bool { before, after };
 
-  Border(const Tensor& whole, const Padding& plan, int axis, Side which);
+  Border(const Tensor& whole, const PadPlan& plan, int axis, Side which);
 
   /// For each element of the margin, the index of the one in the middle that it repeats.
-  [[nodiscard]] Tensor origins(Padding::Mode mode) const;
+  [[nodiscard]] Tensor origins(PadPlan::Mode mode) const;
 
   int dim;
   Side side;
@@ -29,6 +29,6 @@ struct Border {
 };
 
 /// The borders that hold elements, in the order in which they can be filled.
-[[nodiscard]] std::vector<Border> borders_of(const Tensor& whole, const Padding& plan);
+[[nodiscard]] std::vector<Border> borders_of(const Tensor& whole, const PadPlan& plan);
 
 }  // namespace ember::detail

@@ -9,7 +9,7 @@ class CpuBackend final : public Backend {
  public:
 #include "framework/backend/runtime/overrides-inl.hpp"
 
-  void pad(const Padding& plan, const Tensor& from, const Tensor& to) override;
+  void pad(const PadPlan& plan, const Tensor& from, const Tensor& to) override;
 };
 
 }  // namespace ember::detail::cpu

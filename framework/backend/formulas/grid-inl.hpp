@@ -39,7 +39,7 @@ struct GridPoint {
   GridCoordinate<V> y;
 
   [[nodiscard]] EMBER_FORMULA V column(int corner) const { return x.pixel + V(corner % 2); }
-  [[nodiscard]] EMBER_FORMULA V row(int corner) const { return y.pixel + V(corner / 2); }
+  [[nodiscard]] EMBER_FORMULA V row(int corner) const { return y.pixel + V(corner < 2 ? 0 : 1); }
   [[nodiscard]] EMBER_FORMULA auto is_inside(int corner, std::int64_t height,
                                              std::int64_t width) const {
     return row(corner) >= V(0) && row(corner) < V(height) && column(corner) >= V(0) &&

@@ -8,7 +8,7 @@
 namespace ember::detail {
 
 /// The margins around a tensor, and what they hold.
-struct Padding {
+struct PadPlan {
   /// As `PadMode`. A reflection is shorter than its dimension, and a circle wraps at most once.
   enum class Mode : std::uint8_t { constant, reflect, replicate, circular };
 

@@ -52,7 +52,7 @@ void RecordingBackend::flip(const Tensor& from, DimSet dims, const Tensor& to) {
   run<&Backend::flip>("flip", {r, r, w}, from, dims, to);
 }
 
-void RecordingBackend::pad(const Padding& plan, const Tensor& from, const Tensor& to) {
+void RecordingBackend::pad(const PadPlan& plan, const Tensor& from, const Tensor& to) {
   if (!to.device().is_cpu()) return Backend::pad(plan, from, to);
   run<&Backend::pad>("pad", {r, r, w}, plan, from, to);
 }

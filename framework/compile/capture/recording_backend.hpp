@@ -25,7 +25,7 @@ class RecordingBackend final : public Backend {
 
 #include "framework/backend/runtime/overrides-inl.hpp"
 
-  void pad(const Padding& plan, const Tensor& from, const Tensor& to) override;
+  void pad(const PadPlan& plan, const Tensor& from, const Tensor& to) override;
   Scalar read(const Tensor& tensor) override;
   void add_by_id(const DeferredGradient& gradient, const Tensor& table) override;
   std::optional<TableRows> renormalise(const MaxNorm& plan, const Tensor& ids,

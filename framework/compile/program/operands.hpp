@@ -130,7 +130,7 @@ inline void describe(OperandVisitor& visit, Access /*access*/, Distribution& dis
   visit.reads(kind, a, b, first);
 }
 
-inline void describe(OperandVisitor& visit, Access /*access*/, Padding& plan) {
+inline void describe(OperandVisitor& visit, Access /*access*/, PadPlan& plan) {
   auto& [before, after, mode, value] = plan;
   visit.reads(before, after, mode, value);
 }

@@ -18,7 +18,7 @@ namespace {
 
 using V = const Variable&;
 
-Variable cropped(Variable x, const Padding& margins) {
+Variable cropped(Variable x, const PadPlan& margins) {
   for (int dim = 0; dim < x.dim(); ++dim) {
     const std::int64_t cut = margins.before[dim] + margins.after[dim];
     if (cut > 0) x = narrow(x, dim, margins.before[dim], x.size(dim) - cut);
@@ -26,11 +26,11 @@ Variable cropped(Variable x, const Padding& margins) {
   return x;
 }
 
-Variable extended(V x, const Padding& plan);
+Variable extended(V x, const PadPlan& plan);
 
 /// The transpose of `extended`: the middle, with each margin added to where it came from.
-Variable folded(V g, const Padding& plan) {
-  if (plan.mode == Padding::Mode::constant) return cropped(g, plan);
+Variable folded(V g, const PadPlan& plan) {
+  if (plan.mode == PadPlan::Mode::constant) return cropped(g, plan);
   const Tensor whole = copied(value_of(g).tensor);
   std::vector<Border> borders = borders_of(whole, plan);
   std::ranges::reverse(borders);
@@ -42,7 +42,7 @@ Variable folded(V g, const Padding& plan) {
                 wrt(g, extended, plan));
 }
 
-Variable extended(V x, const Padding& plan) {
+Variable extended(V x, const PadPlan& plan) {
   Shape shape = x.shape();
   for (int dim = 0; dim < x.dim(); ++dim) shape[dim] += plan.before[dim] + plan.after[dim];
   const Tensor whole =
@@ -94,8 +94,8 @@ Variable pad(const Variable& x, const std::vector<std::int64_t>& amounts,
     fail("pad: {} is outside the range of {}", options.value, x.dtype());
 
   const Dims none(std::vector<std::int64_t>(shape.size(), 0));
-  Padding added{none, none, static_cast<Padding::Mode>(options.mode), options.value};
-  Padding removed{none, none};
+  PadPlan added{none, none, static_cast<PadPlan::Mode>(options.mode), options.value};
+  PadPlan removed{none, none};
   for (std::size_t i = 0; i < amounts.size(); i += 2) {
     const int dim = shape.size() - 1 - static_cast<int>(i / 2);
     check_amounts(shape, dim, amounts[i], amounts[i + 1], options.mode);

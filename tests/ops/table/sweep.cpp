@@ -39,11 +39,13 @@ std::string names_and_texts() {
 /// The first step only warms up, unless it takes the whole turn.
 double median_microseconds(double seconds, const std::function<void()>& step) {
   std::vector<double> times;
-  for (double total = 0; times.empty() || total < seconds; total += times.back()) {
+  double total = 0;
+  while (times.empty() || total < seconds) {
     const auto start = std::chrono::steady_clock::now();
     step();
     times.push_back(
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    total += times.back();
   }
   if (times.size() > 1) times.erase(times.begin());
   std::ranges::sort(times);

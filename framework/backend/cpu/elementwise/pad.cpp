@@ -14,19 +14,19 @@ namespace {
 constexpr std::int64_t padding_grain = 32768;
 
 /// The index that `i` repeats, where both count from the middle's first. -1 is the constant.
-std::int64_t origin_of(std::int64_t i, std::int64_t extent, Padding::Mode mode) {
+std::int64_t origin_of(std::int64_t i, std::int64_t extent, PadPlan::Mode mode) {
   if (i >= 0 && i < extent) return i;
   switch (mode) {
-    case Padding::Mode::reflect: return i < 0 ? -i : 2 * (extent - 1) - i;
-    case Padding::Mode::replicate: return i < 0 ? 0 : extent - 1;
-    case Padding::Mode::circular: return i < 0 ? i + extent : i - extent;
+    case PadPlan::Mode::reflect: return i < 0 ? -i : 2 * (extent - 1) - i;
+    case PadPlan::Mode::replicate: return i < 0 ? 0 : extent - 1;
+    case PadPlan::Mode::circular: return i < 0 ? i + extent : i - extent;
     default: return -1;
   }
 }
 
 /// The source of a matrix of the result, or null if it is all the constant.
 template <class Word>
-const Word* matrix_origin(const Padding& plan, const Tensor& from, const Tensor& to,
+const Word* matrix_origin(const PadPlan& plan, const Tensor& from, const Tensor& to,
                           std::int64_t matrix) {
   const Word* first = from.data<const Word>();
   for (int dim = to.dim() - 3; dim >= 0; matrix /= to.size(dim--)) {
@@ -39,9 +39,9 @@ const Word* matrix_origin(const Padding& plan, const Tensor& from, const Tensor&
 }
 
 template <class Word>
-void pad_rows(const Padding& plan, const Tensor& from, const Tensor& to, Word constant,
+void pad_rows(const PadPlan& plan, const Tensor& from, const Tensor& to, Word constant,
               std::int64_t begin, std::int64_t end) {
-  const Padding::Mode mode = plan.mode;
+  const PadPlan::Mode mode = plan.mode;
   const std::int64_t height = from.size(-2), width = from.size(-1), pitch = from.stride(-2);
   const std::int64_t top = plan.before[-2], left = plan.before[-1], right = plan.after[-1];
   Word* target = to.data<Word>() + begin * to.size(-1);
@@ -59,7 +59,7 @@ void pad_rows(const Padding& plan, const Tensor& from, const Tensor& to, Word co
       const auto margin = [&](std::int64_t start, std::int64_t stop) {
         for (std::int64_t x = start; x < stop; ++x)
           target[left + x] =
-              mode == Padding::Mode::constant ? constant : source[origin_of(x, width, mode)];
+              mode == PadPlan::Mode::constant ? constant : source[origin_of(x, width, mode)];
       };
       margin(-left, 0);
       std::memcpy(target + left, source, static_cast<std::size_t>(width) * sizeof(Word));
@@ -71,7 +71,7 @@ void pad_rows(const Padding& plan, const Tensor& from, const Tensor& to, Word co
 
 }  // namespace
 
-void CpuBackend::pad(const Padding& plan, const Tensor& from, const Tensor& to) {
+void CpuBackend::pad(const PadPlan& plan, const Tensor& from, const Tensor& to) {
   // Where rows are tiny, huge or keep their length, the default's further passes cost little.
   if (from.dim() < 2 || from.numel() == 0 || from.stride(-1) != 1 || from.size(-1) < shortest_run ||
       to.size(-1) == from.size(-1) || to.size(-1) > padding_grain)
