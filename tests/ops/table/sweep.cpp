@@ -39,11 +39,13 @@ std::string names_and_texts() {
 /// The first step only warms up, unless it takes the whole turn.
 double median_microseconds(double seconds, const std::function<void()>& step) {
   std::vector<double> times;
-  for (double total = 0; times.empty() || total < seconds; total += times.back()) {
+  double total = 0;
+  while (times.empty() || total < seconds) {
     const auto start = std::chrono::steady_clock::now();
     step();
     times.push_back(
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    total += times.back();
   }
   if (times.size() > 1) times.erase(times.begin());
   std::ranges::sort(times);
@@ -96,8 +98,8 @@ struct TimedRow {
   [[nodiscard]] double backward(double seconds) const {
     const Variables leaves = needing_gradients(inputs);
     return median_microseconds(seconds, [&] {
-      (void)grad(needing_gradients(row->operation.call({inputs})), leaves,
-                 {.grad_outputs = upstream});
+      ember::backward(needing_gradients(row->operation.call({inputs})), upstream);
+      for (const Variable& leaf : leaves) leaf.set_grad({});
     });
   }
 };
