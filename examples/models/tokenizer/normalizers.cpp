@@ -22,7 +22,7 @@ std::string map_characters(std::string_view text, Replacement replacement) {
 
 std::string in_lowercase(std::string_view text) {
   return map_characters(text, [](std::int32_t code) {
-    return code == U'İ' ? "i" + utf8_of(0x307) : utf8_of(utf8proc_tolower(code));
+    return code == U'İ' ? utf8_of('i') + utf8_of(0x307) : utf8_of(utf8proc_tolower(code));
   });
 }
 

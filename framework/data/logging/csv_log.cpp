@@ -75,7 +75,8 @@ std::string_view rows_to_keep(std::string_view rows, std::optional<std::int64_t>
 }  // namespace
 
 std::string csv_cell(std::string_view text, char delimiter) {
-  std::string cell = (starts_formula(text) ? "'" : "") + detail::valid_utf8(text);
+  std::string cell = starts_formula(text) ? "'" : "";
+  cell += detail::valid_utf8(text);
   if (cell.find_first_of(std::string{delimiter, '"', '\r', '\n'}) == std::string::npos &&
       !has_formula_within(cell)) {
     return cell;
