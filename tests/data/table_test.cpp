@@ -291,7 +291,10 @@ TEST_CASE("JSON Lines are a table") {
   CHECK(reads(file, "x", Numbers{1.125, -1, -1}, {.missing = -1}));
   CHECK(reads(file, "ok", Numbers{-1, 1, -1}, {.missing = -1}));
   CHECK(reads("{a},x\n1,2\n", "x", Numbers{2}));
-  CHECK_REFUSED(table_of("{\"x\": 1}\n{\"x\": [1]}\n"), "line 2: expected a flat JSON object");
+  const std::string nested = R"({"m": {"x": [1.50, null, {}], "b": "\"["}, "x": 2})";
+  CHECK(reads(nested, "m", Strings{R"({"x":[1.50,null,{}],"b":"\"["})"}));
+  CHECK(reads(nested, "x", Numbers{2}));
+  CHECK_REFUSED(table_of("{\"x\": 1}\n[1]\n"), "line 2: expected a JSON object");
   CHECK_REFUSED(table_of("{\"x\": 1}\n7\n"), "line 2: expected a JSON object");
   CHECK_REFUSED(table_of("{\"x\": 1}\n{\"x\": 2"), "line 2: this is not valid JSON");
   CHECK_REFUSED(table_of("{\"x\": NaN}\n"), "line 1: this is not valid JSON");

@@ -9,45 +9,56 @@
 namespace ember::detail {
 namespace {
 
-/// Collects the fields of a flat object from the parser's events.
+/// Collects the fields of an object from the parser's events.
 struct FlatObject final : nlohmann::json::json_sax_t {
   JsonFields fields;
-  bool is_open = false;
+  std::size_t depth = 0;  // beyond 1, within a value that is kept as its JSON text
   std::string fault;
 
   bool refuse() {
-    fault = fields.empty() ? "expected a JSON object"
-                           : "expected a flat JSON object, but " + in_quotes(fields.back().first) +
-                                 " holds a list or an object";
+    fault = "expected a JSON object";
     return false;
   }
-  bool value(std::string text) {
-    if (!is_open) return refuse();
-    fields.back().second = std::move(text);
+  bool value(const std::string& text) {
+    if (depth == 0) return refuse();
+    std::string& cell = fields.back().second;
+    if (depth > 1 && !cell.ends_with('[') && !cell.ends_with('{') && !cell.ends_with(':'))
+      cell += ',';
+    cell += text;
+    return true;
+  }
+  bool open(char bracket) {
+    const bool is_fine = (depth == 0 && bracket == '{') || value({bracket});
+    ++depth;
+    return is_fine;
+  }
+  bool close(char bracket) {
+    if (--depth > 0) fields.back().second += bracket;
     return true;
   }
 
-  bool start_object(std::size_t /*size*/) override {
-    return !std::exchange(is_open, true) || refuse();
-  }
+  bool start_object(std::size_t /*size*/) override { return open('{'); }
   bool key(string_t& name) override {
+    if (depth > 1) return value(nlohmann::json(name).dump() + ':');
     fields.emplace_back(name, "");
     return true;
   }
-  bool null() override { return value(""); }
+  bool null() override { return value(depth > 1 ? "null" : ""); }
   bool boolean(bool truth) override { return value(truth ? "true" : "false"); }
   bool number_integer(number_integer_t number) override { return value(std::to_string(number)); }
   bool number_unsigned(number_unsigned_t number) override { return value(std::to_string(number)); }
   bool number_float(number_float_t /*number*/, const string_t& spelling) override {
     std::string text = spelling;
     std::ranges::replace(text, ',', '.');  // the parser writes the locale's decimal mark
-    return value(std::move(text));
+    return value(text);
   }
-  bool string(string_t& text) override { return value(text); }
-  bool end_object() override { return true; }
+  bool string(string_t& text) override {
+    return depth > 1 ? value(nlohmann::json(text).dump()) : value(text);
+  }
+  bool end_object() override { return close('}'); }
   bool binary(binary_t& /*bytes*/) override { return refuse(); }
-  bool start_array(std::size_t /*size*/) override { return refuse(); }
-  bool end_array() override { return refuse(); }
+  bool start_array(std::size_t /*size*/) override { return open('['); }
+  bool end_array() override { return close(']'); }
   bool parse_error(std::size_t position, const std::string& token,
                    const nlohmann::json::exception& /*error*/) override {
     fault = fmt::format("this is not valid JSON at byte {}, after {}", position, in_quotes(token));

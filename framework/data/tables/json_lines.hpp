@@ -1,6 +1,6 @@
 #pragma once
 
-// JSON Lines: a flat object on each line, whose keys name the columns.
+// JSON Lines: an object on each line, whose keys name the columns.
 
 #include <string>
 #include <string_view>
