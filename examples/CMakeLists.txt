@@ -1,19 +1,21 @@
 find_package(CLI11 REQUIRED)
-if(NOT TARGET ember::models)
-  message(FATAL_ERROR "The examples need PCRE2 (libpcre2-dev)")
-endif()
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 list(FILTER support_sources EXCLUDE REGEX "/(files|text)\\.cpp$") # those of ember_example_text
 add_library(example_support STATIC ${support_sources})
 target_link_libraries(example_support PUBLIC ember_example_text PRIVATE CLI11::CLI11)
 
-# ember::models, and the command line of gpt.
-file(GLOB task_sources CONFIGURE_DEPENDS models/*_task.cpp)
-add_library(example_models STATIC ${task_sources})
-target_link_libraries(example_models PUBLIC ember::models example_support)
-
 file(GLOB programs CONFIGURE_DEPENDS *.cpp)
+if(TARGET ember::models)
+  # ember::models, and the command line of gpt.
+  file(GLOB task_sources CONFIGURE_DEPENDS models/*_task.cpp)
+  add_library(example_models STATIC ${task_sources})
+  target_link_libraries(example_models PUBLIC ember::models example_support)
+else()
+  message(STATUS "Leaving out gpt, search and classify_image, which need PCRE2 (libpcre2-dev)")
+  list(FILTER programs EXCLUDE REGEX "/(gpt|search|classify_image)\\.cpp$")
+endif()
+
 if(EMBER_STB_LIBRARY)
   target_link_libraries(example_support PUBLIC ${EMBER_STB_LIBRARY})
 else()

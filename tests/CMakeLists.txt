@@ -189,6 +189,13 @@ if(NOT EMBER_SANITIZER STREQUAL "thread")
     endforeach()
   endif()
 
+  if(TARGET gpt AND NOT EMBER_SANITIZER AND NOT CMAKE_CROSSCOMPILING)
+    add_test(NAME examples_without_pcre2
+             COMMAND ${prints} "Leaving out gpt" ${CMAKE_COMMAND} -S ${PROJECT_SOURCE_DIR} -B without_pcre2
+                     -G ${CMAKE_GENERATOR} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}
+                     "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}" -DEMBER_CUDA=OFF -DEMBER_PCRE2_LIBRARY=OFF)
+  endif()
+
   if(TARGET word2vec)
     string(REPEAT "cat, dog fox\r\nred blue green\r\n" 50 text)
     file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/two_topics.txt "${text}")
