@@ -1,7 +1,9 @@
 #include "chat_examples.hpp"
 
 #include <algorithm>
+#include <cstdio>
 #include <optional>
+#include <set>
 
 #include "examples/support/text.hpp"
 #include "model_folder.hpp"
@@ -33,6 +35,20 @@ void refuse_tools(const Json& object) {
   }
 }
 
+using Keys = std::set<std::string>;
+
+void add_other_keys(const Json& object, std::initializer_list<std::string_view> read,
+                    Keys& others) {
+  for (const auto& [key, value] : object.items()) {
+    if (!value.is_null() && std::ranges::count(read, key) == 0) others.insert(key);
+  }
+}
+
+void refuse_beside(const Json& object, const std::string& form, const char* key) {
+  if (has_value(object, key))
+    throw Error("expected one form of example, but got both \"" + form + "\" and \"" + key + '"');
+}
+
 Message message_in(const Json& object) {
   refuse_tools(object);
   if (has_value(object, "weight") && object.at("weight") != 1)
@@ -45,29 +61,49 @@ Message message_in(const Json& object) {
   return message;
 }
 
-Example example_in(const Json& object) {
+Example form_in(const Json& object, Keys& unread) {
   if (has_value(object, "messages")) {
     refuse_tools(object);
     if (!object.at("messages").is_array()) throw Error("expected a list as \"messages\"");
     Example example{Example::Form::messages, {}};
-    for (const Json& message : object.at("messages"))
+    for (const Json& message : object.at("messages")) {
       example.messages.push_back(message_in(message));
+      add_other_keys(message, {"role", "content", "weight"}, unread);
+    }
+    for (const char* key : {"completion", "text"}) refuse_beside(object, "messages", key);
+    // Published chats often repeat their first question as "prompt".
+    if (has_value(object, "prompt") &&
+        std::ranges::count(example.messages, string_under(object, "prompt"), &Message::content) ==
+            0)
+      refuse_beside(object, "messages", "prompt");
     if (std::ranges::count(example.messages, "assistant", &Message::role) == 0)
       throw Error("no message is the assistant's, so there is nothing to learn");
     return example;
   }
-  if (has_value(object, "completion") ||
-      (has_value(object, "prompt") && !has_value(object, "text"))) {
+  if (has_value(object, "text")) {
+    for (const char* key : {"prompt", "completion", "system"}) refuse_beside(object, "text", key);
+    const Message text{"assistant", string_under(object, "text")};
+    return {Example::Form::text, {text}};
+  }
+  if (has_value(object, "prompt") || has_value(object, "completion")) {
     const Message prompt{"user", string_under(object, "prompt")};
     const Message completion{"assistant", string_under(object, "completion")};
     return {Example::Form::completion, {prompt, completion}};
   }
-  if (has_value(object, "text")) {
-    const Message text{"assistant", string_under(object, "text")};
-    return {Example::Form::text, {text}};
-  }
   throw Error(
       R"(expected an object with "messages", with "prompt" and "completion", or with "text")");
+}
+
+Example example_in(const Json& object, Keys& unread) {
+  Example example = form_in(object, unread);
+  add_other_keys(object, {"messages", "prompt", "completion", "text", "system"}, unread);
+  const Message system{"system", has_value(object, "system") ? string_under(object, "system") : ""};
+  if (system.content.empty()) return example;
+  if (example.messages.front().role == "system")
+    throw Error("expected one system message, but got \"system\" and another in \"messages\"");
+  example.form = Example::Form::messages;
+  example.messages.insert(example.messages.begin(), system);
+  return example;
 }
 
 MarkedIds encode_document(const Example& example, const Tokenizer& tokenizer) {
@@ -85,13 +121,14 @@ MarkedIds encode_document(const Example& example, const Tokenizer& tokenizer) {
 
 std::vector<Example> parse_examples(std::string_view lines, const std::string& path) {
   std::vector<Example> examples;
+  Keys unread;
   for (std::int64_t number = 1; !lines.empty(); ++number) {
     const std::string_view line = lines.substr(0, lines.find('\n'));
     lines.remove_prefix(std::min(line.size() + 1, lines.size()));
     if (line.find_first_not_of(" \t") == std::string::npos) continue;
     const auto place = [&] { return path + ", line " + std::to_string(number) + ": "; };
     try {
-      examples.push_back(example_in(Json::parse(line)));
+      examples.push_back(example_in(Json::parse(line), unread));
     } catch (const Json::exception& error) {
       throw Error(place() +
                   "expected a whole JSON object on each line: " + one_line(error.what(), 200));
@@ -100,6 +137,11 @@ std::vector<Example> parse_examples(std::string_view lines, const std::string& p
     }
   }
   if (examples.empty()) throw Error(path + " has no examples");
+  std::string names;
+  for (const std::string& key : unread) names += (names.empty() ? "\"" : ", \"") + key + '"';
+  if (!names.empty())
+    std::fprintf(stderr, "%s: these keys are not read: %s\n", path.c_str(),
+                 one_line(names, 300).c_str());
   return examples;
 }
 

@@ -20,8 +20,9 @@ struct Example {
   std::vector<Message> messages;
 };
 
-/// Each line is an object with `messages`, with `prompt` and `completion`, or with `text`. Errors
-/// name `path` and the line.
+/// Each line is an object with `messages`, with `prompt` and `completion`, or with `text`. The
+/// first two may have `system`. Errors name `path` and the line, and a note on standard error names
+/// the keys that are not read.
 [[nodiscard]] std::vector<Example> parse_examples(std::string_view lines, const std::string& path);
 
 /// A prompt and its completion are two turns if the model in `folder` has a chat template.

@@ -9,6 +9,7 @@
 #include "chat_template.hpp"
 #include "examples/support/text.hpp"
 #include "framework/core/error.hpp"
+#include "tokenizer/unicode.hpp"
 
 namespace example {
 namespace {
@@ -22,6 +23,8 @@ constexpr std::array llama3_code = {
     "{ifadd_generation_prompt}{'<|start_header_id|>assistant<|end_header_id|>\n\n'}{endif}"};
 
 constexpr std::string_view chatml_system = "<|im_start|>system\n";
+constexpr std::string_view chatml_given_system =
+    "{'<|im_start|>system\n'+messages[0].content+'<|im_end|>\n'}";
 constexpr std::string_view chatml_end = "<|im_end|>\n";
 constexpr std::string_view knowledge_date = "Cutting Knowledge Date: December 2023\n";
 constexpr std::string_view fixed_date = "26 Jul 2024";
@@ -46,13 +49,11 @@ std::string date_today() {
 
 /// As Python's `strip`.
 std::string stripped(std::string_view text) {
-  constexpr std::u32string_view spaces =
-      U" \t\n\v\f\r\x1C\x1D\x1E\x1F\x85\xA0\u1680\u2028\u2029\u202F\u205F\u3000";
   std::string kept;
   std::size_t size = 0;
   while (!text.empty()) {
     const auto [character, code] = take_character(text);
-    const bool is_space = spaces.find(code) != spaces.npos || (code >= 0x2000 && code <= 0x200A);
+    const bool is_space = tokenization::is_white_space(code) || (code >= 0x1C && code <= 0x1F);
     if (!is_space || !kept.empty()) kept += character;
     if (!is_space) size = kept.size();
   }
@@ -107,11 +108,12 @@ ChatFormat::ChatFormat(Tokenizer tokenizer, const std::string& folder)
   }
 
   for (const auto& [text, is_for_tools] : outline.literals) {
+    if (is_for_tools || (text == chatml_system && has(chatml_given_system))) continue;
     const std::size_t frame = chatml_system.size() + chatml_end.size();
     if (text.starts_with(chatml_system) && text.ends_with(chatml_end) && !default_system_ &&
         has("messages[0].role")) {
       default_system_ = text.substr(chatml_system.size(), text.size() - frame);
-    } else if (!is_for_tools && std::ranges::count(usual_literals, text) == 0 &&
+    } else if (std::ranges::count(usual_literals, text) == 0 &&
                (system_preamble_.empty() || std::ranges::count(dated_literals, text) == 0)) {
       refuse("also has \"" + one_line(text, 60) + '"');
     }

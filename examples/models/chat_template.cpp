@@ -1,5 +1,10 @@
 #include "chat_template.hpp"
 
+#include <algorithm>
+#include <array>
+
+#include "examples/support/text.hpp"
+
 namespace example {
 namespace {
 
@@ -74,11 +79,38 @@ std::string take_code(std::string_view& text, std::string_view end,
   return code;
 }
 
+/// Whether a condition is surely false in a chat without tools.
+bool needs_tools(std::string_view condition) {
+  static constexpr auto tests = std::to_array<std::string_view>(
+      {"tools", "toolsisnotnone", "nottoolsisnone", "builtin_toolsisdefined", "message.tool_calls",
+       "'tool_calls'inmessage", "message.role=='tool'", "message.role=='ipython'"});
+  if (condition.find('(') != std::string::npos) return false;
+  if (const std::size_t at = condition.find(" or "); at != std::string::npos)
+    return needs_tools(condition.substr(0, at)) && needs_tools(condition.substr(at + 4));
+  if (const std::size_t at = condition.find(" and "); at != std::string::npos)
+    return needs_tools(condition.substr(0, at)) || needs_tools(condition.substr(at + 5));
+  std::vector<TemplateOutline::Literal> ignored;
+  return std::ranges::count(tests, take_code(condition, "%}", ignored)) != 0;
+}
+
+/// Opens or closes a block. `within_tools` says of each open one whether it needs tools to run.
+void follow_statement(std::string_view source, std::vector<bool>& within_tools) {
+  const std::string line = one_line(source.substr(0, source.find_last_not_of("-%}") + 1));
+  std::string_view rest = line;
+  const std::string_view word = take_prefix(rest, rest.find_first_of(" ("));
+  const bool goes_on = word == "elif" || word == "else";
+  if ((goes_on || word == "endif" || word == "endfor") && within_tools.size() > 1)
+    within_tools.pop_back();
+  if (word == "for") take_prefix(rest, std::min(rest.find(" in "), rest.size()) + 4);
+  if (goes_on || word == "if" || word == "for")
+    within_tools.push_back(within_tools.back() || (rest.size() < 1000 && needs_tools(rest)));
+}
+
 }  // namespace
 
 TemplateOutline outline_of(std::string_view jinja) {
   TemplateOutline outline;
-  std::vector<bool> within_tools = {false};  // for the whole, and for each open `if`
+  std::vector<bool> within_tools = {false};  // for the whole, and for each open block
   std::string_view tag;
   std::string code;
   if (jinja.ends_with('\n')) jinja.remove_suffix(1);
@@ -98,13 +130,14 @@ TemplateOutline outline_of(std::string_view jinja) {
     }
     if (jinja.starts_with('-')) jinja.remove_prefix(1);
     const std::size_t first = outline.literals.size();
+    const std::string_view source = jinja;
     code = take_code(jinja, tag == "{{" ? "}}" : "%}", outline.literals);
-    if (tag == "{%" && code.starts_with("if"))
-      within_tools.push_back(within_tools.back() || code.find("tool") != std::string::npos);
-    if (tag == "{%" && code.starts_with("endif") && within_tools.size() > 1)
-      within_tools.pop_back();
+    if (tag == "{%") follow_statement(source.substr(0, source.size() - jinja.size()), within_tools);
+    const bool asks_of_tools = tag == "{%" &&
+                               (code.starts_with("if") || code.starts_with("elif")) &&
+                               code.find("tool") != std::string::npos;
     for (std::size_t i = first; i < outline.literals.size(); ++i)
-      outline.literals[i].is_for_tools = within_tools.back();
+      outline.literals[i].is_for_tools = within_tools.back() || asks_of_tools;
     outline.code += '{' + code.substr(0, code.size() - code.ends_with('-')) + '}';
   }
   return outline;

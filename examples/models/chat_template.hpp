@@ -12,7 +12,7 @@ struct TemplateOutline {
   /// A string in a tag.
   struct Literal {
     std::string text;
-    bool is_for_tools = false;  ///< it lies within an `if` whose condition speaks of tools
+    bool is_for_tools = false;  ///< it tests for tools, or cannot be reached without them
   };
 
   /// Each tag's code in braces, in one spelling: without spaces, with `.role` for `['role']`, and

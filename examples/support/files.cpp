@@ -54,7 +54,7 @@ void make_model_folder(const std::string& path, bool force) {
   for (const char* name :
        {"config.json", "generation_config.json", "model.safetensors", "tokenizer.json",
         "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-        "chat_template.jinja", "vocab.json", "vocab.txt", "merges.txt"}) {
+        "chat_template.jinja", "vocab.json", "merges.txt"}) {
     if (!force && fs::exists(fs::path(path) / name))
       throw Error(path + " already has a " + name + "; name another folder, or give --force");
   }

@@ -67,6 +67,7 @@ class FetchModel(unittest.TestCase):
             capture_output=True,
             text=True,
         )
+        self.said = done.stderr
         return done.stderr if done.returncode != 0 else ""
 
     def files(self) -> dict[str, bytes]:
@@ -89,6 +90,15 @@ class FetchModel(unittest.TestCase):
         self.assertIn("--force", self.fetch("some/pickle"))
         self.assertEqual(self.fetch("some/pickle", "--force"), "")
         self.assertEqual(self.files(), MODELS["some/pickle"])
+        self.assertIn(f"removed {self.folder}/model.safetensors", self.said)
+
+    def test_files_that_would_not_be_read_stay(self) -> None:
+        self.folder.mkdir()
+        own = dict.fromkeys(("vocab.json", "merges.txt", "vocab.txt", "pytorch_model.bin"), b"mine")
+        for name, contents in own.items():
+            (self.folder / name).write_bytes(contents)
+        self.assertEqual(self.fetch("some/shards", "--force"), "")
+        self.assertEqual(self.files(), MODELS["some/shards"] | own)
 
     def test_a_failure_leaves_the_folder_as_it_was(self) -> None:
         self.assertEqual(self.fetch("some/net"), "")

@@ -3,10 +3,13 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
 import torch
+from bridge import BUILD
 from models import MODELS, ModelTest, as_tensor, report
 from safetensors.torch import load_file, save_file
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -41,6 +44,27 @@ CHATML_WITH_TOOLS = (
 """
     + CHATML
     + "\n"
+)
+CHATML_WITH_ELSE = (
+    """{%- if tools is not none and tools %}
+    {{- "Call these" }}
+{%- else %}
+    {%- if messages[0].role == "system" %}
+        {{- '<|im_start|>system\\n' + messages[0].content + '<|im_end|>\\n' }}
+    {%- else %}
+        {{- '<|im_start|>system\\nYou are Bob.<|im_end|>\\n' }}
+    {%- endif %}
+{%- endif %}
+{%- for message in messages %}
+    {%- if message.role != "system" and not message.tool_calls and message.role != "tool" %}
+        {{- '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}
+    {%- elif message.role == "assistant" %}
+        {%- for call in message.tool_calls %}{{ "<call>" }}{% endfor %}
+    {%- elif message['role'] == "tool" or message.role == "ipython" -%}
+        {{- "<result>" }}
+    {%- endif %}
+{%- endfor %}"""
+    + ANSWER
 )
 LLAMA3_TURNS = """{%- for message in messages %}
     {{- '<|start_header_id|>' + message['role'] + '<|end_header_id|>\\n\\n'
@@ -216,6 +240,13 @@ class LlamaTest(ModelTest):
         shutil.copytree(self.folder / "shards", folder, dirs_exist_ok=True)
         self.check_model("shards", folder)
 
+    def test_weights_that_are_no_floats_are_refused(self) -> None:
+        path = self.tiny() / "model.safetensors"
+        save_file({key: value.to(torch.int8) for key, value in load_file(path).items()}, path)
+        for options in ((), ("--quantize",)):
+            printed = self.example("gpt", "--model", path.parent, *options, status=1)
+            self.assertIn("expected floats in embed_tokens.weight", printed)
+
     def test_other_options_are_refused_by_name(self) -> None:
         folder = self.tiny()
         original = (folder / "config.json").read_text()
@@ -229,7 +260,8 @@ class LlamaTest(ModelTest):
             "quantization_config": {"quantization_config": {"bits": 4}},
             "no multiple of num_key_value_heads": {"num_key_value_heads": 3},
             "sizes are not those of the weights": {"head_dim": 2_000_000_000},
-            "mlp.up_proj.bias": {"mlp_bias": True, "num_hidden_layers": 1},
+            "mlp.down_proj.bias [32], but it is missing": {"mlp_bias": True},
+            "also have layers.1.": {"num_hidden_layers": 1},
         }
         for words, changes in cases.items():
             (folder / "config.json").write_text(original)
@@ -241,10 +273,17 @@ class LlamaTest(ModelTest):
             turns("the user", "the assistant"),
             turns("\n\n the 猫 ", "\n and\xa0", "more", "", system=" the system\n"),
         ]
-        lines = as_tensor(as_lines([{"messages": chat} for chat in chats]))
+        examples: list[dict[str, Any]] = [{"messages": chat} for chat in chats]
+        examples += [
+            {"system": "Be brief.", "messages": chats[0], "prompt": "the user"},
+            {"system": "Be brief.", "prompt": "the user", "completion": "the assistant"},
+        ]
+        chats += 2 * [turns("the user", "the assistant", system="Be brief.")]
+        lines = as_tensor(as_lines(examples))
         dates = ('"26 Jul 2024"', 'strftime_now("%d %b %Y")')
         dated = [LLAMA3_DATED.replace("DATE", date) for date in dates]
-        for template in (CHATML, CHATML_WITH_TOOLS, "{{ bos_token }}" + LLAMA3_TURNS, *dated):
+        chatml = (CHATML, CHATML_WITH_TOOLS, CHATML_WITH_ELSE)
+        for template in (*chatml, "{{ bos_token }}" + LLAMA3_TURNS, *dated):
             tokenizer = tiny_tokenizer(template)
             tokenizer.save_pretrained(self.folder / "tokenizer")
             ours = self.run_model("examples", self.folder / "tokenizer", {"lines": lines})
@@ -269,6 +308,9 @@ class LlamaTest(ModelTest):
         cases = {
             "[INST]": "{% for m in messages %}[INST] {{ m.content }} [/INST]{% endfor %}",
             'also has "<think>"': CHATML + "{{ '<think>' }}",
+            'also has "Ann"': "{% if tools %}{% else %}{{ 'Ann' }}{% endif %}" + CHATML,
+            'also has "Bob"': "{% if not tools %}{{ 'Bob' }}{% endif %}" + CHATML,
+            'also has "Cy"': "{% if tools or messages %}{{ 'Cy' }}{% endif %}" + CHATML,
             'between its tags: "Be kind."': "Be kind.\n" + CHATML,
             "between its tags": CHATML.replace("{% endfor", "\n{% endfor"),
             "also writes eos_token": CHATML + "{{ eos_token }}",
@@ -377,6 +419,17 @@ class LlamaTest(ModelTest):
             divergence = (exact.exp() * (exact - rough)).sum(-1).mean().item()
             report(f"{key}: mean divergence {divergence:.1e}")
             self.assertTrue(1e-6 < divergence < 0.02, divergence)
+
+    def test_published_model_is_quantized_without_being_read_whole(self) -> None:
+        # From a small process, since a child's peak starts at its parent's.
+        measure = (
+            "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+            "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        )
+        options = ("--model", str(PUBLISHED), "--prompt", "A", "--tokens", "1", "--quantize")
+        command = [sys.executable, "-c", measure, str(BUILD / "examples/gpt"), *options]
+        kilobytes = int(subprocess.check_output(command).split()[-1])
+        self.assertLess(kilobytes, 350_000)  # the codes and the file together take 430 MB
 
     def test_published_chat_reads_each_turn_once(self) -> None:
         questions = ["My name is Zoë. Greet me with an emoji.", "What is my name?"]

@@ -165,6 +165,18 @@ class TokenizerTest(TestInFolder):
         jobs = [{"text": "a\n\n1"}]
         self.assertNotEqual(ask(generic, encode=jobs)["encoded"], ask(SMOL, encode=jobs)["encoded"])
 
+    def test_the_class_and_the_model_type_choose_the_stages(self) -> None:
+        def change(path: Path, **keys: Any) -> None:
+            path.write_text(json.dumps(json.loads(path.read_text()) | keys))
+
+        for kind in ("llama", "mistral", "qwen2"):
+            with self.subTest(kind):
+                folder = self.copy(SMOL, "tokenizer.json", "tokenizer_config.json")
+                change(folder / "config.json", model_type=kind)
+                change(folder / "tokenizer.json", normalizer={"type": "Lowercase"})
+                self.check_folder(folder, 50)
+        self.check_folder(self.copy(MODELS / "tokenizers/bert-base-cased", "tokenizer.json"), 50)
+
     def test_saved_folders_open_in_transformers(self) -> None:
         saved = self.folder / "saved"
         for folder in (MINI, SMOL):  # each replaces the one before
@@ -177,6 +189,9 @@ class TokenizerTest(TestInFolder):
             len(ask(characters=text, save=saved, encode=[{"text": text}])["encoded"][0]), len(text)
         )
         self.assertFalse((saved / "tokenizer.json").exists())
+        self.check_folder(saved, 50)
+        ask(MINI, save=saved)
+        self.assertTrue((saved / "vocab.json").exists())
         self.check_folder(saved, 50)
 
     def test_normalizers(self) -> None:

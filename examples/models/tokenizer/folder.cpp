@@ -1,6 +1,7 @@
 #include "folder.hpp"
 
 #include <array>
+#include <cstdio>
 #include <filesystem>
 #include <iomanip>
 #include <set>
@@ -21,7 +22,6 @@ constexpr std::array file_names{"tokenizer.json",
                                 "added_tokens.json",
                                 "vocab.json",
                                 "merges.txt",
-                                "vocab.txt",
                                 "chat_template.jinja"};
 
 constexpr std::string_view gpt2_stages = R"({
@@ -42,6 +42,9 @@ Folder Folder::read(const std::string& path) {
   for (const char* name : file_names) {
     if (auto text = text_if_there(path + '/' + name)) folder.texts_[name] = std::move(*text);
   }
+  const std::string config = path + "/config.json";
+  const Spec model_type = Spec::parse(text_if_there(config).value_or("{}"), config)["model_type"];
+  folder.model_type_ = model_type.text_or("");
   if (folder.texts_.contains("tokenizer.json")) return folder;
   if (!folder.texts_.contains("vocab.json") || !folder.texts_.contains("merges.txt")) {
     throw ember::Error(path +
@@ -50,10 +53,7 @@ Folder Folder::read(const std::string& path) {
 
   // Without tokenizer.json, only the name of a class or a model says what the stages are.
   const Spec settings = folder.json("tokenizer_config.json");
-  const std::string config = path + "/config.json";
-  const Spec kind = settings["tokenizer_class"]
-                        ? settings["tokenizer_class"]
-                        : Spec::parse(text_if_there(config).value_or("{}"), config)["model_type"];
+  const Spec kind = settings["tokenizer_class"] ? settings["tokenizer_class"] : model_type;
   if (kind && kind.text() != "gpt2" && !kind.text().starts_with("GPT2Tokenizer"))
     kind.unsupported("GPT-2's, or a tokenizer.json");
   for (const char* setting : {"add_bos_token", "add_eos_token"}) {
@@ -100,10 +100,16 @@ void Folder::write(const std::string& path) const {
   make_folder(path);
   for (const auto& [name, contents] : texts_)
     write_file(std::filesystem::path(path) / name, contents);
-  for (const char* name : file_names) {
+  // Nothing else that is left there is read beside these files.
+  std::vector<const char*> read = {"tokenizer.json", "tokenizer_config.json",
+                                   "chat_template.jinja"};
+  if (!json("tokenizer_config.json")["added_tokens_decoder"])
+    read.insert(read.end(), {"special_tokens_map.json", "added_tokens.json"});
+  for (const char* name : read) {
     const std::string stale = path + '/' + name;
     std::error_code error;
-    if (!texts_.contains(name)) std::filesystem::remove(stale, error);
+    if (!texts_.contains(name) && std::filesystem::remove(stale, error))
+      std::fprintf(stderr, "removed %s, which would change the saved tokenizer\n", stale.c_str());
     if (error) throw ember::Error("cannot remove " + stale + ": " + error.message());
   }
 }
@@ -116,6 +122,18 @@ const std::string* Folder::text(const std::string& name) const {
 Spec Folder::json(const std::string& name) const {
   const std::string* contents = text(name);
   return Spec::parse(contents ? std::string_view(*contents) : "{}", path_ + '/' + name);
+}
+
+std::string Folder::tokenizer_class() const {
+  if (model_type_ == "mistral") return generic_class;
+  if (model_type_ == "qwen2") return "Qwen2Tokenizer";
+  std::string name = json("tokenizer_config.json")["tokenizer_class"].text_or("");
+  if (name.ends_with("Fast")) name.resize(name.size() - 4);
+  if (name == "PreTrainedTokenizer") return generic_class;
+  if (name.empty() && model_type_ == "gpt2") return "GPT2Tokenizer";
+  if (name.empty() && model_type_ == "roberta") return "RobertaTokenizer";
+  if (name.empty() && model_type_ == "bert") return "BertTokenizer";
+  return name;
 }
 
 Spec Folder::pipeline() const {

@@ -67,10 +67,11 @@ Lexicon::Lexicon(const Vocabulary& vocabulary, const Folder& folder, const Spec&
   const auto file_with = [&](const std::string& key) {
     return older.mentions(key) ? older : settings;
   };
+  const bool is_generic = folder.tokenizer_class() == generic_class;
   for (const auto& [role, usual] : usual_roles()) {
     const Spec file = file_with(role);
     if (file[role]) roles_[role] = add_special(read_token(file[role], true), file);
-    if (file.mentions(role) || has_generic_class(settings)) continue;
+    if (file.mentions(role) || is_generic) continue;
     for (const std::string& token : usual) {
       if (added_ids_.contains(token)) roles_.try_emplace(role, added_ids_.at(token));
     }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "examples/support/text.hpp"
+#include "folder.hpp"
 #include "pattern.hpp"
 #include "stages.hpp"
 #include "unicode.hpp"
@@ -72,8 +73,7 @@ Normalizer all_in_turn(std::vector<Normalizer> normalizers) {
 
 Normalizer bert_normalizer(const Spec& spec, const Spec& settings) {
   const auto option = [&](const char* setting, const char* key, bool fallback) {
-    const bool own = spec[key].flag_or(fallback);
-    return has_generic_class(settings) ? own : settings[setting].flag_or(own);
+    return settings[setting].flag_or(spec[key].flag_or(fallback));
   };
   const bool lowercase = option("do_lower_case", "lowercase", true);
   std::vector<Normalizer> steps;
@@ -88,9 +88,7 @@ Normalizer bert_normalizer(const Spec& spec, const Spec& settings) {
   return all_in_turn(std::move(steps));
 }
 
-}  // namespace
-
-Normalizer read_normalizer(const Spec& spec, const Spec& settings) {
+Normalizer read_steps(const Spec& spec, const Spec& settings) {
   if (!spec) return all_in_turn({});
   const std::string& type = spec.type();
   if (type == "BertNormalizer") return bert_normalizer(spec, settings);
@@ -126,12 +124,24 @@ Normalizer read_normalizer(const Spec& spec, const Spec& settings) {
   if (type == "Sequence") {
     std::vector<Normalizer> steps;
     for (const Spec& step : spec["normalizers"].items())
-      steps.push_back(read_normalizer(step, settings));
+      steps.push_back(read_steps(step, settings));
     return all_in_turn(std::move(steps));
   }
   spec.unsupported(
       "BertNormalizer, Lowercase, StripAccents, NFC, NFD, NFKC, NFKD, Strip, Prepend, Replace or "
       "Sequence");
+}
+
+}  // namespace
+
+Normalizer read_normalizer(const Spec& spec, const Spec& settings, const std::string& class_name) {
+  // transformers gives these classes their own normalizer, whichever tokenizer.json describes.
+  if (class_name == "GPT2Tokenizer" || class_name == "RobertaTokenizer") return all_in_turn({});
+  if (class_name == "Qwen2Tokenizer")
+    return [](std::string_view text) { return in_normal_form(text, {.composed = true}); };
+  const Spec nothing = Spec::parse("{}", "");
+  if (class_name == "BertTokenizer") return bert_normalizer(nothing, settings);
+  return read_steps(spec, class_name == generic_class ? nothing : settings);
 }
 
 }  // namespace example::tokenization

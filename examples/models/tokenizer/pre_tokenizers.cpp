@@ -116,13 +116,19 @@ PreTokenizer read_splitter(const Spec& spec) {
 
 }  // namespace
 
-PreTokenizer read_pre_tokenizer(const Spec& spec, const Spec& settings) {
-  // transformers gives these classes GPT-2's pre-tokenizer, whichever tokenizer.json describes.
-  const std::string name = settings["tokenizer_class"].text_or("");
+PreTokenizer read_pre_tokenizer(const Spec& spec, const Spec& settings,
+                                const std::string& class_name) {
+  // transformers gives these classes their own pre-tokenizer, whichever tokenizer.json describes.
   const Spec prefix_space = settings["add_prefix_space"];
-  if (name.starts_with("GPT2Tokenizer") || name.starts_with("RobertaTokenizer") ||
-      (name.empty() && prefix_space && spec && spec.type() == "ByteLevel")) {
+  if (class_name == "GPT2Tokenizer" || class_name == "RobertaTokenizer" ||
+      (class_name.empty() && prefix_space && spec && spec.type() == "ByteLevel")) {
     return byte_level(prefix_space.flag_or(false), true);
+  }
+  if (class_name == "Qwen2Tokenizer") {
+    return one_then_other(
+        matches_of(R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
+                   R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)"),
+        byte_level(prefix_space.flag_or(false), false));
   }
   return read_splitter(spec);
 }

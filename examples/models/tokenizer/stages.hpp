@@ -1,7 +1,8 @@
 #pragma once
 
 // The stages that a text passes through, each read from its entry in tokenizer.json. Some also take
-// `settings`, from tokenizer_config.json, which win over the entry as they do in transformers.
+// `settings`, from tokenizer_config.json, and the tokenizer's class, which win over the entry as
+// they do in transformers.
 
 #include <cstdint>
 #include <functional>
@@ -18,18 +19,14 @@ namespace example::tokenization {
 
 using TextVisitor = ember::FunctionRef<void(std::string_view)>;
 
-/// Whether the settings name a class of transformers that leaves everything to tokenizer.json.
-[[nodiscard]] inline bool has_generic_class(const Spec& settings) {
-  const std::string name = settings["tokenizer_class"].text_or("");
-  return name == "TokenizersBackend" || name == "PreTrainedTokenizerFast";
-}
-
 using Normalizer = std::function<std::string(std::string_view text)>;
-[[nodiscard]] Normalizer read_normalizer(const Spec& spec, const Spec& settings);
+[[nodiscard]] Normalizer read_normalizer(const Spec& spec, const Spec& settings,
+                                         const std::string& class_name);
 
 /// Cuts a text into words, none of them empty.
 using PreTokenizer = std::function<void(std::string_view text, TextVisitor visit)>;
-[[nodiscard]] PreTokenizer read_pre_tokenizer(const Spec& spec, const Spec& settings);
+[[nodiscard]] PreTokenizer read_pre_tokenizer(const Spec& spec, const Spec& settings,
+                                              const std::string& class_name);
 
 /// The post-processor: where the texts go among the special tokens.
 class Template {
