@@ -66,6 +66,7 @@ class PyTorchFiles(TestInFolder):
         plain: list[Any] = [None, 0.5, -1, 2**40, -(2**70), 10**700]
         plain += ["é", b"", b"\xff", bytearray(2), 1j, ()]
         plain += [{1}, frozenset("a"), torch.Size([2]), torch.device("cuda:1"), torch.bfloat16]
+        plain += [range(3), collections.deque([0.5], maxlen=2), collections.defaultdict(str)]
         x = torch.randn(2)
         run = {
             "model": model.state_dict(),
@@ -73,11 +74,17 @@ class PyTorchFiles(TestInFolder):
             "schedule": schedule.state_dict(),
             "plain": [*plain, list(range(3000)), [[0] * 3000] * 3000],
             "history": collections.defaultdict(list, {-300: [0.5, x], ("user", "item"): (x,)}),
+            "recent": [collections.deque([x]), collections.deque([1, x, 2], maxlen=5)],
         }
         expected = {f"model.{key}": value for key, value in model.state_dict().items()}
         for i, key in itertools.product(range(4), ("step", "exp_avg", "exp_avg_sq")):
             expected[f"optimizer.state.{i}.{key}"] = optimizer.state_dict()["state"][i][key]
-        expected |= {"history.-300.1": x, "history.user.item.0": x}
+        expected |= {
+            "history.-300.1": x,
+            "history.user.item.0": x,
+            "recent.0.0": x,
+            "recent.1.1": x,
+        }
         for protocol in (2, 3, 4, 5):
             self.check(run, expected, pickle_protocol=protocol)
 
@@ -104,6 +111,7 @@ class PyTorchFiles(TestInFolder):
             "nested": torch.nested.nested_tensor([x, x]),
             "too large": torch.tensor([2**63], dtype=torch.uint64),
             "storage": torch.ones(2).untyped_storage(),
+            "13 dimensions": torch.ones([1] * 13),
         }
         for cause, odd in lacking.items():
             with self.subTest(cause):
@@ -111,6 +119,14 @@ class PyTorchFiles(TestInFolder):
                 with self.assertRaisesRegex(EmberError, f'left out:\n  "odd": .*{cause}'):
                     call("load_without_warning", self.path)
                 assert_equal(self.loaded(), {"x": x})
+
+    def test_tensors_under_keys_without_a_spelling_are_left_out(self) -> None:
+        x = torch.eye(2)
+        for key in (0.5, None, (1, None)):
+            torch.save({"odd": {key: x}, "x": x}, self.path)
+            with self.assertRaisesRegex(EmberError, 'left out:\n  "odd.*": it is under a key'):
+                call("load_without_warning", self.path)
+            assert_equal(self.loaded(), {"x": x})
 
     def test_without_checksums_and_zipped_again(self) -> None:
         state = {"x": torch.zeros(1000)}

@@ -89,7 +89,6 @@ TEST_CASE("a pickle that is unsafe or malformed is refused by its cause") {
       {"N)R", "expected a name to call"},
       {"ctorch._utils\n_rebuild_tensor_v2\n)R", "argument 0 is missing"},
       {"ctorch\nFloatStorage\n)R", "expected a tensor, but found torch.FloatStorage"},
-      {"}N" + x + "s", "a key that is no text"},
       {"}(" + pickled("a.0") + x + pickled("a") + x + "\x85u",
        "\"a.0\": two tensors have this key"},
       {pickled_view(0, {1}, {1}, "Short", "1"), "there is no storage \"1\""},

@@ -37,9 +37,14 @@ class Flattener {
     std::size_t position;
   };
 
+  struct Key {
+    std::string text;
+    bool is_spelled = true;  ///< otherwise a question mark stands for some part
+  };
+
   void spend(std::size_t cost) {
-    if ((budget_ -= static_cast<std::int64_t>(cost)) < 0)
-      fail("its pickle unfolds to more keys than the limit for its size");
+    budget_ -= static_cast<std::int64_t>(cost);
+    if (budget_ < 0) fail("its pickle unfolds to more keys than the limit for its size");
   }
 
   void visit(const Pickled& object, int depth) {
@@ -52,7 +57,7 @@ class Flattener {
     if (object.kind == Kind::call) {
       visit_call(object.text, *object.arguments, depth);
     } else if (object.kind == Kind::persistent) {
-      left_out_.add(next_key(), "it is a storage without a tensor");
+      left_out_.add(next_key().text, "it is a storage without a tensor");
     }
     const bool has_keys = object.kind == Kind::dict || object.kind == Kind::call;
     for (std::size_t i = has_keys ? 1 : 0; i < object.items.size(); i += has_keys ? 2 : 1) {
@@ -80,7 +85,10 @@ class Flattener {
   }
 
   void add(std::string_view function, const Pickled& arguments) {
-    const std::string key = next_key();
+    const Key next = next_key();
+    const std::string& key = next.text;
+    if (!next.is_spelled)
+      return left_out_.add(key, "it is under a key that is no text, integer or tuple of those");
     concerning(in_quotes(key), [&] {
       left_out_.attempt(key, [&] {
         if (!tensors_.emplace(key, rebuilder_.rebuild(function, arguments)).second)
@@ -90,18 +98,18 @@ class Flattener {
   }
 
   /// Counts a tensor at the current path, and spells that.
-  std::string next_key() {
+  Key next_key() {
     ++found_;
     spend(cost_of_tensor);
-    std::string key;
+    Key key;
     const auto append = [&](std::string_view word) {
       spend(word.size() + 1);
-      key.append(".").append(word);
+      key.text.append(".").append(word);
     };
     const auto append_key = [&](const Pickled* word) {
       if (word->kind != Kind::text && word->kind != Kind::integer) {
-        fail("a tensor in {} is under a key that is no text, integer or tuple of those",
-             in_quotes(key.erase(0, 1)));
+        key.is_spelled = false;
+        return append("?");
       }
       append(word->kind == Kind::text ? word->text : std::to_string(word->number));
     };
@@ -114,7 +122,8 @@ class Flattener {
         append_key(step.key);
       }
     }
-    return key.erase(0, 1);
+    key.text.erase(0, 1);
+    return key;
   }
 
   std::int64_t budget_;

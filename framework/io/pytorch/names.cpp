@@ -32,13 +32,14 @@ TorchNames all_torch_names() {
   add("collections.OrderedDict", Role::dict);
   add("collections.defaultdict", Role::dict);
   add("collections.Counter", Role::wrapper);
+  add("collections.deque", Role::wrapper);
   add("torch.Size", Role::wrapper);
   add("torch.serialization._get_layout", Role::wrapper);
   add("_codecs.encode", Role::plain);  // bytes, in protocol 2
   for (const std::string module : {"builtins.", "__builtin__."}) {
     for (const char* name : {"set", "frozenset"}) add(module + name, Role::wrapper);
-    for (const char* name :
-         {"bytes", "bytearray", "complex", "dict", "list", "int", "long", "float"})
+    for (const char* name : {"bytes", "bytearray", "complex", "dict", "list", "int", "long",
+                             "float", "bool", "str", "unicode", "tuple", "range", "xrange"})
       add(module + name, Role::plain);
   }
   for (const char* name : {"Tensor", "device", "per_tensor_affine", "per_channel_affine",

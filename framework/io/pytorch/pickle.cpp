@@ -241,6 +241,7 @@ class PickleParser {
     top().items.insert(top().items.end(), items.begin(), items.end());
   }
   void append(const Items& items) {
+    if (top().kind == Kind::call && top().text == "collections.deque") top() = {.kind = Kind::list};
     if (top().kind != Kind::list) malformed("expected a list");
     extend(items);
   }

@@ -26,6 +26,10 @@ std::int64_t count_argument(const Pickled& tuple, std::size_t position) {
 
 template <class List>
 List counts_in(const Pickled& tuple) {
+  if (std::ssize(tuple.items) > max_rank) {
+    throw Unsupported(
+        fmt::format("it has {} dimensions, but the limit is {}", tuple.items.size(), max_rank));
+  }
   List counts;
   for (std::size_t i = 0; i < tuple.items.size(); ++i) counts.push_back(count_argument(tuple, i));
   return counts;
