@@ -7,6 +7,10 @@
 
 #include "framework/io/state_dict.hpp"
 
+namespace ember::nn {
+class Module;
+}  // namespace ember::nn
+
 namespace ember::io {
 
 /// Text that a safetensors file holds beside its tensors.
@@ -29,10 +33,7 @@ void save_safetensors(const StateDict& tensors, const std::string& path,
 [[nodiscard]] StateDict load_safetensors(const std::string& path, const LoadOptions& options = {});
 
 /// An open file, or an index and its shards. Headers are checked at once, and tensors are read one
-/// at a time. This fills a model with room for only one tensor more:
-///
-///     const io::SafetensorsFile file(path);
-///     for (const auto& [key, weight] : model.state_dict()) weight.copy_(file.load(key));
+/// at a time.
 class SafetensorsFile {
  public:
   explicit SafetensorsFile(const std::string& path) : SafetensorsFile("SafetensorsFile", path) {}
@@ -48,6 +49,11 @@ class SafetensorsFile {
   [[nodiscard]] Metadata metadata() && { return metadata(); }
   /// Reads one tensor. Refuses one of a kind that Ember lacks.
   [[nodiscard]] Variable load(const std::string& key, const LoadOptions& options = {}) const;
+  /// A tensor's shape. A dense one is not read for it.
+  [[nodiscard]] Shape shape(const std::string& key) const;
+  /// Reads only `load(key).narrow(0, first, count)` of a dense tensor.
+  [[nodiscard]] Variable load_rows(const std::string& key, std::int64_t first, std::int64_t count,
+                                   const LoadOptions& options = {}) const;
 
   /// For Ember's own layers: the keys as they are stored, with three for a sparse Variable.
   [[nodiscard]] std::vector<std::string> stored_keys() const;
@@ -64,6 +70,10 @@ class SafetensorsFile {
   struct Contents;
   std::shared_ptr<const Contents> contents_;
 };
+
+/// `Module::load_state_dict` of a file or an index, with the same checks before anything changes.
+/// Dense tensors go into place a few MB at a time, so the weights are never held twice.
+void load_model(nn::Module& model, const std::string& path);
 
 }  // namespace ember::io
 

@@ -34,16 +34,43 @@ TEST_CASE("a sharded model loads from its index, whole or one tensor at a time")
   const std::string index = saved.with_bias_in("\"2\"");
   check_identical(io::load_safetensors(index), saved.layer.state_dict());
 
-  const nn::Linear layer(300, 200);
+  nn::Linear layer(300, 200);
   reset_peak_memory();
   const io::SafetensorsFile file(index);
   CHECK(memory_stats().peak_bytes_in_use == memory_stats().bytes_in_use);
   CHECK(file.metadata().at("format") == "pt");
-  for (const auto& [key, weight] : layer.state_dict()) weight.copy_(file.load(key));
+  CHECK(file.shape("weight") == Shape{200, 300});
+  check_identical({{"x", file.load_rows("weight", 190, 10)}},
+                  {{"x", saved.layer.weight.detach().narrow(0, 190, 10)}});
+  CHECK_REFUSED(file.load_rows("weight", 191, 10), "has no 10 rows from row 191");
+  CHECK_REFUSED(file.load_rows("absent", 0, 1), "no such dense tensor");
+  io::load_model(layer, index);
   check_identical(layer.state_dict(), saved.layer.state_dict());
 
   put(index, "\xEF\xBB\xBF\r\n" + contents(index));
   CHECK(io::load_safetensors(index).size() == 2);
+}
+
+TEST_CASE("load_model never holds the weights twice, and changes nothing if they do not fit") {
+  const Folder folder;
+  nn::Linear layer(2000, 1000);
+  const StateDict before = {{"weight", layer.weight.detach().clone()},
+                            {"bias", layer.bias.detach().clone()}};
+  StateDict saved = {{"weight", randn({1000, 2000})}, {"bias", ones({1})}};
+  io::save_safetensors(saved, folder / "f");
+  CHECK_REFUSED(io::load_model(layer, folder / "f"), "bias must be dense with shape [1000]");
+  check_identical(layer.state_dict(), before);
+
+  saved["bias"] = ones({1000});
+  io::save_safetensors(saved, folder / "f");
+  reset_peak_memory();
+  io::load_model(layer, folder / "f");
+  CHECK(memory_stats().peak_bytes_in_use - memory_stats().bytes_in_use < 3'000'000);
+  check_identical(layer.state_dict(), saved);
+
+  layer.bias = layer.weight;
+  io::save_safetensors({{"weight", saved["weight"]}, {"bias", -saved["weight"]}}, folder / "f");
+  CHECK_REFUSED(io::load_model(layer, folder / "f"), "are tied");
 }
 
 TEST_CASE("an index and its shards may be links, as in Hugging Face's cache") {

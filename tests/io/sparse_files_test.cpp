@@ -89,6 +89,11 @@ TEST_CASE("a module's sparse parameters and buffers are loaded, all or none") {
   check_identical(second.state_dict(), state);
   CHECK(second.weight.requires_grad());
 
+  io::save_safetensors(state, folder / "f");
+  SparseMembers third;
+  io::load_model(third, folder / "f");
+  check_identical(third.state_dict(), state);
+
   second.graph = second.weight;
   CHECK_REFUSED(second.load_state_dict(state), "graph and weight are tied");
 }

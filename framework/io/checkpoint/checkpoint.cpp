@@ -10,6 +10,7 @@
 #include "framework/io/detail/file.hpp"
 #include "framework/io/detail/sparse_arrays.hpp"
 #include "framework/io/safetensors.hpp"
+#include "framework/nn/module.hpp"
 
 namespace ember::io {
 
@@ -85,6 +86,16 @@ class FileSource final : public TensorSource {
     return same;
   }
 
+  /// Makes the plan's copies, and finishes it.
+  void run(const LoadPlan& plan) const {
+    concerning("the file could be read at first, but now not, so the parts are only partly loaded",
+               [&] {
+                 for (const LoadPlan::Copy& copy : plan.copies) stream(copy);
+               });
+    plan.finish();
+  }
+
+ private:
   void stream(const LoadPlan::Copy& copy) const {
     copy.target.storage().bump_version();
     for_each_slab(copy.target.shape(), slab_elements, [&](const Slab& slab) {
@@ -93,7 +104,6 @@ class FileSource final : public TensorSource {
     });
   }
 
- private:
   [[nodiscard]] Tensor read(const Tensor& value, const Slab& slab) const {
     const auto found = keys_.find(&value.storage());
     if (found == keys_.end()) return slab.of(value);
@@ -181,12 +191,26 @@ void load_checkpoint(const Parts& parts, const std::string& path,
       state.emplace(key, is_deferred ? source.defer(key) : Variable(file.read(key, 0, shape)));
     }
     Unpacking unpacking(wanted, join_sparse(std::move(state)), source);
-    concerning("the file could be read at first, but now not, so the parts are only partly loaded",
-               [&] {
-                 for (const LoadPlan::Copy& copy : unpacking.plan().copies) source.stream(copy);
-               });
-    unpacking.plan().finish();
+    source.run(unpacking.plan());
     unpacking.commit();
+  });
+}
+
+void load_model(nn::Module& model, const std::string& path) {
+  const SafetensorsFile file("load_model", path);
+  concerning("load_model: " + path, [&] {
+    FileSource source(file);
+    StateDict state;
+    for (const std::string& key : file.stored_keys()) {
+      concerning(in_quotes(key), [&] {
+        const Shape shape = file.signature(key).shape;
+        const bool is_deferred = !sparse_owner(key) && !shape.empty() && shape != Shape{1};
+        state.emplace(key, is_deferred ? source.defer(key) : Variable(file.read(key, 0, shape)));
+      });
+    }
+    const LoadPlan plan = LoadAccess::plan(model, join_sparse(std::move(state)), source);
+    plan.check_ties(source);
+    source.run(plan);
   });
 }
 

@@ -165,6 +165,25 @@ Variable io::SafetensorsFile::load(const std::string& key, const LoadOptions& op
                     [&] { return contents_->load(key, options.device); });
 }
 
+Shape io::SafetensorsFile::shape(const std::string& key) const {
+  if (!contents_->holders.contains(key)) return load(key).shape();
+  return concerning(contents_->subject + ": " + in_quotes(key),
+                    [&] { return contents_->entry_of(key).shape; });
+}
+
+Variable io::SafetensorsFile::load_rows(const std::string& key, std::int64_t first,
+                                        std::int64_t count, const LoadOptions& options) const {
+  return concerning(contents_->subject + ": " + in_quotes(key), [&] {
+    if (!contents_->holders.contains(key)) fail("there is no such dense tensor");
+    Shape rows = contents_->entry_of(key).shape;
+    if (rows.empty() || first < 0 || count < 0 || count > rows[0] - first)
+      fail("its shape {} has no {} rows from row {}", rows, count, first);
+    rows[0] = count;
+    const std::int64_t start = first * Layout::contiguous(rows).strides[0];
+    return Variable(on_device(contents_->read(key, start, rows), options.device));
+  });
+}
+
 std::vector<std::string> io::SafetensorsFile::stored_keys() const {
   std::vector<std::string> names;
   for (const auto& entry : contents_->holders) names.push_back(entry.first);
