@@ -25,6 +25,7 @@
 #include "support/fingerprint.hpp"
 #include "support/interruption.hpp"
 #include "support/search_task.hpp"
+#include "support/text.hpp"
 #include "support/vector_index.hpp"
 
 using namespace ember;
@@ -336,8 +337,13 @@ void search(const Encoder& encoder, const example::SearchTask& task, example::Ve
     std::fprintf(stderr, "type a query on each line, and Ctrl-D to end\n");
     for (example::Text query; ++query.line, std::getline(std::cin, query.text);) {
       if (query.text.ends_with('\r')) query.text.pop_back();
-      if (query.is_blank()) continue;
-      answer(encoder, corpus, {query}, "standard input", settings.top, false);
+      if (std::string rest = query.text; example::take_whole_characters(rest) != query.text) {
+        std::fprintf(stderr, "standard input: line %" PRId64 " is not UTF-8\n", query.line);
+      } else if (query.is_blank()) {
+        continue;
+      } else {
+        answer(encoder, corpus, {query}, "standard input", settings.top, false);
+      }
       std::printf("\n");
       std::fflush(stdout);
     }

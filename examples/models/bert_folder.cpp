@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "examples/support/text.hpp"
 #include "model_folder.hpp"
 
 namespace example {
@@ -141,7 +142,15 @@ PretrainedBert PretrainedBert::load(const std::string& folder) {
   for (const auto& [key, unset] : network.state_dict()) {
     const std::string name = published_bert_key(key, config.family);
     if (!published.contains(name)) file.refuse("the weights that go with it lack " + name);
-    weights[key] = published.at(name);
+    check_floats(published.at(name), name, folder);
+    weights[key] = published.extract(name).mapped();
+  }
+  for (const auto& [name, unused] : published) {
+    const bool is_inside = name.starts_with("embeddings.") || name.starts_with("encoder.") ||
+                           name.starts_with("transformer.");
+    // Older files also hold two constants.
+    if (is_inside && name != "embeddings.position_ids" && name != "embeddings.token_type_ids")
+      file.refuse("the weights also have " + one_line(name, 100) + ", which is not supported");
   }
   load_weights(network, weights, folder);
   network.eval();

@@ -101,6 +101,14 @@ EncoderSettings EncoderSettings::load(const std::string& folder) {
     settings.similarity = choice_named<Similarity>(similarity, similarity_names, file);
     settings.prompts = file.get("prompts", settings.prompts);
     settings.default_prompt_name = file.get<std::string>("default_prompt_name", "");
+    if (const std::string& name = settings.default_prompt_name; !name.empty()) {
+      if (!settings.prompts.contains(name) && name != "query" && name != "document")
+        file.refuse("default_prompt_name is \"" + name.substr(0, 40) + "\", which prompts lacks");
+      // sentence-transformers' `encode` puts it before every text. A model that has prompts for
+      // the two roles is meant for `encode_query` and `encode_document`, which ignore it.
+      if (settings.query_prompt().empty() && settings.document_prompt().empty())
+        settings.prompts["query"] = settings.prompts["document"] = settings.prompts[name];
+    }
   }
   return settings;
 }

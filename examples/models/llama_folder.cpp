@@ -71,8 +71,6 @@ LlamaConfig llama_config_in(const Config& file) {
     file.refuse("model_type is \"" + one_line(type, 40) +
                 "\", but only gpt2, llama, mistral and qwen2 are supported");
   }
-  if (file.has("quantization_config"))
-    file.refuse("quantization_config is not supported; take the model with float weights");
   file.expect("hidden_act", "silu");
   file.expect("use_sliding_window", false);
 
@@ -109,48 +107,73 @@ LlamaConfig llama_config_in(const Config& file) {
 }
 
 /// Under the network's names. Older files also hold the frequencies.
-StateDict llama_weights_in(const std::string& folder) {
+StoredWeights llama_weights_in(const std::string& folder) {
   const std::string prefix = "model.";
-  StateDict weights;
-  for (const auto& [key, weight] : read_weights(folder)) {
+  StoredWeights weights;
+  for (const auto& [key, weight] : open_weights(folder)) {
     if (!key.ends_with("rotary_emb.inv_freq"))
-      weights[key.substr(key.starts_with(prefix) ? prefix.size() : 0)] = weight;
+      weights.insert_or_assign(key.substr(key.starts_with(prefix) ? prefix.size() : 0), weight);
   }
   return weights;
 }
 
 /// A tied table may be stored under either name, or both. As in transformers, two that differ are
 /// not tied.
-bool tie(StateDict& weights) {
+bool tie(StoredWeights& weights) {
   if (!weights.contains(head_key)) return true;
-  const Variable& head = weights.at(head_key);
-  const Variable& table = weights.try_emplace(table_key, head).first->second;
-  if (table.shape() != head.shape() || any(table != head).item<bool>()) return false;
-  weights.erase(head_key);
-  return true;
+  const StoredWeight& head = weights.at(head_key);
+  const StoredWeight& table = weights.try_emplace(table_key, head).first->second;
+  if (table.shape() != head.shape() || table.shape().size() != 2) return false;
+  bool same = true;
+  table.for_each_slab([&](std::int64_t first, const Variable& rows) {
+    same = same && all(rows == head.rows(first, rows.size(0))).item<bool>();
+  });
+  if (same) weights.erase(head_key);
+  return same;
 }
 
-/// The state of a quantized network. Each matrix is let go as soon as it has its codes.
-StateDict in_eight_bits(StateDict weights) {
-  const auto codes_of = [](const std::string& key, const Variable& weight) {
-    if (key == table_key) {
-      const auto table = nn::EmbeddingBag::from_pretrained(weight);
-      return nn::QuantizedEmbeddingBag::from_float(table).state_dict();
-    }
-    nn::Linear layer(0, 0, {.bias = false});
-    layer.weight = weight;
-    return nn::QuantizedLinear::from_float(layer).state_dict();
-  };
-  StateDict state;
-  for (auto& [key, weight] : weights) {
-    if (weight.dim() != 2) {
-      state[key] = weight;
-      continue;
-    }
-    for (const auto& [name, value] : codes_of(key, std::exchange(weight, {})))
-      state[key.substr(0, key.rfind('.') + 1) + name] = value;
+/// The key of another tensor of the same layer.
+std::string sibling(const std::string& key, const std::string& name) {
+  return key.substr(0, key.rfind('.') + 1) + name;
+}
+
+/// Rows of a matrix as the state of a quantized layer. No row's codes depend on another row.
+StateDict in_eight_bits(const Variable& rows, bool is_table) {
+  if (is_table) {
+    const auto table = nn::EmbeddingBag::from_pretrained(rows);
+    return nn::QuantizedEmbeddingBag::from_float(table).state_dict();
   }
-  return state;
+  nn::Linear layer(0, 0, {.bias = false});
+  layer.weight = rows;
+  return nn::QuantizedLinear::from_float(layer).state_dict();
+}
+
+/// Fills the network a slab at a time, so that it needs little more memory than its own.
+void stream_weights(const Llama& network, StoredWeights weights, const Config& file,
+                    const std::string& folder) {
+  const StateDict state = network.state_dict();
+  std::map<std::string, Shape> shapes;
+  for (const auto& [key, target] : state) {
+    if (!key.ends_with(".scale_offset"))
+      shapes[key.ends_with(".codes") ? sibling(key, "weight") : key] = target.shape();
+  }
+  check_shapes(file, weights, shapes);
+  for (const auto& [key, weight] : weights) {
+    if (!shapes.contains(key))
+      file.refuse("the weights also have " + one_line(key, 100) + ", which it has no place for");
+  }
+  for (; !weights.empty(); weights.erase(weights.begin())) {
+    const std::string& key = weights.begin()->first;
+    weights.begin()->second.for_each_slab([&](std::int64_t first, const Variable& rows) {
+      check_floats(rows, key, folder);
+      const auto fill = [&](const std::string& name, const Variable& values) {
+        state.at(name).narrow(0, first, rows.size(0)).copy_(values);
+      };
+      if (state.contains(key)) return fill(key, rows);
+      for (const auto& [name, values] : in_eight_bits(rows, key == table_key))
+        fill(sibling(key, name), values);
+    });
+  }
 }
 
 }  // namespace
@@ -161,7 +184,7 @@ Llama read_llama(const std::string& folder, DType dtype, bool quantized) {
   config.dtype = dtype;
   config.quantized = quantized;
 
-  StateDict weights = llama_weights_in(folder);
+  StoredWeights weights = llama_weights_in(folder);
   config.tied = config.tied && tie(weights);
   const std::string last = "layers." + std::to_string(config.layers - 1);
   check_shapes(
@@ -171,12 +194,9 @@ Llama read_llama(const std::string& folder, DType dtype, bool quantized) {
        {last + ".self_attn.k_proj.weight", {config.key_heads * config.head_width, config.width}},
        {last + ".mlp.up_proj.weight", {config.hidden_width, config.width}}});
   config.frequencies = rotary_frequencies(file, config);
-  if (quantized) {
-    if (config.tied) weights[head_key] = weights.at(table_key);
-    weights = in_eight_bits(std::move(weights));
-  }
+  if (quantized && config.tied) weights.emplace(head_key, weights.at(table_key));
   Llama network = nn::skip_init<Llama>(config);
-  load_weights(network, weights, folder);
+  stream_weights(network, std::move(weights), file, folder);
   return network;
 }
 

@@ -1,6 +1,8 @@
 #include "model_folder.hpp"
 
+#include <algorithm>
 #include <filesystem>
+#include <utility>
 
 #include "examples/support/files.hpp"
 #include "examples/support/text.hpp"
@@ -8,6 +10,18 @@
 namespace example {
 
 using namespace ember;
+
+namespace {
+
+std::optional<std::string> safetensors_in(const std::string& folder) {
+  std::error_code ignored;
+  for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
+    if (std::string path = folder + '/' + name; std::filesystem::exists(path, ignored)) return path;
+  }
+  return {};
+}
+
+}  // namespace
 
 Config::Config(const std::string& path) : path_(path) {
   // Copying and printing a value recurse as deep as it nests.
@@ -57,15 +71,15 @@ Config read_config(const std::string& folder) {
     throw Error(folder + " is no folder with a config.json.\nDownload a published model with " +
                 "`scripts/fetch-model NAME FOLDER`.");
   }
-  return Config(folder + "/config.json");
+  Config file(folder + "/config.json");
+  if (file.has("quantization_config"))
+    file.refuse("quantization_config is not supported; take the model with float weights");
+  return file;
 }
 
 StateDict read_weights(const std::string& folder) {
+  if (const auto path = safetensors_in(folder)) return io::load_safetensors(*path);
   std::error_code ignored;
-  for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
-    const std::string path = folder + '/' + name;
-    if (std::filesystem::exists(path, ignored)) return io::load_safetensors(path);
-  }
   if (const std::string path = folder + "/pytorch_model.bin";
       std::filesystem::exists(path, ignored))
     return io::load_pytorch(path);
@@ -73,18 +87,43 @@ StateDict read_weights(const std::string& folder) {
               " has no model.safetensors, model.safetensors.index.json or pytorch_model.bin");
 }
 
-void check_shapes(const Config& file, const StateDict& weights,
-                  const std::map<std::string, Shape>& shapes) {
-  for (const auto& [key, shape] : shapes) {
-    const auto found = weights.find(key);
-    if (found != weights.end() && found->second.shape() == shape) continue;
-    file.refuse("its sizes are not those of the weights: they make " + key + ' ' +
-                to_string(shape) + ", but it is " +
-                (found == weights.end() ? "missing" : to_string(found->second.shape())));
+StoredWeight::StoredWeight(io::SafetensorsFile file, std::string key)
+    : file_(std::move(file)), key_(std::move(key)), shape_(file_->shape(key_)) {}
+
+StoredWeight::StoredWeight(Variable loaded) : loaded_(std::move(loaded)), shape_(loaded_.shape()) {}
+
+Variable StoredWeight::rows(std::int64_t first, std::int64_t count) const {
+  return file_ ? file_->load_rows(key_, first, count) : loaded_.narrow(0, first, count);
+}
+
+void StoredWeight::for_each_slab(FunctionRef<void(std::int64_t, const Variable&)> visit) const {
+  const std::int64_t step = (1 << 20) / (shape_.size() > 1 ? shape_[1] + 1 : 1) + 1;
+  for (std::int64_t first = 0; first < shape_[0]; first += step)
+    visit(first, rows(first, std::min(step, shape_[0] - first)));
+}
+
+StoredWeights open_weights(const std::string& folder) {
+  StoredWeights weights;
+  if (const auto path = safetensors_in(folder)) {
+    const io::SafetensorsFile file(*path);
+    for (const std::string& key : file.keys()) weights.try_emplace(key, file, key);
+  } else {
+    for (const auto& [key, weight] : read_weights(folder)) weights.try_emplace(key, weight);
   }
+  return weights;
+}
+
+void check_floats(const Variable& weight, const std::string& key, const std::string& folder) {
+  if (is_floating(weight.dtype())) return;
+  throw Error(folder + ": expected floats in " + key +
+              ", but it holds integers; take the model with float weights");
 }
 
 void load_weights(nn::Module& model, const StateDict& weights, const std::string& folder) {
+  for (const auto& [key, target] : model.state_dict()) {
+    if (is_floating(target.dtype()) && weights.contains(key))
+      check_floats(weights.at(key), key, folder);
+  }
   try {
     model.load_state_dict(weights);
   } catch (const Error& error) {

@@ -8,7 +8,9 @@
 #include <cstdint>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
+#include <utility>
 
 namespace example {
 
@@ -31,7 +33,7 @@ class Config {
   }
   template <class T>
   [[nodiscard]] T get(const std::string& key, T otherwise) const {
-    return has(key) ? get<T>(key) : otherwise;
+    return has(key) ? get<T>(key) : std::move(otherwise);
   }
   /// A whole number from 1 to `most`.
   [[nodiscard]] std::int64_t count(const std::string& key, std::int64_t most = INT32_MAX) const;
@@ -49,15 +51,51 @@ class Config {
 };
 
 /// The folder's config.json. If it is no model's folder, the error says how to get one.
+/// A model that is stored quantized is refused.
 [[nodiscard]] Config read_config(const std::string& folder);
 
 /// The tensors of the folder's model.safetensors, or else of the shards that its
 /// model.safetensors.index.json lists, or else of its pytorch_model.bin, in their stored dtypes.
 [[nodiscard]] ember::StateDict read_weights(const std::string& folder);
 
+/// A tensor that stays in its safetensors file until its rows are asked for.
+class StoredWeight {
+ public:
+  StoredWeight(ember::io::SafetensorsFile file, std::string key);
+  explicit StoredWeight(ember::Variable loaded);
+
+  [[nodiscard]] const ember::Shape& shape() const { return shape_; }
+  [[nodiscard]] ember::Variable rows(std::int64_t first, std::int64_t count) const;
+  /// Calls `visit(first row, rows)` on a few MB at a time.
+  void for_each_slab(ember::FunctionRef<void(std::int64_t, const ember::Variable&)> visit) const;
+
+ private:
+  std::optional<ember::io::SafetensorsFile> file_;
+  std::string key_;
+  ember::Variable loaded_;
+  ember::Shape shape_;
+};
+
+using StoredWeights = std::map<std::string, StoredWeight>;
+
+/// The tensors of `read_weights`, of which only a pytorch_model.bin's are read at once.
+[[nodiscard]] StoredWeights open_weights(const std::string& folder);
+
 /// Refuses sizes that give these weights other shapes, before a network of that size is built.
-void check_shapes(const Config& file, const ember::StateDict& weights,
-                  const std::map<std::string, ember::Shape>& shapes);
+template <class Weights>
+void check_shapes(const Config& file, const Weights& weights,
+                  const std::map<std::string, ember::Shape>& shapes) {
+  for (const auto& [key, shape] : shapes) {
+    const auto found = weights.find(key);
+    if (found != weights.end() && found->second.shape() == shape) continue;
+    file.refuse("its sizes are not those of the weights: they make " + key + ' ' +
+                to_string(shape) + ", but it is " +
+                (found == weights.end() ? "missing" : to_string(found->second.shape())));
+  }
+}
+
+/// Refuses integers, such as the codes of a quantized model, which mean nothing without scales.
+void check_floats(const ember::Variable& weight, const std::string& key, const std::string& folder);
 
 /// Copies the weights into a model, and names the folder if they do not fit.
 void load_weights(ember::nn::Module& model, const ember::StateDict& weights,

@@ -207,6 +207,46 @@ class SearchTest(ModelTest):
         given = ("--text-prompt", "fo ", "--max-length", "5")
         self.assert_near(self.our_vectors(folder, texts, *given), theirs)
 
+    def test_the_default_prompt_serves_a_model_without_prompts_for_the_roles(self) -> None:
+        folder, texts = self.tiny(), sentences([3, 4])
+        self.add_modules({})
+        name = "bert/config_sentence_transformers.json"
+        for query, prompt in (("", "ka "), ("ku ", "")):
+            prompts = {"query": query, "document": "", "topic": "ka "}
+            self.write(name, {"prompts": prompts, "default_prompt_name": "topic"})
+            theirs = their_vectors(folder, [prompt + text for text in texts], 150)
+            self.assert_near(self.our_vectors(folder, texts), theirs)
+            asked = ("--model", "bert", "--texts", "texts.jsonl", "--query", texts[0])
+            self.assertEqual(self.found(*asked)[0][0] == "1.0000", not query)
+        self.write(name, {"default_prompt_name": "topic"})
+        self.assertIn("which prompts lacks", self.search(*asked, status=1))
+
+    def test_a_typed_line_that_is_not_utf8_is_passed_over(self) -> None:
+        self.write("texts.txt", "ba\nbe\n")
+        self.tiny()
+        command = [str(BUILD / "examples/search"), "--model", "bert", "--texts", "texts.txt"]
+        done = subprocess.run(
+            command, check=True, capture_output=True, cwd=self.folder, input=b"caf\xe9\nbe\n"
+        )
+        self.assertIn(b"line 1 is not UTF-8", done.stderr)
+        self.assertTrue(done.stdout.startswith(b"\n1.0000\t2\tbe\n"), done.stdout)
+
+    def test_weights_that_are_no_floats_or_have_no_place_are_refused(self) -> None:
+        path = self.tiny() / "model.safetensors"
+        weights = {key: value.clone() for key, value in load_file(path).items()}
+        self.write("texts.txt", "ba\n")
+        asked = ("--model", "bert", "--texts", "texts.txt", "--query", "ba")
+        layer = "encoder.layer.0.output.dense"
+        for key, value in {
+            f"{layer}.weight": torch.ones(16, 24, dtype=torch.int8),
+            f"{layer}.SCB": torch.ones(16),
+            "embeddings.more.weight": torch.ones(16),
+        }.items():
+            save_file(weights | {key: value}, path)
+            self.assertIn(key, self.search(*asked, status=1))
+        save_file(weights | {"embeddings.position_ids": torch.arange(150)[None]}, path)
+        self.search(*asked)
+
     def test_queries_are_ranked_by_the_models_own_similarity(self) -> None:
         folder, texts = self.tiny(), sentences([3] * 12)
         queries, texts = texts[:3], texts[3:]
@@ -374,6 +414,7 @@ class SearchTest(ModelTest):
         config = json.loads((folder / "config.json").read_text())
         for key, value, words in [
             ("model_type", "albert", '"albert", but only'),
+            ("quantization_config", {"load_in_8bit": True}, "quantization_config"),
             ("hidden_act", "relu", 'hidden_act is "relu"'),
             ("position_embedding_type", "relative_key", "relative_key"),
             ("num_hidden_layers", 1, "its sizes are not those"),
