@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "framework/io/parts.hpp"
@@ -35,4 +36,22 @@ namespace ember::detail {
 void write_checkpoint(const io::Parts& parts, const std::string& path,
                       const SlabReader& read_shards);
 
+/// `load_model`, of whatever makes the plan.
+void load_by_plan(const std::string& path,
+                  const std::function<LoadPlan(const StateDict&, const TensorSource&)>& make_plan);
+
 }  // namespace ember::detail
+
+namespace ember::io {
+
+/// `Module::load_state_dict` of a safetensors file or an index, with the same checks before
+/// anything changes. Dense tensors go into place a few MB at a time, so the weights are never held
+/// twice.
+template <class Model>
+void load_model(Model& model, const std::string& path) {
+  detail::load_by_plan(path, [&](const StateDict& state, const detail::TensorSource& source) {
+    return detail::LoadAccess::plan(model, state, source);
+  });
+}
+
+}  // namespace ember::io

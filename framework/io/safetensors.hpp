@@ -7,10 +7,6 @@
 
 #include "framework/io/state_dict.hpp"
 
-namespace ember::nn {
-class Module;
-}  // namespace ember::nn
-
 namespace ember::io {
 
 /// Text that a safetensors file holds beside its tensors.
@@ -70,10 +66,6 @@ class SafetensorsFile {
   struct Contents;
   std::shared_ptr<const Contents> contents_;
 };
-
-/// `Module::load_state_dict` of a file or an index, with the same checks before anything changes.
-/// Dense tensors go into place a few MB at a time, so the weights are never held twice.
-void load_model(nn::Module& model, const std::string& path);
 
 }  // namespace ember::io
 

@@ -10,7 +10,6 @@
 #include "framework/io/detail/file.hpp"
 #include "framework/io/detail/sparse_arrays.hpp"
 #include "framework/io/safetensors.hpp"
-#include "framework/nn/module.hpp"
 
 namespace ember::io {
 
@@ -196,10 +195,14 @@ void load_checkpoint(const Parts& parts, const std::string& path,
   });
 }
 
-void load_model(nn::Module& model, const std::string& path) {
-  const SafetensorsFile file("load_model", path);
+}  // namespace ember::io
+
+void ember::detail::load_by_plan(
+    const std::string& path,
+    const std::function<LoadPlan(const StateDict&, const TensorSource&)>& make_plan) {
+  const io::SafetensorsFile file("load_model", path);
   concerning("load_model: " + path, [&] {
-    FileSource source(file);
+    io::FileSource source(file);
     StateDict state;
     for (const std::string& key : file.stored_keys()) {
       concerning(in_quotes(key), [&] {
@@ -208,13 +211,11 @@ void load_model(nn::Module& model, const std::string& path) {
         state.emplace(key, is_deferred ? source.defer(key) : Variable(file.read(key, 0, shape)));
       });
     }
-    const LoadPlan plan = LoadAccess::plan(model, join_sparse(std::move(state)), source);
+    const LoadPlan plan = make_plan(join_sparse(std::move(state)), source);
     plan.check_ties(source);
     source.run(plan);
   });
 }
-
-}  // namespace ember::io
 
 void ember::detail::write_checkpoint(const io::Parts& parts, const std::string& path,
                                      const SlabReader& read_shards) {
