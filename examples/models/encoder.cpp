@@ -72,7 +72,7 @@ Variable Encoder::operator()(const std::vector<Ids>& texts,
   if (texts.empty()) return empty({0, width()}, {.device = device});
   std::vector<std::int64_t> order(texts.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](std::int64_t i) { return texts[i].size(); });
+  std::ranges::sort(order, {}, [&](std::int64_t i) { return std::pair(-std::ssize(texts[i]), i); });
   if (texts[order.back()].empty())
     throw Error("Encoder: text " + std::to_string(order.back()) + " has no tokens");
 

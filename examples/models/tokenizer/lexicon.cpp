@@ -38,8 +38,8 @@ AddedToken read_token(const Spec& spec, bool special) {
 
 std::int64_t id_in_key(std::string_view key, const Spec& source) {
   std::int32_t id = -1;
-  const char* end = key.data() + key.size();
-  if (std::from_chars(key.data(), end, id).ptr != end || id < 0)
+  const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), id);
+  if (end != key.data() + key.size() || id < 0)
     source.refuse("expected ids as the keys of added_tokens_decoder, but got " + in_quotes(key));
   return id;
 }

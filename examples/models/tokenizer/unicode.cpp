@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <unordered_map>
 #include <vector>
 
@@ -134,7 +135,9 @@ std::string in_normal_form(std::string_view text, NormalForm form) {
   for (auto end = codes.begin(); end != codes.end();) {
     const auto start = std::find_if_not(end, codes.end(), is_starter);
     end = std::find_if(start, codes.end(), is_starter);
-    if (end - start > 1) std::ranges::stable_sort(start, end, {}, combining_class);
+    std::multimap<int, std::int32_t> marks;  // those of one class keep their order
+    for (auto mark = start; mark != end; ++mark) marks.emplace(combining_class(*mark), *mark);
+    std::transform(marks.begin(), marks.end(), start, [](const auto& mark) { return mark.second; });
   }
 
   if (form.composed) {

@@ -91,7 +91,8 @@ class PickleParser {
       : bytes_(bytes), admit_(admit) {}
 
   Pickle parse() && {
-    for (Opcode next{}; (next = static_cast<Opcode>(number(1))) != Opcode::stop;) {
+    const auto read = [this] { return static_cast<Opcode>(number(1)); };
+    for (Opcode next = read(); next != Opcode::stop; next = read()) {
       if (++instructions_ > Pickle::most_instructions)
         fail("its pickle has more instructions than the limit of {}", Pickle::most_instructions);
       apply(next);

@@ -53,6 +53,7 @@ void check_coverage(const SafetensorsHeader& header, const InputFile& file, std:
 namespace detail {
 
 /// One safetensors file, with its header checked.
+// NOLINTNEXTLINE(misc-use-internal-linkage): `Contents` holds it, and has external linkage
 struct OpenSafetensors {
   explicit OpenSafetensors(InputFile opened) : file(std::move(opened)) {
     if (!starts_as_safetensors(file)) refuse_format(file, "safetensors");

@@ -31,6 +31,7 @@ void clear_utf8_flags(std::span<char> bytes) {
 }  // namespace
 
 /// An InputFile as a source for libzip.
+// NOLINTNEXTLINE(misc-use-internal-linkage): `Contents` holds it, and has external linkage
 struct ZipSource {
   const InputFile& file;
   std::int64_t position = 0;
@@ -85,6 +86,7 @@ struct ZipSource {
 using ZipArchive = std::unique_ptr<zip_t, void (*)(zip_t*)>;
 using ZipStream = std::unique_ptr<zip_file_t, int (*)(zip_file_t*)>;
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): `Contents` holds it, and has external linkage
 struct ZipEntry {
   std::string name;
   std::uint64_t index = 0;
