@@ -6,6 +6,7 @@ import sys
 from builds import ROOT
 
 COMPILED = ":compiled"
+CPU_TABLES = ["bench/targets.tsv", "bench/peers.tsv"]
 
 
 def read_rows(paths: list[str], names: list[str]) -> list[dict[str, str]]:
@@ -23,6 +24,16 @@ def read_rows(paths: list[str], names: list[str]) -> list[dict[str, str]]:
             sys.exit(f"there is no workload or group named {name} in {' or '.join(paths)}")
         chosen += [row for row in rows if row not in chosen]
     return chosen or table
+
+
+def by_name(rows: list[dict[str, str]]) -> dict[str, list[dict[str, str]]]:
+    """A workload that is in several tables has a target in each."""
+    return {row["name"]: [same for same in rows if same["name"] == row["name"]] for row in rows}
+
+
+def peers_of(row: dict[str, str]) -> list[str]:
+    """The row's target is against the fastest of these."""
+    return row.get("against", "libtorch").split(",")
 
 
 def workload_of(name: str) -> str:
