@@ -56,18 +56,24 @@ class SharedState {
   std::shared_ptr<T> value_;
 };
 
+/// Reaches the private `alias_of` of Ember's own data sets. A derived type counts as the user's.
+struct AliasAccess {
+  template <class T>
+  static auto of(const T& object)
+      -> std::enable_if_t<std::same_as<decltype(T::alias_of(object)), std::shared_ptr<const T>>,
+                          std::shared_ptr<const T>> {
+    return T::alias_of(object);
+  }
+};
+
 /// Takes ownership of a temporary. It shares a named data set of Ember's, and refers to any other.
 template <class T>
 [[nodiscard]] std::shared_ptr<const std::remove_cvref_t<T>> hold(T&& object) {
   using Object = std::remove_cvref_t<T>;
   if constexpr (!std::is_lvalue_reference_v<T>) {
     return std::make_shared<const Object>(std::forward<T>(object));
-  } else if constexpr (requires {
-                         {
-                           Object::alias_of(object)
-                         } -> std::same_as<std::shared_ptr<const Object>>;
-                       }) {
-    return Object::alias_of(object);
+  } else if constexpr (requires { AliasAccess::of(object); }) {
+    return AliasAccess::of(object);
   } else {
     return {std::shared_ptr<void>(), std::addressof(object)};
   }
@@ -110,12 +116,13 @@ class TensorDataset {
     return rows;
   }
 
-  /// For Ember's own layers: see `detail::hold`.
+ private:
+  friend detail::AliasAccess;
+
   [[nodiscard]] static std::shared_ptr<const TensorDataset> alias_of(const TensorDataset& other) {
     return std::shared_ptr<const TensorDataset>(new TensorDataset(other, detail::AsAlias()));
   }
 
- private:
   TensorDataset(const TensorDataset& other, detail::AsAlias tag) : tensors_(other.tensors_, tag) {}
 
   detail::SharedState<Rows> tensors_;
@@ -154,16 +161,17 @@ class Subset {
   [[nodiscard]] const std::vector<std::int64_t>& indices() const& { return *state_->indices; }
   [[nodiscard]] std::vector<std::int64_t> indices() && { return indices(); }
 
-  /// For Ember's own layers: see `detail::hold`.
-  [[nodiscard]] static std::shared_ptr<const Subset> alias_of(const Subset& other) {
-    return std::shared_ptr<const Subset>(new Subset(other.state_, detail::AsAlias()));
-  }
-
  private:
+  friend detail::AliasAccess;
+
   struct State {
     std::shared_ptr<const D> whole;
     std::shared_ptr<const std::vector<std::int64_t>> indices;
   };
+
+  [[nodiscard]] static std::shared_ptr<const Subset> alias_of(const Subset& other) {
+    return std::shared_ptr<const Subset>(new Subset(other.state_, detail::AsAlias()));
+  }
 
   Subset(const detail::SharedState<State>& state, detail::AsAlias tag) : state_(state, tag) {}
 

@@ -9,6 +9,7 @@
 #include "framework/data/table.hpp"
 
 namespace ember::detail {
+struct AliasAccess;
 struct TableStreamPlan;
 class StreamedRows;
 }  // namespace ember::detail
@@ -92,12 +93,13 @@ class TableStream {
   /// Of the file's size and its first rows.
   [[nodiscard]] std::int64_t fingerprint() const;
 
-  /// For Ember's own layers: see `detail::hold`.
+ private:
+  friend detail::AliasAccess;
+
   [[nodiscard]] static std::shared_ptr<const TableStream> alias_of(const TableStream& other) {
     return std::make_shared<const TableStream>(other);
   }
 
- private:
   std::shared_ptr<const detail::TableStreamPlan> plan_;
 };
 

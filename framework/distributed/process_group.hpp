@@ -66,9 +66,10 @@ class ProcessGroup {
 
   /// For Ember's own layers.
   [[nodiscard]] detail::Channel& channel() const { return *channel_; }
-  [[nodiscard]] std::weak_ptr<detail::Channel> weak_channel() const { return channel_; }
 
  private:
+  friend class ShardedEmbeddingBagCollection;
+
   std::shared_ptr<detail::Channel> channel_;
 };
 

@@ -24,11 +24,10 @@ class ShardedEmbeddingBagCollection : public nn::EmbeddingBagCollection {
   /// Rank r holds the rows of that table from element r up to element r + 1.
   [[nodiscard]] std::vector<std::int64_t> row_bounds(const std::string& name) const;
 
- protected:
+ private:
   [[nodiscard]] Variable look_up(const Variables& ids, const Variables& offsets,
                                  const Variables& per_sample_weights) const override;
 
- private:
   struct Construction;
   ShardedEmbeddingBagCollection(const std::vector<nn::EmbeddingBagConfig>& tables,
                                 const Construction& construction);

@@ -115,6 +115,11 @@ struct LoadAccess {
   static LoadPlan plan(Variable& variable, const StateDict& state, const TensorSource& source);
 };
 
+/// How a part loads. The first two load at once, and can be undone. The others have a plan.
+enum class Loading : std::uint8_t { plain, custom, tensors, position };
+
+struct PartAccess;
+
 /// A copy whose values share no elements with it.
 [[nodiscard]] StateDict cloned(StateDict state);
 
@@ -151,17 +156,10 @@ class Part {
   /// Restores the object from such a state.
   void load(const StateDict& state) const;
 
-  // For Ember's own layers.
-
-  /// The first two load at once, and can be undone. The others have a plan.
-  enum class Loading : std::uint8_t { plain, custom, tensors, position };
-  [[nodiscard]] Loading loading() const;
-  /// What restores the object to how it is now.
-  [[nodiscard]] std::function<void()> snapshot() const;
-  [[nodiscard]] detail::LoadPlan plan_load(const StateDict& state,
-                                           const detail::TensorSource& source) const;
-
  private:
+  friend detail::PartAccess;
+  using Loading = detail::Loading;
+
   struct Loader {
     [[nodiscard]] virtual Loading loading(void* object) const = 0;
     virtual void load(void* object, const StateDict& state) const = 0;

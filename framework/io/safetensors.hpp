@@ -7,6 +7,10 @@
 
 #include "framework/io/state_dict.hpp"
 
+namespace ember::detail {
+class StoredTensors;
+}
+
 namespace ember::io {
 
 /// Text that a safetensors file holds beside its tensors.
@@ -51,16 +55,8 @@ class SafetensorsFile {
   [[nodiscard]] Variable load_rows(const std::string& key, std::int64_t first, std::int64_t count,
                                    const LoadOptions& options = {}) const;
 
-  /// For Ember's own layers: the keys as they are stored, with three for a sparse Variable.
-  [[nodiscard]] std::vector<std::string> stored_keys() const;
-  /// For Ember's own layers: the tensor under such a key, without its elements.
-  [[nodiscard]] detail::Signature signature(const std::string& key) const;
-  /// For Ember's own layers: a tensor's elements from the row-major position `first` on, in
-  /// `shape`. Errors give the cause alone.
-  [[nodiscard]] detail::Tensor read(const std::string& key, std::int64_t first,
-                                    const Shape& shape) const;
-
  private:
+  friend detail::StoredTensors;
   friend StateDict load_safetensors(const std::string& path, const LoadOptions& options);
 
   struct Contents;

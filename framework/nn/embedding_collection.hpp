@@ -11,6 +11,10 @@ namespace ember::detail {
 struct BagLookup;
 }
 
+namespace ember::distributed {
+class ShardedEmbeddingBagCollection;
+}
+
 namespace ember::nn {
 
 /// One table of a collection.
@@ -40,7 +44,14 @@ class EmbeddingBagCollection : public Module {
   /// The sum of their widths.
   [[nodiscard]] std::int64_t embedding_dim() const;
 
- protected:
+ private:
+  friend distributed::ShardedEmbeddingBagCollection;
+
+  struct Table {
+    std::string subject;  ///< of its errors
+    EmbeddingBag* bags;
+  };
+
   /// `make_weight(i)` allocates the weight of table i, which this then fills.
   EmbeddingBagCollection(const std::vector<EmbeddingBagConfig>& tables,
                          FunctionRef<Variable(std::size_t)> make_weight);
@@ -52,12 +63,6 @@ class EmbeddingBagCollection : public Module {
                                                        const Variables& per_sample_weights) const;
   /// Refuses tables that no collection can have.
   static void check_configs(const std::vector<EmbeddingBagConfig>& tables);
-
- private:
-  struct Table {
-    std::string subject;  ///< of its errors
-    EmbeddingBag* bags;
-  };
 
   std::vector<Table> tables_;
 };

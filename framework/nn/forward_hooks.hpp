@@ -25,8 +25,6 @@ struct ForwardHookOptions {
 class ForwardHookHandle {
  public:
   ForwardHookHandle() = default;
-  ForwardHookHandle(std::weak_ptr<detail::ForwardHooks> hooks, std::uint64_t id)
-      : hooks_(std::move(hooks)), id_(id) {}
 
   /// Takes the hook off. A second call does nothing.
   void remove();
@@ -34,6 +32,11 @@ class ForwardHookHandle {
   [[nodiscard]] bool is_registered() const;
 
  private:
+  friend class Module;
+
+  ForwardHookHandle(std::weak_ptr<detail::ForwardHooks> hooks, std::uint64_t id)
+      : hooks_(std::move(hooks)), id_(id) {}
+
   std::weak_ptr<detail::ForwardHooks> hooks_;
   std::uint64_t id_ = 0;
 };

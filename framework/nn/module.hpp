@@ -244,6 +244,8 @@ class Module {
                          const std::string& prefix = {}) const;
   /// The same as a list, with each Variable once.
   [[nodiscard]] NamedVariables distinct(bool parameters) const;
+  /// The Variables of `state_dict` themselves, since loading gives a sparse one new contents.
+  [[nodiscard]] StateDict persistent() const;
   void convert(std::optional<Device> device, std::optional<DType> dtype);
 
   std::vector<std::unique_ptr<Member>> members_;

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstddef>
-#include <deque>
 #include <initializer_list>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -96,7 +96,7 @@ class CustomOptimizer : public Optimizer {
   [[nodiscard]] OptionsLoad plan_options(const StateDict& state) const final;
 
   Options defaults_;
-  std::deque<Options> options_;  ///< so that references to them last
+  std::vector<std::unique_ptr<Options>> options_;  ///< so that references to them last
 };
 
 /// What `update` knows of one parameter's step. Options and the count are 0-d float64 Variables,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <memory>
 #include <vector>
 
 #include "framework/optim/optimizers/fused.hpp"
@@ -45,7 +45,7 @@ class GroupedOptimizer : public detail::FusedOptimizer {
   [[nodiscard]] OptionsLoad plan_options(const StateDict& state) const final;
 
   Options defaults_;
-  std::deque<Options> options_;  ///< so that references to them last
+  std::vector<std::unique_ptr<Options>> options_;  ///< so that references to them last
 };
 
 extern template class GroupedOptimizer<SGDOptions, SGDGroupOptions>;

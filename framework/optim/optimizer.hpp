@@ -20,6 +20,7 @@ namespace ember::detail {
 void check_option(const char* optimizer, const char* option, double value,
                   double limit = __builtin_inf());
 
+class FusedOptimizer;
 class OptimizerRef;
 
 }  // namespace ember::detail
@@ -62,6 +63,25 @@ class Optimizer : private detail::MovableTarget {
   void load_state_dict(const StateDict& state);
 
  protected:
+  explicit Optimizer(const char* name) : name_(name) {}
+
+  [[nodiscard]] const char* name() const { return name_; }
+  /// The parameters must be dense float leaves of no other group. One that is listed twice is
+  /// stepped once.
+  void add_group(const Variables& parameters);
+  void check_has_parameters() const;
+  void check_group(std::size_t group) const;
+
+ private:
+  friend class CustomOptimizer;
+  template <class, class>
+  friend class GroupedOptimizer;
+  friend class LBFGS;
+  friend class LRScheduler;
+  friend detail::FusedOptimizer;
+  friend detail::OptimizerRef;
+  friend detail::LoadAccess;
+
   using OptionsLoad = std::function<void(Optimizer&, bool only_rates)>;
 
   struct Slot {
@@ -73,39 +93,6 @@ class Optimizer : private detail::MovableTarget {
     /// Of a step that is written in operations.
     std::map<std::string, detail::Tensor, std::less<>> named_states = {};
   };
-
-  explicit Optimizer(const char* name) : name_(name) {}
-
-  [[nodiscard]] const char* name() const { return name_; }
-  /// The parameters must be dense float leaves of no other group. One that is listed twice is
-  /// stepped once.
-  void add_group(const Variables& parameters);
-  void check_has_parameters() const;
-  void check_group(std::size_t group) const;
-  /// Sets the momentum or first beta of a group.
-  void set_momentum(double momentum, std::size_t group);
-  /// Makes a capture hold only while this optimizer has its groups and states, and `condition`.
-  void require_for_capture(std::function<bool(const Optimizer&)> condition = {}) const;
-  /// A condition holds at the start of a call, so it cannot cover what a schedule has set since.
-  static void refuse_capture_after_schedule();
-  static void refuse_setting_in_capture();
-  [[noreturn]] void refuse_momentum() const;
-  /// Ends the programs that were captured with the slots or states as they were.
-  void revise();
-  void warn_if_replaced(const Slot& slot) const;
-  /// Where a state is loaded: in its `old` place, unless an earlier `state_dict` shares that.
-  [[nodiscard]] static detail::Tensor place_to_load(const detail::Tensor& old, const Shape& shape,
-                                                    DType dtype, Device device);
-  /// To be saved where states may have any shape, and so cannot show which parameters they are for.
-  [[nodiscard]] std::vector<std::string> parameter_shapes() const;
-  void check_parameter_shapes(const std::vector<std::string>& saved) const;
-
-  std::vector<Slot> slots_;  ///< in the order of their groups
-
- private:
-  friend class LRScheduler;
-  friend detail::OptimizerRef;
-  friend detail::LoadAccess;
 
   /// The changes of the rates since a schedule was made that has yet to step. If that schedule is
   /// loaded, its own change is replaced and all are made again, so the order does not matter.
@@ -136,9 +123,27 @@ class Optimizer : private detail::MovableTarget {
   [[nodiscard]] detail::LoadPlan plan_load(const StateDict& state,
                                            const detail::TensorSource& source);
 
+  /// Sets the momentum or first beta of a group.
+  void set_momentum(double momentum, std::size_t group);
+  /// Makes a capture hold only while this optimizer has its groups and states, and `condition`.
+  void require_for_capture(std::function<bool(const Optimizer&)> condition = {}) const;
+  /// A condition holds at the start of a call, so it cannot cover what a schedule has set since.
+  static void refuse_capture_after_schedule();
+  static void refuse_setting_in_capture();
+  [[noreturn]] void refuse_momentum() const;
+  /// Ends the programs that were captured with the slots or states as they were.
+  void revise();
+  void warn_if_replaced(const Slot& slot) const;
+  /// Where a state is loaded: in its `old` place, unless an earlier `state_dict` shares that.
+  [[nodiscard]] static detail::Tensor place_to_load(const detail::Tensor& old, const Shape& shape,
+                                                    DType dtype, Device device);
+  /// To be saved where states may have any shape, and so cannot show which parameters they are for.
+  [[nodiscard]] std::vector<std::string> parameter_shapes() const;
+  void check_parameter_shapes(const std::vector<std::string>& saved) const;
   [[nodiscard]] std::vector<std::int64_t> group_sizes() const;
 
   const char* name_;
+  std::vector<Slot> slots_;  ///< in the order of their groups
   std::unordered_map<const detail::State*, std::size_t> group_of_;
   /// For each group, the rate that its first schedule found.
   std::vector<std::optional<double>> initial_lrs_;

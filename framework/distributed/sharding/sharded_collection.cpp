@@ -59,7 +59,7 @@ void check_same_tables(Channel& channel, const std::vector<nn::EmbeddingBagConfi
 /// Allocates this rank's rows. While it lives, the default generator is rank 0's.
 struct ShardedEmbeddingBagCollection::Construction {
   Construction(const std::vector<nn::EmbeddingBagConfig>& tables, ProcessGroup& group)
-      : channel(group.weak_channel()), own_state(default_generator().state()) {
+      : channel(group.channel_), own_state(default_generator().state()) {
     check_same_tables(group.channel(), tables);
     check_configs(tables);
     std::vector<Shape> shapes;

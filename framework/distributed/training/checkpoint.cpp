@@ -15,7 +15,7 @@
 #include "framework/io/checkpoint/unpacking.hpp"
 #include "framework/io/detail/elements.hpp"
 #include "framework/io/detail/file.hpp"
-#include "framework/io/safetensors.hpp"
+#include "framework/io/safetensors/stored_tensors.hpp"
 
 namespace ember::distributed {
 
@@ -119,7 +119,7 @@ class Relay final : public TensorSource {
       : group_(group), file_(file) {
     std::set<std::string> streamed;
     for (const io::Part& part : parts) {
-      if (part.loading() == io::Part::Loading::tensors) streamed.insert(part.name());
+      if (PartAccess::loading(part) == Loading::tensors) streamed.insert(part.name());
     }
     std::string keys;
     for (const auto& [key, value] : own) {
@@ -196,7 +196,7 @@ class Relay final : public TensorSource {
         if (slab.start[0] + slab.shape[0] <= target.shard()->bounds[1]) return;
         Tensor values;
         on_all_ranks(channel, "load_checkpoint's shards", [&] {
-          if (file_) values = file_->read(entry.first, slab.first, slab.shape);
+          if (file_) values = StoredTensors(*file_).read(entry.first, slab.first, slab.shape);
         });
         scatter_slab(channel, values, slab, target);
       });

@@ -9,7 +9,7 @@
 #include "framework/io/detail/elements.hpp"
 #include "framework/io/detail/file.hpp"
 #include "framework/io/detail/sparse_arrays.hpp"
-#include "framework/io/safetensors.hpp"
+#include "framework/io/safetensors/stored_tensors.hpp"
 
 namespace ember::io {
 
@@ -66,8 +66,12 @@ class FileSource final : public TensorSource {
  public:
   explicit FileSource(SafetensorsFile file) : file_(std::move(file)) {}
 
-  [[nodiscard]] Variable defer(const std::string& key) {
+  /// The tensor under a stored key, or a stand-in if its shape `may_wait`. The arrays of a sparse
+  /// Variable never do.
+  [[nodiscard]] Variable open(const std::string& key, FunctionRef<bool(const Shape&)> may_wait) {
     const Signature value = file_.signature(key);
+    if (sparse_owner(key) || !may_wait(value.shape))
+      return Variable(file_.read(key, 0, value.shape));
     Variable deferred = stand_in(value.shape, value.dtype);
     keys_.emplace(&value_of(deferred).tensor.storage(), std::pair(key, deferred));
     return deferred;
@@ -109,22 +113,23 @@ class FileSource final : public TensorSource {
     return file_.read(found->second.first, slab.first, slab.shape);
   }
 
-  SafetensorsFile file_;
+  StoredTensors file_;
   /// Each stand-in is held, so that no other storage takes its address.
   std::map<const Storage*, std::pair<std::string, Variable>> keys_;
 };
 
-std::map<std::string, Part::Loading> loadings_of(const Parts& parts) {
-  std::map<std::string, Part::Loading> loadings;
-  for (const Part& part : parts) loadings.emplace(part.name(), part.loading());
+std::map<std::string, Loading> loadings_of(const Parts& parts) {
+  std::map<std::string, Loading> loadings;
+  for (const Part& part : parts) loadings.emplace(part.name(), PartAccess::loading(part));
   return loadings;
 }
 
 void check_sums(const Parts& parts, const SafetensorsFile& file) {
+  const StoredTensors stored(file);
   Checksums sums(parts);
-  for (const std::string& key : file.stored_keys()) {
-    sums.add(key, file.signature(key),
-             [&](const Slab& slab) { return file.read(key, slab.first, slab.shape); });
+  for (const std::string& key : stored.keys()) {
+    sums.add(key, stored.signature(key),
+             [&](const Slab& slab) { return stored.read(key, slab.first, slab.shape); });
   }
   for (const auto& [key, sum] : sums.entries()) {
     if (file.metadata().at(key) != sum) {
@@ -180,14 +185,13 @@ void load_checkpoint(const Parts& parts, const std::string& path,
     const auto loadings = loadings_of(wanted);
     FileSource source(file);
     StateDict state;
-    for (const std::string& key : file.stored_keys()) {
+    for (const std::string& key : StoredTensors(file).keys()) {
       const auto part = loadings.find(part_of(key));
       if (part == loadings.end() && options.partial) continue;
-      const Shape shape = file.signature(key).shape;
-      const bool is_deferred =
-          !sparse_owner(key) &&
-          (part == loadings.end() || (part->second == Part::Loading::tensors && !shape.empty()));
-      state.emplace(key, is_deferred ? source.defer(key) : Variable(file.read(key, 0, shape)));
+      const auto may_wait = [&](const Shape& shape) {
+        return part == loadings.end() || (part->second == Loading::tensors && !shape.empty());
+      };
+      state.emplace(key, source.open(key, may_wait));
     }
     Unpacking unpacking(wanted, join_sparse(std::move(state)), source);
     source.run(unpacking.plan());
@@ -204,13 +208,9 @@ void ember::detail::load_by_plan(
   concerning("load_model: " + path, [&] {
     io::FileSource source(file);
     StateDict state;
-    for (const std::string& key : file.stored_keys()) {
-      concerning(in_quotes(key), [&] {
-        const Shape shape = file.signature(key).shape;
-        const bool is_deferred = !sparse_owner(key) && !shape.empty() && shape != Shape{1};
-        state.emplace(key, is_deferred ? source.defer(key) : Variable(file.read(key, 0, shape)));
-      });
-    }
+    const auto may_wait = [](const Shape& shape) { return !shape.empty() && shape != Shape{1}; };
+    for (const std::string& key : StoredTensors(file).keys())
+      concerning(in_quotes(key), [&] { state.emplace(key, source.open(key, may_wait)); });
     const LoadPlan plan = make_plan(join_sparse(std::move(state)), source);
     plan.check_ties(source);
     source.run(plan);

@@ -128,20 +128,22 @@ const io::Part::Loader& io::Part::loader() const {
   return *loader_;
 }
 
-io::Part::Loading io::Part::loading() const {
-  return loader_ == nullptr ? Loading::plain : loader_->loading(const_cast<void*>(object_));
-}
-
 void io::Part::load(const StateDict& state) const {
   loader().load(const_cast<void*>(object_), state);
 }
 
-std::function<void()> io::Part::snapshot() const {
-  return loader().snapshot(const_cast<void*>(object_));
+Loading PartAccess::loading(const io::Part& part) {
+  if (part.loader_ == nullptr) return Loading::plain;
+  return part.loader_->loading(const_cast<void*>(part.object_));
 }
 
-LoadPlan io::Part::plan_load(const StateDict& state, const TensorSource& source) const {
-  return loader().plan(const_cast<void*>(object_), state, source);
+std::function<void()> PartAccess::snapshot(const io::Part& part) {
+  return part.loader().snapshot(const_cast<void*>(part.object_));
+}
+
+LoadPlan PartAccess::plan(const io::Part& part, const StateDict& state,
+                          const TensorSource& source) {
+  return part.loader().plan(const_cast<void*>(part.object_), state, source);
 }
 
 StateDict io::pack(const Parts& parts) {

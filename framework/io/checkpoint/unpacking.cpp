@@ -9,8 +9,6 @@
 namespace ember::detail {
 namespace {
 
-using Loading = io::Part::Loading;
-
 /// Moves a part's entries out of `state`, and takes its name off their keys.
 StateDict take(const io::Part& part, StateDict& state) {
   StateDict own;
@@ -38,8 +36,8 @@ LoadPlan plan_of(const std::vector<Incoming>& all, std::initializer_list<Loading
   for (const Loading way : ways) {
     for (const Incoming& next : all) {
       if (next.loading != way) continue;
-      LoadPlan own =
-          concerning(next.part->name(), [&] { return next.part->plan_load(next.state, source); });
+      LoadPlan own = concerning(next.part->name(),
+                                [&] { return PartAccess::plan(*next.part, next.state, source); });
       for (LoadPlan::Copy& copy : own.copies) {
         copy.key = key_in(*next.part, copy.key);
         whole.copies.push_back(std::move(copy));
@@ -76,7 +74,8 @@ Variable stand_in(const Shape& shape, DType dtype) {
 Unpacking::Unpacking(const io::Parts& parts, StateDict state, const TensorSource& source) {
   check_names(parts);
   std::vector<Incoming> all;
-  for (const io::Part& part : parts) all.push_back({&part, part.loading(), take(part, state)});
+  for (const io::Part& part : parts)
+    all.push_back({&part, PartAccess::loading(part), take(part, state)});
   if (!state.empty()) fail("the key {} is unexpected", in_quotes(state.begin()->first));
 
   const auto is_custom = [](const Incoming& next) { return next.loading == Loading::custom; };
@@ -85,7 +84,7 @@ Unpacking::Unpacking(const io::Parts& parts, StateDict state, const TensorSource
     for (Incoming& next : all) {
       if (next.loading != Loading::plain && !is_custom(next)) continue;
       concerning(next.part->name(), [&] {
-        std::function<void()> undo = next.part->snapshot();
+        std::function<void()> undo = PartAccess::snapshot(*next.part);
         next.part->load(std::exchange(next.state, {}));
         undos_.push_back(std::move(undo));
       });

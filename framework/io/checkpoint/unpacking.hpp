@@ -8,6 +8,15 @@
 
 namespace ember::detail {
 
+/// The steps of loading one part.
+struct PartAccess {
+  [[nodiscard]] static Loading loading(const io::Part& part);
+  /// What restores the object to how it is now.
+  [[nodiscard]] static std::function<void()> snapshot(const io::Part& part);
+  [[nodiscard]] static LoadPlan plan(const io::Part& part, const StateDict& state,
+                                     const TensorSource& source);
+};
+
 /// Loads several parts, all or none.
 ///
 /// It checks modules, optimizers and Variables first. Then it loads users' own types and plain

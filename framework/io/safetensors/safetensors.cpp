@@ -13,6 +13,7 @@
 #include "framework/io/detail/sparse_arrays.hpp"
 #include "framework/io/safetensors/header.hpp"
 #include "framework/io/safetensors/index.hpp"
+#include "framework/io/safetensors/stored_tensors.hpp"
 
 namespace ember {
 
@@ -185,20 +186,19 @@ Variable io::SafetensorsFile::load_rows(const std::string& key, std::int64_t fir
   });
 }
 
-std::vector<std::string> io::SafetensorsFile::stored_keys() const {
+std::vector<std::string> StoredTensors::keys() const {
   std::vector<std::string> names;
-  for (const auto& entry : contents_->holders) names.push_back(entry.first);
+  for (const auto& entry : file_.contents_->holders) names.push_back(entry.first);
   return names;
 }
 
-Signature io::SafetensorsFile::signature(const std::string& key) const {
-  const SafetensorsHeader::Entry& entry = contents_->entry_of(key);
+Signature StoredTensors::signature(const std::string& key) const {
+  const SafetensorsHeader::Entry& entry = file_.contents_->entry_of(key);
   return {entry.shape, {}, entry.type->dtype, Device::cpu()};
 }
 
-Tensor io::SafetensorsFile::read(const std::string& key, std::int64_t first,
-                                 const Shape& shape) const {
-  return contents_->read(key, first, shape);
+Tensor StoredTensors::read(const std::string& key, std::int64_t first, const Shape& shape) const {
+  return file_.contents_->read(key, first, shape);
 }
 
 StateDict io::load_safetensors(const std::string& path, const LoadOptions& options) {

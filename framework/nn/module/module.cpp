@@ -222,13 +222,19 @@ void Module::check_loaded() const {
   __atomic_store_n(&awaits_weights_, false, __ATOMIC_RELAXED);
 }
 
-StateDict Module::state_dict() const {
+StateDict Module::persistent() const {
   StateDict state;
   for (const bool parameters : {true, false}) {
     for_each_variable(parameters, [&](const std::string& name, const Member& member) {
-      if (member.options.persistent) state.emplace(name, member.value.detach());
+      if (member.options.persistent) state.emplace(name, member.value);
     });
   }
+  return state;
+}
+
+StateDict Module::state_dict() const {
+  StateDict state = persistent();
+  for (auto& entry : state) entry.second = entry.second.detach();
   return state;
 }
 
@@ -242,13 +248,7 @@ detail::LoadPlan Module::plan_load(const StateDict& state, const detail::TensorS
         !all(isfinite(to_dense(source.load(given->second)).to(member.value.dtype()))).item<bool>())
       fail("load_state_dict: {} holds a number that is not finite", name);
   });
-  StateDict targets;  // not detached, since a sparse one gets new contents
-  for (const bool parameters : {true, false}) {
-    for_each_variable(parameters, [&](const std::string& name, const Member& member) {
-      if (member.options.persistent) targets.emplace(name, member.value);
-    });
-  }
-  return detail::plan_copies(targets, state, optional, skipped);
+  return detail::plan_copies(persistent(), state, optional, skipped);
 }
 
 IncompatibleKeys Module::load_state_dict(const StateDict& state, const LoadStateOptions& options) {

@@ -72,15 +72,15 @@ CustomOptimizer::CustomOptimizer(const char* name, const Groups& groups, const O
 void CustomOptimizer::add_param_group(const Variables& params, const Options& differences) {
   Options own = with_changes(name(), defaults_, differences);
   add_group(params);
-  options_.push_back(std::move(own));
+  options_.push_back(std::make_unique<Options>(std::move(own)));
 }
 
 auto CustomOptimizer::options(std::size_t group) const -> const Options& {
   check_group(group);
   if (capture_listener != nullptr) {
-    for (const auto& [key, value] : options_[group]) (void)constant_option(group, key);
+    for (const auto& [key, value] : *options_[group]) (void)constant_option(group, key);
   }
-  return options_[group];
+  return *options_[group];
 }
 
 double CustomOptimizer::lr(std::size_t group) const {
@@ -89,8 +89,8 @@ double CustomOptimizer::lr(std::size_t group) const {
 }
 
 double CustomOptimizer::option(std::size_t group, std::string_view key) const {
-  const auto found = options_[group].find(key);
-  if (found == options_[group].end()) refuse_option_name(name(), key, defaults_);
+  const auto found = options_[group]->find(key);
+  if (found == options_[group]->end()) refuse_option_name(name(), key, defaults_);
   return found->second;
 }
 
@@ -118,8 +118,8 @@ void CustomOptimizer::set_options(const Options& changes, std::size_t group) {
 void CustomOptimizer::assign_options(std::size_t group, const Options& changes) {
   check_group(group);
   // One by one, so that references to them last.
-  for (const auto& [key, value] : with_changes(name(), options_[group], changes))
-    options_[group][key] = value;
+  for (const auto& [key, value] : with_changes(name(), *options_[group], changes))
+    (*options_[group])[key] = value;
 }
 
 void CustomOptimizer::adjust(std::size_t group, double lr, std::optional<double> momentum) {
@@ -136,7 +136,7 @@ void CustomOptimizer::adjust(std::size_t group, double lr, std::optional<double>
 StateDict CustomOptimizer::save_options() const {
   io::Parts parts{{"shapes", parameter_shapes()}};
   for (std::size_t group = 0; group < options_.size(); ++group)
-    parts.emplace_back(std::to_string(group), io::pack(named_parts(options_[group])));
+    parts.emplace_back(std::to_string(group), io::pack(named_parts(*options_[group])));
   return io::pack(parts);
 }
 

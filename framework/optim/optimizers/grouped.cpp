@@ -110,7 +110,7 @@ void GroupedOptimizer<All, Some>::add_param_group(const Variables& params,
                                                   const GroupOptions& differences) {
   const Options own = checked(name(), changed(defaults_, differences));
   add_group(params);
-  options_.push_back(own);
+  options_.push_back(std::make_unique<Options>(own));
 }
 
 template <class All, class Some>
@@ -118,14 +118,14 @@ const All& GroupedOptimizer<All, Some>::options(std::size_t group) const {
   check_group(group);
   if (detail::capture_listener != nullptr) {
     refuse_capture_after_schedule();
-    require_for_capture([group, then = options_[group]](const Optimizer& self) {
+    require_for_capture([group, then = *options_[group]](const Optimizer& self) {
       bool same = true;
       for_each_option([&](const char*, const auto& a, const auto& b) { same = same && a == b; },
-                      static_cast<const GroupedOptimizer&>(self).options_[group], then);
+                      *static_cast<const GroupedOptimizer&>(self).options_[group], then);
       return same;
     });
   }
-  return options_[group];
+  return *options_[group];
 }
 
 template <class All, class Some>
@@ -133,8 +133,8 @@ void GroupedOptimizer<All, Some>::set_options(const GroupOptions& changes, std::
   refuse_setting_in_capture();
   const Options own = checked(name(), changed(options(group), changes));
   const std::optional<double> momentum = momentum_of(own);
-  const bool sets_momentum = momentum != momentum_of(options_[group]);
-  options_[group] = own;
+  const bool sets_momentum = momentum != momentum_of(*options_[group]);
+  *options_[group] = own;
   if (momentum && sets_momentum) set_momentum(*momentum, group);
   if (changes.lr) set_lr(own.lr, group);
 }
@@ -152,14 +152,14 @@ void GroupedOptimizer<All, Some>::adjust(std::size_t group, double lr,
   } else if (momentum) {
     refuse_momentum();
   }
-  options_[group] = checked(name(), own);
+  *options_[group] = checked(name(), own);
 }
 
 template <class All, class Some>
 StateDict GroupedOptimizer<All, Some>::save_options() const {
   io::Parts parts;
-  for (const Options& own : options_)
-    parts.emplace_back(std::to_string(parts.size()), Saved<Options>{own});
+  for (const auto& own : options_)
+    parts.emplace_back(std::to_string(parts.size()), Saved<Options>{*own});
   return io::pack(parts);
 }
 
@@ -178,7 +178,7 @@ auto GroupedOptimizer<All, Some>::plan_options(const StateDict& state) const -> 
       if (only_rates) {
         self.adjust(group, loaded[group].lr, momentum_of(loaded[group]));
       } else {
-        self.options_[group] = loaded[group];
+        *self.options_[group] = loaded[group];
       }
     }
   };
