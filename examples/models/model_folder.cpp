@@ -6,6 +6,7 @@
 
 #include "examples/support/files.hpp"
 #include "examples/support/text.hpp"
+#include "parse_json.hpp"
 
 namespace example {
 
@@ -23,17 +24,8 @@ std::optional<std::string> safetensors_in(const std::string& folder) {
 
 }  // namespace
 
-Config::Config(const std::string& path) : path_(path) {
-  // Copying and printing a value recurse as deep as it nests.
-  const auto shallow = [this](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
-    if (depth > 32) refuse("it nests too deeply");
-    return true;
-  };
-  try {
-    json_ = Json::parse(data::read_text(path, {.encoding = "UTF-8"}), shallow);
-  } catch (const Json::exception& error) {
-    refuse("it is no JSON: " + one_line(error.what(), 200));
-  }
+Config::Config(const std::string& path)
+    : path_(path), json_(parse_json(data::read_text(path, {.encoding = "UTF-8"}), path)) {
   if (!json_.is_object()) refuse("expected a JSON object");
 }
 

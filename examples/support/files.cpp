@@ -51,13 +51,14 @@ void make_folder(const std::string& path) {
 
 void make_model_folder(const std::string& path, bool force) {
   make_folder(path);
-  for (const char* name :
-       {"config.json", "generation_config.json", "model.safetensors", "tokenizer.json",
-        "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-        "chat_template.jinja", "vocab.json", "merges.txt"}) {
-    if (!force && fs::exists(fs::path(path) / name))
+  if (force) return;
+  const auto refuse_existing = [&](const char* name) {
+    if (fs::exists(fs::path(path) / name))
       throw Error(path + " already has a " + name + "; name another folder, or give --force");
-  }
+  };
+  for (const char* name : {"config.json", "generation_config.json", "model.safetensors"})
+    refuse_existing(name);
+  for (const char* name : tokenizer_files) refuse_existing(name);
 }
 
 void check_can_save(const std::string& path) {

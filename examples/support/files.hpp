@@ -1,9 +1,16 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <string_view>
 
 namespace example {
+
+/// The files of a model's folder that make up its tokenizer.
+inline constexpr std::array tokenizer_files{
+    "tokenizer.json",    "tokenizer_config.json", "special_tokens_map.json",
+    "added_tokens.json", "chat_template.jinja",   "vocab.json",
+    "merges.txt"};
 
 /// A file's bytes, as they are.
 [[nodiscard]] std::string read_file(const std::string& path);

@@ -1,6 +1,5 @@
 #include "folder.hpp"
 
-#include <array>
 #include <cstdio>
 #include <filesystem>
 #include <iomanip>
@@ -15,14 +14,6 @@
 
 namespace example::tokenization {
 namespace {
-
-constexpr std::array file_names{"tokenizer.json",
-                                "tokenizer_config.json",
-                                "special_tokens_map.json",
-                                "added_tokens.json",
-                                "vocab.json",
-                                "merges.txt",
-                                "chat_template.jinja"};
 
 constexpr std::string_view gpt2_stages = R"({
   "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
@@ -39,7 +30,7 @@ std::optional<std::string> text_if_there(const std::string& path) {
 Folder Folder::read(const std::string& path) {
   Folder folder;
   folder.path_ = path;
-  for (const char* name : file_names) {
+  for (const char* name : tokenizer_files) {
     if (auto text = text_if_there(path + '/' + name)) folder.texts_[name] = std::move(*text);
   }
   const std::string config = path + "/config.json";

@@ -1,25 +1,14 @@
 #include "spec.hpp"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "examples/models/parse_json.hpp"
 #include "examples/support/text.hpp"
 #include "framework/core/error.hpp"
 
 namespace example::tokenization {
 
 using nlohmann::json;
-
-namespace {
-
-bool nests_deeper(const json& value, int levels) {
-  if (!value.is_structured()) return false;
-  return levels == 0 || std::any_of(value.begin(), value.end(), [&](const json& inner) {
-           return nests_deeper(inner, levels - 1);
-         });
-}
-
-}  // namespace
 
 struct Spec::File {
   std::string path;
@@ -32,14 +21,8 @@ Spec::Spec(std::shared_ptr<const File> file, const json& value, std::string key)
 Spec Spec::parse(std::string_view text, const std::string& path) {
   const auto file = std::make_shared<File>();
   file->path = path;
+  file->root = parse_json(text, path);
   const Spec spec(file, file->root, "the file");
-  try {
-    file->root = json::parse(text);
-  } catch (const json::exception& error) {
-    spec.refuse("it is no JSON: " + one_line(error.what(), 200));
-  }
-  // Reading a Sequence and printing a value recurse as deep as it nests.
-  if (nests_deeper(file->root, 32)) spec.refuse("it nests too deeply");
   spec.expect(file->root.is_object(), "an object");
   return spec;
 }
