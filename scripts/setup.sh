@@ -75,6 +75,13 @@ configure() {
   cmake -S "$root" -B "$folder" --log-level=WARNING --no-warn-unused-cli "${first_time[@]}" "$@"
 }
 
+# configure_demo FOLDER: the quickest build of the text classifier. See cmake/demo.cmake.
+configure_demo() {
+  configure "$1" -DEMBER_DEMO=ON -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG \
+    -DCMAKE_UNITY_BUILD=ON -DEMBER_DISABLED_TARGETS=HWY_AVX3 -DEMBER_CUDA=OFF -DEMBER_INSTALL=OFF \
+    -DEMBER_BUILD_TESTS=OFF -DEMBER_BUILD_BENCHMARKS=OFF
+}
+
 # configure_user SOURCE FOLDER [OPTION...]: a project that uses Ember.
 configure_user() {
   cmake -S "$1" -B "$2" -G Ninja --log-level=WARNING --no-warn-unused-cli \
