@@ -10,11 +10,13 @@ else()
   find_package(ember 0.1 REQUIRED COMPONENTS distributed)
 endif()
 
-add_executable(train train.cpp)
-target_link_libraries(train PRIVATE ember::ember)
-
-add_executable(tour tour.cpp)
-target_link_libraries(tour PRIVATE ember::ember)
+# `run` copies the tour and the programs of tests/api here.
+file(GLOB api_sources api/*.cpp)
+foreach(source train.cpp tour.cpp ${api_sources})
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE ember::ember)
+endforeach()
 
 add_executable(ranks ranks.cpp)
 target_link_libraries(ranks PRIVATE ember::distributed)
