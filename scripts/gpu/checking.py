@@ -17,7 +17,7 @@ def run_together(report: Report, steps: dict[str, Command], seconds: float) -> N
         list(pool.map(lambda name: report.run(name, steps[name], seconds), steps))
 
 
-def check_results(report: Report, build: Path, rehearsal: bool) -> None:
+def check_results(report: Report, build: Path, rehearsal: bool, skip: str | None) -> None:
     ctest: Command = ["ctest", "--test-dir", build, "--label-regex", "cuda"]
     built = output_of(*map(str, ctest), "--show-only")
     for test, step, need in (
@@ -29,6 +29,9 @@ def check_results(report: Report, build: Path, rehearsal: bool) -> None:
 
     # Processes take turns on a GPU, so more of them than this only wait for each other.
     tests: Command = [*ctest, "--parallel", "3", "--output-on-failure", "--no-tests=error"]
+    if skip:
+        tests = [*tests, "--exclude-regex", skip]
+        report.leave_out("The tests that match --skip", "not asked for")
     elements = 5000 if rehearsal else 2_000_000
     steps = {
         "Conformance files, table of operations, kernels and examples": tests,

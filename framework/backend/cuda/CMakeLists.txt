@@ -1,19 +1,25 @@
-# The back end has a target of its own, so that its flags reach no other object.
+# The back end has targets of its own, so that its flags reach no other object. ember_cuda has what the
+# emulator changes. ember_cuda_host is compiled alike with and without it, so ccache does that once.
 
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cu)
 file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS *.cpp)
-add_library(ember_cuda OBJECT ${kernels} ${host_sources})
-target_sources(ember PRIVATE $<TARGET_OBJECTS:ember_cuda>)
+list(FILTER host_sources EXCLUDE REGEX "/runtime/library\\.cpp$")
+add_library(ember_cuda OBJECT ${kernels} runtime/library.cpp)
+add_library(ember_cuda_host OBJECT ${host_sources})
+batch_by_folder(ember_cuda_host)
 
-set_target_properties(ember_cuda PROPERTIES
-  POSITION_INDEPENDENT_CODE ON
-  CXX_STANDARD 20
-  CUDA_RUNTIME_LIBRARY None)
-target_include_directories(ember_cuda PRIVATE ${PROJECT_SOURCE_DIR})
-target_include_directories(ember_cuda SYSTEM PRIVATE
-  ${CUDAToolkit_INCLUDE_DIRS} ${EMBER_CUBLAS_INCLUDE_DIR} ${EMBER_CUSPARSE_INCLUDE_DIR}
-  ${EMBER_CUSOLVER_INCLUDE_DIR} ${EMBER_CUDNN_INCLUDE_DIR})
-target_link_libraries(ember_cuda PRIVATE fmt::fmt)
+foreach(part ember_cuda ember_cuda_host)
+  target_sources(ember PRIVATE $<TARGET_OBJECTS:${part}>)
+  set_target_properties(${part} PROPERTIES
+    POSITION_INDEPENDENT_CODE ON
+    CXX_STANDARD 20
+    CUDA_RUNTIME_LIBRARY None)
+  target_include_directories(${part} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_include_directories(${part} SYSTEM PRIVATE
+    ${CUDAToolkit_INCLUDE_DIRS} ${EMBER_CUBLAS_INCLUDE_DIR} ${EMBER_CUSPARSE_INCLUDE_DIR}
+    ${EMBER_CUSOLVER_INCLUDE_DIR} ${EMBER_CUDNN_INCLUDE_DIR})
+  target_link_libraries(${part} PRIVATE fmt::fmt)
+endforeach()
 
 # The vendor's libraries are not linked: they are opened on first use.
 cmake_path(GET EMBER_CUDNN_LIBRARY PARENT_PATH cudnn_folder)
