@@ -75,6 +75,7 @@ if(EMBER_CUDA AND NOT EMBER_SANITIZER STREQUAL "thread")
 endif()
 
 add_subdirectory(distributed)
+get_target_property(has_mpi ember_distributed EMBER_HAS_MPI)
 
 if(NOT EMBER_SANITIZER AND NOT CMAKE_CROSSCOMPILING) # either would map memory of its own
   add_executable(test_strain strain/memory_test.cpp)
@@ -117,6 +118,14 @@ if(NOT EMBER_SANITIZER STREQUAL "thread")
     add_output_test(gaussian_process "noise 0\\.(09|10|11)" gaussian_process)
   endif()
 
+  add_executable(test_together together/training_test.cpp)
+  target_link_libraries(test_together PRIVATE test_main ember::distributed)
+  add_test(NAME together COMMAND test_together)
+  if(has_mpi)
+    add_test(NAME together_2_ranks
+             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/distributed/ranks 2 $<TARGET_FILE:test_together>)
+  endif()
+
   foreach(api compile precision tables)
     add_executable(api_${api} api/${api}.cpp)
     target_link_libraries(api_${api} PRIVATE ember::ember)
@@ -132,7 +141,6 @@ if(NOT EMBER_SANITIZER STREQUAL "thread")
     add_test(NAME pinn COMMAND pinn) # it fails unless it comes within 1e-2 of the exact solution
   endif()
 
-  get_target_property(has_mpi ember_distributed EMBER_HAS_MPI)
   if(TARGET recommender)
     set(checks serving formats refusals resume)
     if(has_mpi)
