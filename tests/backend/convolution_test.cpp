@@ -10,6 +10,7 @@
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/backend/cpu/conv/algorithms.hpp"
 #include "framework/backend/cpu/conv/batch_last.hpp"
+#include "framework/backend/cpu/conv/direct_kernels.hpp"
 #include "framework/backend/cpu/conv/partition.hpp"
 #include "tests/support/layouts.hpp"
 #include "tests/support/multipliers.hpp"
@@ -263,6 +264,16 @@ TEST_CASE("direct convolution agrees with a plain loop") {
   check_route(16, [](Dice& dice) { return any_plan(dice, 12, 1, 2); }, is_direct);
   check_route(14, [](Dice& dice) { return any_plan(dice, 2, 4, 20); }, is_direct);
   check_route(8, [](Dice& dice) { return any_plan(dice, 2, 20, 4); }, is_direct);
+}
+
+TEST_CASE("sliding depthwise convolution agrees with a plain loop") {
+  const auto draw = [](Dice& dice) {
+    Convolution plan{from_to(dice, 1, 3), from_to(dice, 1, dice.one_in(2) ? 3 : 400), 1, 1, 2};
+    const WindowAxis axis{.kernel = dice.one_in(3) ? 5 : 3, .stride = from_to(dice, 1, 2)};
+    for (const int i : {1, 2}) plan.axes[i] = completed(dice, axis, dice.one_in(2) ? 12 : 150);
+    return plan;
+  };
+  check_route(20, draw, cpu::suits_sliding, 3);
 }
 
 TEST_CASE("Winograd's convolution agrees with a plain loop") {

@@ -20,7 +20,7 @@ constexpr std::int64_t small_patch = 5 << 10;
 constexpr std::int64_t largest_patch = 128 << 10;
 
 std::int64_t whole_vectors(std::int64_t count) {
-  return ceil_div(count, widest_vector) * widest_vector;
+  return ceil_div(count, widest_lanes) * widest_lanes;
 }
 
 /// A box is `rows` by `columns` windows at one depth. Its patch has a plane for each channel and
@@ -207,7 +207,7 @@ bool suits_direct(const Convolution& plan, const InputDilation& input_dilation) 
   }
   const std::int64_t fewest = std::min(plan.channels, plan.filters);
   // Short rows leave lanes idle, and spacing has most of them multiply zeros.
-  if (fewest > (width.output < widest_vector / 2 ? 1 : 4)) return false;
+  if (fewest > (width.output < widest_lanes / 2 ? 1 : 4)) return false;
   const std::int64_t spread = input_dilation[0] * input_dilation[1] * input_dilation[2];
   if (spread > 1 && spread * plan.channels > 8) return false;
   const PatchLayout layout(plan);
@@ -226,11 +226,13 @@ void forward_direct(const Convolution& plan, const InputDilation& input_dilation
                     const S* weight, const Widened<S>* bias, S* output,
                     const BoundEpilogue& epilogue) {
   using T = Widened<S>;
-  const PatchLayout layout(plan);
   // The kernels broadcast each element of this small weight many times.
   const std::int64_t size = plan.weight_shape().numel();
   const Scratch<T> wide(size);
   copy_kernels<S>().widen({weight}, {wide.data()}, 1, size);
+  if (input_dilation == undilated && suits_sliding(plan))
+    return forward_sliding(plan, input, wide.data(), bias, output, epilogue);
+  const PatchLayout layout(plan);
   const std::int64_t count = plan.batch * plan.groups * layout.per_image;
   parallel_pieces(plan, count, [&](std::int64_t begin, std::int64_t end) {
     Patch<S> patch(plan, input_dilation, layout);

@@ -153,7 +153,7 @@ void add_weight(const Box<S>& box, const S* output, T* weight) {
 
 template <class S, class T = Widened<S>>
 DirectKernels<S> kernels() {
-  static_assert(Pack<T>::lanes <= widest_vector);
+  static_assert(Pack<T>::lanes <= widest_lanes);
   return {write_output<S>, add_weight<S>};
 }
 

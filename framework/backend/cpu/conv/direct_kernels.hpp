@@ -7,12 +7,14 @@
 #include <cstdint>
 #include <span>
 
+#include "framework/backend/cpu/gemm/epilogue.hpp"
+#include "framework/backend/plans/convolution.hpp"
 #include "framework/core/dtype.hpp"
 
 namespace ember::detail::cpu {
 
 /// The lanes of the widest vector. A patch is readable up to a multiple of so many windows.
-inline constexpr std::int64_t widest_vector = 16;
+inline constexpr std::int64_t widest_lanes = 16;
 
 /// A box of windows, and the filters that are applied to it.
 template <class S>
@@ -44,5 +46,11 @@ struct DirectKernels {
 /// The kernels for the target in use.
 template <class S>
 [[nodiscard]] DirectKernels<S> direct_kernels();
+
+/// Whether it is depthwise, with one of the square kernels that need no patch.
+[[nodiscard]] bool suits_sliding(const Convolution& plan);
+template <class S>
+void forward_sliding(const Convolution& plan, const S* input, const Widened<S>* weight,
+                     const Widened<S>* bias, S* output, const BoundEpilogue& epilogue);
 
 }  // namespace ember::detail::cpu
