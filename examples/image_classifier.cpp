@@ -36,19 +36,19 @@ nn::Sequential make_model() {
 
 void train(nn::Sequential& model, const mnist::Images& images, const Settings& settings,
            distributed::ProcessGroup& group) {
-  const distributed::DataParallel parallel(model, group);
+  distributed::DataParallel parallel(model, group);
   optim::Adam optimizer(model.parameters(), {.lr = settings.lr});
   const std::int64_t share = (settings.batch_size - 1) / group.size() + 1;
   data::DataLoader loader(data::TensorDataset(images.pixels, images.labels),
                           group.shard({.batch_size = share, .shuffle = true}));
-  const auto step = [&](const Variables& batch) {
+  const auto find_gradients = compile([&](const Variables& batch) {
     optimizer.zero_grad();
     const Variable loss = cross_entropy(model(batch[0]), batch[1]);
     (loss * batch[2]).backward();
-    optimizer.step();
     return loss;
-  };
-  const auto fast_step = compile(step);  // for one rank: an exchange cannot be replayed
+  });
+  // An exchange between ranks cannot be replayed, so it follows the compiled backward.
+  const auto local = parallel.no_sync();
 
   for (int epoch = 1; epoch <= settings.epochs; ++epoch) {
     data::Progress bar("epoch " + std::to_string(epoch), loader.size(),
@@ -56,9 +56,10 @@ void train(nn::Sequential& model, const mnist::Images& images, const Settings& s
     data::Metrics metrics;
     const std::int64_t sent = group.bytes_sent();
     for (const auto& [pixels, labels] : loader) {
-      const Variables batch{pixels, labels,
-                            full({}, loader.loss_weight(), {.device = settings.device})};
-      const Variable loss = group.size() == 1 ? fast_step(batch) : step(batch);
+      const Variable weight = full({}, loader.loss_weight(), {.device = settings.device});
+      const Variable loss = find_gradients({pixels, labels, weight});
+      parallel.synchronize();
+      optimizer.step();
 
       metrics.add("loss", loss.item<double>(), loader.batch_samples());
       bar.set(group.all_reduce(metrics).means());

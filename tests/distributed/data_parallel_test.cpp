@@ -67,6 +67,42 @@ TEST_CASE("a compiled step that exchanges gradients runs eagerly, and says so") 
   CHECK((step.stats().replays == 0) == (group.size() > 1));
 }
 
+TEST_CASE("a compiled backward replays within no_sync, and only there") {
+  ProcessGroup group;
+  Weights model(device_for(group));
+  const Warnings warnings;
+  const auto backward = compile([&](const Variables& in) {
+    model.zero_grad();
+    (model.c * in[0]).sum().backward();
+  });
+  const auto gradient_at = [&](int i) {
+    backward({full({}, 1.0 * i * group.rank(), {.device = device_for(group)})});
+    return numbers(model.c.grad())[0];
+  };
+  // Neither these programs nor those of an earlier DataParallel suit the next one.
+  for (int i = 0; i < 5; ++i) CHECK(gradient_at(i) == i * group.rank());
+  for (int round = 0; round < 2; ++round) {
+    DataParallel parallel(model, group);
+    const std::int64_t replays = backward.stats().replays;
+    for (int i = 0; i < 5; ++i) {
+      const auto local = parallel.no_sync();
+      CHECK(gradient_at(i) == i * group.rank());
+      parallel.synchronize();
+      CHECK(numbers(model.c.grad())[0] == doctest::Approx(i * mean_rank(group)));
+    }
+    CHECK(backward.stats().replays > replays);
+    {
+      int calls = 0;
+      const auto local = parallel.no_sync();
+      HookHandle hook = model.c.register_hook([&](const Variable& g) { return ++calls, g; });
+      gradient_at(1);
+      hook.remove();
+      CHECK(calls == 1);
+    }
+    if (round == 1) CHECK(gradient_at(2) == doctest::Approx(2 * mean_rank(group)));
+  }
+}
+
 TEST_CASE("under Autocast, ranks average float32 gradients and stay equal") {
   ProcessGroup group;
   const auto make = [&](int seed) {

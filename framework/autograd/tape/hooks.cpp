@@ -6,14 +6,14 @@
 namespace ember {
 namespace detail {
 
-std::uint64_t Hooks::add(int output, Function function) {
+std::uint64_t Hooks::add(int output, Function function, bool minds_captures) {
   refuse_capture("registers a gradient hook");
   // The copies that `functions` makes must all call one hook, which may have state.
   Function shared = [hook = std::make_shared<Function>(std::move(function))](const Variable& x) {
     return (*hook)(x);
   };
   const std::lock_guard lock(mutex_);
-  entries_[++added_] = {output, std::move(shared), {}};
+  entries_[++added_] = {output, std::move(shared), {}, minds_captures};
   return added_;
 }
 
@@ -22,20 +22,18 @@ void Hooks::remove(std::uint64_t id) {
   entries_.erase(id);
 }
 
-bool Hooks::empty() const {
+std::size_t Hooks::size() const {
   const std::lock_guard lock(mutex_);
-  return entries_.empty();
+  return entries_.size();
 }
 
 std::vector<Hooks::Function> Hooks::functions(int output) const {
   const std::lock_guard lock(mutex_);
   std::vector<Function> found;
   for (const auto& [id, entry] : entries_) {
-    if (entry.output == output && entry.function) found.push_back(entry.function);
-  }
-  if (!found.empty()) {
-    refuse_capture(output == before_backward ? "exchanges gradients between ranks"
-                                             : "calls a gradient hook");
+    if (entry.output != output || !entry.function) continue;
+    if (!entry.minds_captures) refuse_capture("calls a gradient hook");
+    found.push_back(entry.function);
   }
   return found;
 }

@@ -22,9 +22,10 @@ class Hooks : public RefCounted {
 
   static void destroy(Hooks* hooks) { delete hooks; }
 
-  [[nodiscard]] std::uint64_t add(int output, Function function);
+  /// A replay skips a hook that `minds_captures`, which must itself say when that would be wrong.
+  [[nodiscard]] std::uint64_t add(int output, Function function, bool minds_captures = false);
   void remove(std::uint64_t id);
-  [[nodiscard]] bool empty() const;
+  [[nodiscard]] std::size_t size() const;
   /// A copy, so that a hook may add and remove hooks.
   [[nodiscard]] std::vector<Function> functions(int output) const;
 
@@ -39,6 +40,7 @@ class Hooks : public RefCounted {
     int output;
     Function function;
     Ref<Node> retainer;
+    bool minds_captures = false;
   };
 
   mutable std::mutex mutex_;

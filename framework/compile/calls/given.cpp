@@ -48,7 +48,7 @@ Digest role_of(const State& state) {
   const Hooks* const hooks = state.leaf ? state.leaf->hooks() : nullptr;
   Digest digest;
   digest.add(state.requires_grad(), is_recorded(state), static_cast<bool>(state.base),
-             state.follows_base, hooks != nullptr && !hooks->empty(),
+             state.follows_base, hooks != nullptr ? hooks->size() : 0,
              state.value.tensor.storage().has_writers());
   return digest;
 }

@@ -6,6 +6,7 @@
 #include "framework/autograd/engine/pass_scope.hpp"
 #include "framework/autograd/tape/hooks.hpp"
 #include "framework/autograd/tape/leaf.hpp"
+#include "framework/core/capture.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/distributed/group/worker.hpp"
 #include "framework/distributed/training/averaging.hpp"
@@ -103,9 +104,10 @@ std::vector<Bucket> buckets_of(const nn::Module& model, double cap_mb) {
 /// It works on a frozen parameter too, which may be unfrozen later.
 HookHandle watch(const Variable& parameter, int event, std::function<void()> action) {
   Hooks& hooks = leaf_of(parameter.state()).ensure_hooks();
-  return {hooks, hooks.add(event, [action = std::move(action)](const Variable& /*leaf*/) {
-            return action(), Variable();
-          })};
+  const auto hook = [action = std::move(action)](const Variable& /*leaf*/) {
+    return action(), Variable();
+  };
+  return {hooks, hooks.add(event, hook, true)};
 }
 
 }  // namespace
@@ -117,6 +119,7 @@ class DataParallel::Exchange {
   Exchange(const nn::Module& model, double timeout, const DataParallelOptions& options,
            const bool& enabled)
       : model_(model),
+        enabled_(std::make_shared<const bool*>(&enabled)),
         broadcasts_buffers_(options.broadcast_buffers),
         channel_(timeout),
         buckets_(buckets_of(model, options.bucket_cap_mb)),
@@ -125,8 +128,9 @@ class DataParallel::Exchange {
     for (Bucket& bucket : buckets_) {
       for (const Variable& parameter : bucket.parameters) {
         leaf_of(parameter.state()).has_replicas = true;
-        hooks_.push_back(watch(parameter, Hooks::before_backward, [this, &enabled] {
-          if (enabled && !in_backward_) begin();
+        hooks_.push_back(watch(parameter, Hooks::before_backward, [this] {
+          if (capture_listener != nullptr) tell_capture();
+          if (**enabled_ && !in_backward_) begin();
         }));
         hooks_.push_back(watch(parameter, Hooks::after_accumulation, [this, &bucket] {
           if (in_backward_) note_gradient_in(bucket);
@@ -200,6 +204,17 @@ class DataParallel::Exchange {
     buffers_ = snapshots_of(buffers);
   }
 
+  /// Within `no_sync` the hooks do nothing, so a backward can be replayed there.
+  void tell_capture() const {
+    if (**enabled_) return refuse_capture("exchanges gradients between ranks");
+    if (capture_listener->is_local(this)) return;
+    capture_listener->add_local(this);
+    capture_listener->require([flag = std::weak_ptr(enabled_)] {
+      const auto enabled = flag.lock();
+      return !enabled ? Validity::expired : **enabled ? Validity::unsuitable : Validity::valid;
+    });
+  }
+
   void note_gradient_in(Bucket& bucket) {
     --bucket.awaited;
     // Nothing is left to overlap with the last bucket, so it needs no other thread.
@@ -240,6 +255,7 @@ class DataParallel::Exchange {
   }
 
   const nn::Module& model_;
+  std::shared_ptr<const bool*> enabled_;  ///< a compiled function may outlive it
   bool broadcasts_buffers_;
   Channel channel_;
   std::vector<Bucket> buckets_;
