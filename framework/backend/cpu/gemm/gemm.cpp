@@ -114,6 +114,7 @@ std::int64_t halved(std::int64_t extent, std::int64_t unit) {
 template <class T>
 Tile choose_tile(std::int64_t m, std::int64_t n, std::int64_t k) {
   const bool on_amx = std::same_as<T, BFloat16> && bfloat16_unit() == BFloat16Unit::amx;
+  const bool on_dot = std::same_as<T, BFloat16> && bfloat16_unit() == BFloat16Unit::dot;
   const std::int64_t scale = on_amx ? 4 : sizeof(T) == 2 ? 2 : 1;
   Tile tile{m, n, k};
   for (std::int64_t tiles = 1; tiles < 256; tiles *= 2) {
@@ -124,11 +125,14 @@ Tile choose_tile(std::int64_t m, std::int64_t n, std::int64_t k) {
     // A lone panel would use each element of `a` too briefly to hide fetching it.
     const std::int64_t two_halves = scale == 1 && tile.rows >= 192 ? 256 : 128;
     const std::int64_t long_rows = tiles == 1 ? 256 : 1024;
+    // The dot product mostly reads `a` in place, so it takes narrow tiles before low ones.
+    const bool narrows = on_dot && tiles < 8;
     const bool wide = tile.columns >= (thin        ? long_rows
                                        : tiles < 4 ? two_halves
                                        : on_amx    ? 1024
+                                       : narrows   ? 256
                                                    : 512);
-    const bool tall = tile.rows >= (tiles < 4 ? 32 * scale : 256 * scale);
+    const bool tall = tile.rows >= (tiles < 4 ? 32 : on_dot && !narrows ? 384 : 256) * scale;
     if (tile.depth >= 1024 && tile.depth >= 16 * std::max(m, n)) {
       tile.depth = halved(tile.depth, 64);
     } else if (tall && (!wide || thin || tile.rows > 4 * tile.columns)) {

@@ -78,12 +78,18 @@ struct Panels {
   }
 };
 
-/// Interleaves each two rows of `x`, whose column stride is 1.
+/// Interleaves each two rows of `x`, whose column stride is 1. They are too short for the
+/// processor's own prefetcher.
 HWY_INLINE void interleave_rows(Panels to, Matrix<const BFloat16> x, std::int64_t depth,
                                 std::int64_t columns) {
   constexpr std::int64_t lanes = Pack<float>::lanes;
+  constexpr std::int64_t rows_ahead = 16;
   for (std::int64_t p = 0; p < depth; p += 2) {
     const BFloat16* const row = x.data + p * x.row_stride;
+    for (std::int64_t j = 0; p + rows_ahead + 1 < depth && j < columns; j += 2 * lanes) {
+      hwy::Prefetch(row + rows_ahead * x.row_stride + j);
+      hwy::Prefetch(row + (rows_ahead + 1) * x.row_stride + j);
+    }
     for (std::int64_t j = 0; j < columns; j += lanes) {
       const Pack<float> first = load(row + j, columns - j);
       const Pack<float> second = p + 1 < depth ? load(row + x.row_stride + j, columns - j) : 0;
@@ -145,7 +151,7 @@ void by_panels_of_pairs(const Product<BFloat16, Out>& product,
   constexpr std::int64_t width = nr<Pair>;
   constexpr std::int64_t band_height = 48;
   constexpr std::int64_t max_pairs = 512;
-  constexpr std::int64_t block_pairs = 96 << 10;
+  constexpr std::int64_t block_pairs = 128 << 10;
   const std::int64_t all_pairs = ceil_div(product.k, 2);
   const std::int64_t pairs = even_share(all_pairs, max_pairs);
   const std::int64_t columns =
