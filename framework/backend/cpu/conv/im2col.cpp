@@ -278,9 +278,10 @@ void backward_data_im2col(const Convolution& plan, const S* output, const S* wei
       Matrix<T> sums{spare.data(), size};
       if constexpr (std::same_as<S, T>) sums = result;
       for (std::int64_t image = 0; image < batch.size(); ++image) {
-        for (std::int64_t c = 0; c < some.size(); ++c) {
+        if (bias == nullptr) std::fill_n(&sums(image, 0), size, T{});
+        for (std::int64_t c = 0; bias != nullptr && c < some.size(); ++c) {
           std::fill_n(&sums(image, c * plan.inputs()), plan.inputs(),
-                      bias == nullptr ? 0 : bias[group * plan.channels + some.begin + c]);
+                      bias[group * plan.channels + some.begin + c]);
         }
       }
       add_to_input(plan, group, some, {batch.begin * plan.outputs(), batch.end * plan.outputs()},

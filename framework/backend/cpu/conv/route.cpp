@@ -12,11 +12,22 @@ bool fills_products(const Convolution& plan) {
   return plan.filters >= 16 && plan.channels * plan.taps() >= 16;
 }
 
-/// The dot product of bfloat16 doubles the speed of im2col alone, which then beats the other
-/// algorithms wherever its products fill their tiles.
+/// Whether Winograd's algorithm at least halves the multiplications, though its tiles overhang odd
+/// planes, and the weight's points are few enough for the cache and used often enough to pay.
+bool winograd_halves_work(const Convolution& plan) {
+  const auto& [depth, height, width] = plan.axes;
+  const std::int64_t tiles = ceil_div(height.output, 2) * ceil_div(width.output, 2);
+  return suits_winograd(plan) && 2 * 16 * tiles <= 9 * height.output * width.output &&
+         plan.batch * depth.output * tiles >= 128 && plan.channels * plan.filters <= 256 * 256;
+}
+
+/// The units for bfloat16 speed up im2col alone, wherever its products fill their tiles. The dot
+/// product doubles its speed, and AMX does far more.
 template <class S>
 bool prefers_im2col(const Convolution& plan) {
-  return std::same_as<S, BFloat16> && bfloat16_unit() != BFloat16Unit::none && fills_products(plan);
+  if (!std::same_as<S, BFloat16> || !fills_products(plan)) return false;
+  const BFloat16Unit unit = bfloat16_unit();
+  return unit == BFloat16Unit::amx || (unit == BFloat16Unit::dot && !winograd_halves_work(plan));
 }
 
 /// Whether some but not all of a channel's taps are zero in every filter, or a filter's in every

@@ -34,6 +34,31 @@ HWY_INLINE void copy_rows(Matrix<const S> from, Matrix<S> to, std::int64_t rows,
   }
 }
 
+#if HWY_TARGET != HWY_SCALAR
+/// The same from every second column, for four columns or more.
+template <class S, std::int64_t piece = hn::MaxLanes(hn::ScalableTag<std::uint8_t>()) / sizeof(S)>
+HWY_INLINE void copy_even_columns(Matrix<const S> from, Matrix<S> to, std::int64_t rows,
+                                  std::int64_t columns) {
+  if constexpr (piece > 4) {
+    if (columns < piece) return copy_even_columns<S, piece / 2>(from, to, rows, columns);
+  }
+  using Bits = hwy::UnsignedFromSize<sizeof(S)>;
+  const hn::FixedTag<Bits, piece> tag;
+  for (std::int64_t next = 0; next < columns; next += piece) {
+    const std::int64_t j = std::min(next, columns - piece);
+    for (std::int64_t i = 0; i < rows; ++i) {
+      const auto* const source = reinterpret_cast<const Bits*>(from.data + i * from.row_stride);
+      // The second vector starts one early, to end on the last element that is wanted.
+      const auto low = hn::LoadU(tag, source + 2 * j);
+      const auto high = hn::LoadU(tag, source + 2 * j + piece - 1);
+      hn::StoreU(
+          hn::ConcatLowerLower(tag, hn::ConcatOdd(tag, high, high), hn::ConcatEven(tag, low, low)),
+          tag, reinterpret_cast<Bits*>(to.data + i * to.row_stride + j));
+    }
+  }
+}
+#endif
+
 /// Rows are too short for the processor's own prefetcher.
 template <class From, class To>
 HWY_INLINE void convert_rows(Matrix<const From> from, Matrix<To> to, std::int64_t rows,
@@ -71,6 +96,9 @@ void copy(Matrix<const From> from, Matrix<To> to, std::int64_t rows, std::int64_
     }
     return;
   }
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (std::same_as<From, To>) return copy_even_columns(from, to, rows, columns);
+#endif
   for (std::int64_t i = 0; i < rows; ++i) {
     const From* source = &from(i, 0);
     for (std::int64_t j = 0; j < columns; j += P::lanes) {
