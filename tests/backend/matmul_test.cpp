@@ -129,7 +129,10 @@ TEST_CASE("matmul takes any strides") {
 }
 
 TEST_CASE("matmul is right across tiles and blocks") {
-  constexpr std::array<Extents, 10> sizes{{{101, 139, 150},
+  constexpr std::array<Extents, 13> sizes{{{101, 139, 150},
+                                           {1045, 259, 20},
+                                           {50, 112, 300},
+                                           {530, 70, 260},
                                            {30, 49, 300},
                                            {20, 196, 520},
                                            {301, 70, 400},

@@ -108,6 +108,9 @@ std::int64_t halved(std::int64_t extent, std::int64_t unit) {
   return ceil_div(extent, 2 * unit) * unit;
 }
 
+/// A `b` of up to this many elements is packed once for all tiles, if they are many.
+constexpr std::int64_t max_shared_b = 128 << 10;
+
 /// Halves the product while that is cheap. Each tile copies its part of `b`, so a cut between
 /// columns costs less than one between rows. A cut along k (split-K) costs a pass over the result.
 /// 16-bit floats cost more to copy, against the time to multiply them, so their tiles are larger.
@@ -116,6 +119,9 @@ Tile choose_tile(std::int64_t m, std::int64_t n, std::int64_t k) {
   const bool on_amx = std::same_as<T, BFloat16> && bfloat16_unit() == BFloat16Unit::amx;
   const bool on_dot = std::same_as<T, BFloat16> && bfloat16_unit() == BFloat16Unit::dot;
   const std::int64_t scale = on_amx ? 4 : sizeof(T) == 2 ? 2 : 1;
+  // Where tiles share `b`, each is a few whole rows, which an epilogue takes as one run of memory.
+  const bool whole_rows =
+      scale == 1 && n >= 256 && m >= 4 * n && n * k <= max_shared_b && !suits_blas(m, n, k);
   Tile tile{m, n, k};
   for (std::int64_t tiles = 1; tiles < 256; tiles *= 2) {
     // The more tiles there are already, the more work a further cut must leave in each.
@@ -133,7 +139,10 @@ Tile choose_tile(std::int64_t m, std::int64_t n, std::int64_t k) {
                                        : narrows   ? 256
                                                    : 512);
     const bool tall = tile.rows >= (tiles < 4 ? 32 : on_dot && !narrows ? 384 : 256) * scale;
-    if (tile.depth >= 1024 && tile.depth >= 16 * std::max(m, n)) {
+    if (whole_rows) {
+      if (tile.rows < 96) break;
+      tile.rows = halved(tile.rows, 6);
+    } else if (tile.depth >= 1024 && tile.depth >= 16 * std::max(m, n)) {
       tile.depth = halved(tile.depth, 64);
     } else if (tall && (!wide || thin || tile.rows > 4 * tile.columns)) {
       tile.rows = halved(tile.rows, on_amx ? 32 : 6);
@@ -205,7 +214,7 @@ void parallel_gemm(const Product<T, Out>& product, const PackedPanels<T>& panels
   const Tile tile = choose_tile<T>(m, n, k);
   if constexpr (std::floating_point<T>) {
     // Each tile would pack the same small `b` again.
-    if (panels.data == nullptr && m > 3 * tile.rows && n * k <= 128 << 10) {
+    if (panels.data == nullptr && m > 3 * tile.rows && n * k <= max_shared_b) {
       const Scratch<T> room(packed_size(whole));
       if (room.data() != nullptr)
         return multiply_tiles(whole, tile, pack_b(whole, room.data()), epilogue);

@@ -37,9 +37,12 @@ PackedPanels<T> pack_panels(Matrix<const T> b, std::int64_t depth, std::int64_t 
   }
   for (std::int64_t p = 0; p < depth; ++p) {
     const T* row = b.data + p * b.row_stride;
-    for (std::int64_t j = 0; j < columns; j += lanes) {
-      store(load(row + j, columns - j), top_of(j) + p * width);
+    std::int64_t j = 0;
+    for (; j + width <= columns; j += width) {
+      for (std::int64_t v = 0; v < width; v += lanes)
+        store(load(row + j + v), panels + j * depth + p * width + v);
     }
+    for (; j < columns; j += lanes) store(load(row + j, columns - j), top_of(j) + p * width);
   }
   return {panels, width, depth};
 }
@@ -110,11 +113,15 @@ void multiply_block_packing_a(const Product<T>& block, std::int64_t in_place,
   }
 }
 
-/// How many columns of `b` are better read in place than packed.
+/// How many columns of `b` are better read in place than packed. Rows of whole vectors that lie
+/// close together are nearly as fast as panels, so a copy that is used `once` needs many slivers.
 template <class T>
-std::int64_t columns_in_place(const Product<T>& block) {
-  const bool cached = block.k * block.b.row_stride * std::int64_t{sizeof(T)} <= 32 << 10;
-  if (block.b.column_stride != 1 || (block.m > 2 * mr && !cached)) return 0;
+std::int64_t columns_in_place(const Product<T>& block, bool once) {
+  const std::int64_t stride = block.b.row_stride;
+  const bool cached = block.k * stride * std::int64_t{sizeof(T)} <= 32 << 10;
+  const bool close = stride <= 8 * nr<T> && stride % Pack<T>::lanes == 0;
+  const std::int64_t slivers = once && close ? 32 : 2;
+  if (block.b.column_stride != 1 || (block.m > slivers * mr && !cached)) return 0;
   return block.n % Pack<T>::lanes == 0 ? block.n : block.n - block.n % nr<T>;
 }
 
@@ -141,11 +148,13 @@ void multiply_tail_columns(Product<T> block) {
 template <class T>
 void multiply_by_block(const Product<T>& block, PackedPanels<T> packed, Lookahead& later) {
   constexpr std::int64_t width = nr<T>;
+  // The more panels read a copy of `a`, the sooner it pays.
+  const std::int64_t max_span = block.n > 2 * width ? block_bytes : 2 * block_bytes;
   const bool packs_a = block.a.row_stride == 1 && block.n > width &&
-                       block.k * block.a.column_stride * std::int64_t{sizeof(T)} > block_bytes;
+                       block.k * block.a.column_stride * std::int64_t{sizeof(T)} > max_span;
   const auto multiply = packs_a ? multiply_block_packing_a<T> : multiply_block<T>;
   if (packed.data != nullptr) return multiply(block, 0, packed, later);
-  const std::int64_t in_place = columns_in_place(block);
+  const std::int64_t in_place = columns_in_place(block, true);
   const std::int64_t copied = block.n - in_place;
   if (copied == 0) return multiply(block, in_place, {}, later);
   const auto pack_into = [&](T* room) HWY_ATTR {
@@ -189,7 +198,7 @@ void by_panels(const Product<T>& product, const PackedPanels<T>& packed) {
 template <class T>
 std::int64_t panels_size(const Product<T>& product) {
   const bool streams = product.m <= 2 * mr && product.b.column_stride == 1 && product.n > nr<T>;
-  if (streams || columns_in_place(product) == product.n) return 0;
+  if (streams || columns_in_place(product, false) == product.n) return 0;
   return ceil_div(product.n, nr<T>) * nr<T> * product.k;
 }
 
