@@ -181,6 +181,27 @@ TEST_CASE("gelu keeps its precision far into the tail") {
   });
 }
 
+TEST_CASE("gelu's gradient keeps its precision far into the tail") {
+  std::vector<float> x;
+  for (int i = -12000; i <= 6000; ++i) x.push_back(static_cast<float>(i) / 1000);
+  on_every_target([&] {
+    const auto slopes = [](const std::vector<float>& at) {
+      return run_kernel(Map::gelu_backward, std::vector(at.size(), 1.0F), at);
+    };
+    const std::vector<float> results = slopes(x);
+    int wrong = 0;
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      const double at = x[i];
+      const double cdf = std::erfc(-at / std::sqrt(2.0)) / 2;
+      const double bend = at * std::exp(-at * at / 2) * 0.3989422804014327;
+      const double limit = 1e-7 * (5 + at * at) * (cdf + std::abs(bend));
+      wrong += std::abs(results[i] - (cdf + bend)) <= limit ? 0 : 1;
+    }
+    CHECK(wrong == 0);
+    CHECK(slopes({-3e38F, -20, 20, 3e38F}) == std::vector<float>{0, 0, 1, 1});
+  });
+}
+
 TEST_CASE("results that a float can hold are exact") {
   using Floats = std::vector<float>;
   on_every_target([] {

@@ -118,6 +118,7 @@ EMBER_DEFINE logistic(V x) {
   return select(x < 0, decayed, V(1)) / (1 + decayed);
 }
 
+EMBER_DEFINE gaussian(V x) { return exp(-0.5F * x * x); }
 EMBER_DEFINE normal_cdf(V x) { return 0.5F * erfc(x * V(-0.70710678118654752440)); }
 
 /// Twice the argument of tanh in GELU's approximation, since 1 + tanh(u) = 2 logistic(2u).
@@ -163,7 +164,7 @@ EMBER_DEFINE formula(Of<Map::silu_backward>, V g, V x) {
 }
 
 EMBER_DEFINE formula(Of<Map::gelu_backward>, V g, V x) {
-  return g * (normal_cdf(x) + x * V(0.39894228040143267794) * exp(-0.5F * x * x));
+  return g * (normal_cdf(x) + x * V(0.39894228040143267794) * gaussian(x));
 }
 
 EMBER_DEFINE formula(Of<Map::gelu_tanh_backward>, V g, V x) {

@@ -48,23 +48,32 @@ HWY_INLINE Pack<T> erfc(Pack<T> x) {
   return select(x < 0, 2 - tail, tail);
 }
 
-/// Takes over from the formula of that name, in half the steps of erfc. The relative error is below
-/// 1e-7 (5 + x^2), much as the formula's, and results below 1e-39 are zero.
+// These two take over from the formulas of their names, in half the steps, and share the
+// exponential where both are needed. The relative error is below 1e-7 (5 + x^2), much as the
+// formulas', and results below 1e-38 may be zero.
+
+/// Where the exponent of `gaussian` reaches -127, whose power is zero.
+inline constexpr float gaussian_end = 13.27F;
+
+template <VectorFloat T>
+HWY_INLINE Pack<T> gaussian(Pack<T> x) {
+  const Pack<T> a = math::at_most(abs(x), gaussian_end);
+  const Pack<T> slope = a * (-math::log2_e<T> / 2);
+  const Pack<T> rounded = mul_add(slope, a, math::round_magic<T>);
+  // Fits 2^r on [-1/2, 1/2].
+  return math::power_of_two(rounded) *
+         math::polynomial(mul_add(slope, a, math::round_magic<T> - rounded), 1.0F, 0.693147004F,
+                          0.240222424F, 0.0555073433F, 0.0096715074F, 0.0013264569F);
+}
+
 template <VectorFloat T>
 HWY_INLINE Pack<T> normal_cdf(Pack<T> x) {
-  const Pack<T> a = math::at_most(abs(x), 13.27F);  // where n reaches -127, whose power is zero
-  const Pack<T> t = 4 / (4 + a);
+  const Pack<T> t = 4 / (4 + math::at_most(abs(x), gaussian_end));
   // Fits cdf(-a) exp(a^2 / 2) / t as a function of t, for a in [0, 13.3].
   const Pack<T> ratio =
       math::polynomial(t, 0.0998048931F, 0.0983968377F, 0.104565896F, 0.0298450198F, 0.208764628F,
                        -0.215648606F, 0.304543793F, -0.156803101F, 0.026530616F);
-  const Pack<T> slope = a * (-math::log2_e<T> / 2);
-  const Pack<T> rounded = mul_add(slope, a, math::round_magic<T>);
-  // Fits 2^r on [-1/2, 1/2].
-  const Pack<T> density =
-      math::polynomial(mul_add(slope, a, math::round_magic<T> - rounded), 1.0F, 0.693147004F,
-                       0.240222424F, 0.0555073433F, 0.0096715074F, 0.0013264569F);
-  const Pack<T> tail = (t * math::power_of_two(rounded)) * (ratio * density);
+  const Pack<T> tail = (t * gaussian(x)) * ratio;
   return select(x < 0, tail, 1 - tail);
 }
 
