@@ -63,11 +63,11 @@ std::pair<Numbers, Numbers> by_hand(const BagCase& c, BagMode mode) {
   return {result, gradient};
 }
 
-std::pair<Numbers, Numbers> by_kernel(const BagCase& c, BagMode mode, DType dtype) {
+std::pair<Numbers, Numbers> by_kernel(const BagCase& c, BagMode mode, DType dtype, bool sparse) {
   const Variable table =
       from_values(c.table, {c.rows, c.width}, {.dtype = dtype, .requires_grad = true});
   const Variable bags = embedding_bag(from_values(c.ids), table, from_values(c.offsets),
-                                      {.mode = mode, .sparse = true, .padding_idx = 3});
+                                      {.mode = mode, .sparse = sparse, .padding_idx = 3});
   bags.backward(from_values(c.upstream, bags.shape(), {.dtype = dtype}));
   return {numbers(bags), numbers(table.grad())};
 }
@@ -117,18 +117,33 @@ TEST_CASE("group sorts keys of any width and keeps equal ones in order") {
 
 TEST_CASE("bags and their gradients equal plain loops, on every target") {
   Dice dice(2);
-  for (const std::int64_t width : {1, 19, 83}) {
+  for (const std::int64_t width : {1, 19, 83, 339}) {
     const BagCase c = bag_case(dice, width);
     for (const BagMode mode : {BagMode::sum, BagMode::max}) {
       const auto expected = by_hand(c, mode);
       for (const SimdTarget target : supported_simd_targets()) {
         const RestoreSettings restore;
         set_simd_target(target);
-        CHECK(by_kernel(c, mode, DType::float32) == expected);
-        CHECK(by_kernel(c, mode, DType::float64) == expected);
+        CHECK(by_kernel(c, mode, DType::float32, true) == expected);
+        CHECK(by_kernel(c, mode, DType::float64, true) == expected);
+        CHECK(by_kernel(c, mode, DType::float32, false) == expected);
       }
     }
   }
+}
+
+TEST_CASE("many long bags have the same bits whether one thread takes each or all share it") {
+  const Variable table = rand({100, 64});
+  const Variable ids = (arange(60'000) % 97).reshape({12, 5000});
+  const auto means_on = [&](int threads) {
+    const RestoreSettings restore;
+    set_num_threads(threads);
+    return embedding_bag(ids, table);
+  };
+  const Variable means = means_on(1);
+  CHECK(max(abs(means - mean(embedding(ids, table), 1))).item<float>() < 1e-5F);
+  CHECK(numbers(means_on(2)) == numbers(means));
+  CHECK(numbers(means_on(5)) == numbers(means));
 }
 
 TEST_CASE("long bags are accurate, and have the same bits on any number of threads") {

@@ -1,6 +1,8 @@
 // Optimizer steps: one pass over a parameter, or over the rows that its gradient stores.
 
 #include <algorithm>
+#include <array>
+#include <span>
 #include <utility>
 
 #include "framework/backend/common/deferred.hpp"
@@ -24,6 +26,9 @@ namespace {
 #undef EMBER_FORMULA
 
 constexpr std::int64_t elements_per_task = 16384;
+/// How many rows ahead a step prefetches. More would leave L1 again before their turn.
+constexpr std::int64_t rows_ahead = 12;
+constexpr std::int64_t rows_per_prefetch = 8;
 
 /// A contiguous run of the parameter and its gradient, which is null where it is zero.
 template <class S>
@@ -52,6 +57,16 @@ struct Table {
   }
   [[nodiscard]] HWY_INLINE Run<S> stored_row(std::int64_t i) const {
     return {start_of(i), width, gradient + i * width};
+  }
+
+  /// Prefetches the stored rows that lie `rows_ahead` of a range, in an array with rows of this
+  /// length. The loop is tight, so that their misses in the TLB overlap.
+  template <class T>
+  HWY_INLINE void prefetch(const T* array, std::int64_t length, std::int64_t begin,
+                           std::int64_t end) const {
+    const std::int64_t last = std::min(end + rows_ahead, stored);
+    for (std::int64_t i = begin + rows_ahead; i < last; ++i)
+      prefetch_row_to_l1<true>(array + row_ids[i] * length, length);
   }
 
   /// Calls `visit` with runs that cover the rows from `row` up to `end`.
@@ -116,7 +131,8 @@ class ElementStepper {
 
  public:
   ElementStepper(const UpdateRule& rule, const UpdateTensors& tensors)
-      : rule_(rule),
+      : factors_(rule),
+        rule_(rule),
         kernel_(kernel_for(
             rule.kind,
             std::make_index_sequence<static_cast<std::size_t>(UpdateRule::Kind::count)>())),
@@ -143,26 +159,33 @@ class ElementStepper {
   /// `gradient` starts with that of stored row `begin`.
   HWY_NOINLINE void step_stored_rows(std::int64_t begin, std::int64_t end,
                                      const S* gradient) const {
-    const Factors<Pack<T>> factors(rule_);
-    for (std::int64_t i = begin; i < end; ++i) {
-      if (i + prefetch_distance < table_.stored) {
-        const std::int64_t ahead = table_.start_of(i + prefetch_distance);
-        prefetch_row(table_.parameter + ahead, table_.width);
-        for (const T* state : states_) {
-          if (state != nullptr) prefetch_row(state + ahead, table_.width);
-        }
+    for (; begin < end; begin += rows_per_prefetch) {
+      const std::int64_t next = std::min(begin + rows_per_prefetch, end);
+      table_.prefetch(table_.parameter, table_.width, begin, next);
+      for (const T* state : states_) {
+        if (state != nullptr) table_.prefetch(state, table_.width, begin, next);
       }
-      kernel_(*this, factors,
-              {table_.start_of(i), table_.width, gradient + (i - begin) * table_.width});
+      kernel_(*this, factors_, {0, table_.width, gradient},
+              {table_.row_ids + begin, table_.row_ids + next});
+      gradient += (next - begin) * table_.width;
     }
   }
 
  private:
-  using Kernel = void (*)(const ElementStepper&, const Factors<Pack<T>>&, Run<S>);
+  /// Steps a run of this length at each of `rows` lengths past its start. Their gradients adjoin.
+  using Kernel = void (*)(const ElementStepper&, const Factors<Pack<T>>&, const Run<S>&,
+                          std::span<const std::int64_t> rows);
+  static constexpr std::array<std::int64_t, 1> once{0};
 
   template <UpdateRule::Kind kind>
-  static void kernel(const ElementStepper& self, const Factors<Pack<T>>& factors, Run<S> run) {
-    step_run<kind>(factors, self.table_.parameter, self.states_, run);
+  static void kernel(const ElementStepper& self, const Factors<Pack<T>>& factors, const Run<S>& run,
+                     std::span<const std::int64_t> rows) {
+    const Factors<Pack<T>> local = factors;  // which the stores cannot alias
+    const auto [start, count, gradient] = run;
+    for (std::int64_t i = 0; i < std::ssize(rows); ++i) {
+      step_run<kind>(local, self.table_.parameter, self.states_,
+                     Run<S>{start + rows[i] * count, count, gradient + i * count});
+    }
   }
 
   template <std::size_t... kinds>
@@ -172,17 +195,17 @@ class ElementStepper {
   }
 
   HWY_NOINLINE void step_elements(std::int64_t begin, std::int64_t end) const {
-    kernel_(*this, Factors<Pack<T>>(rule_), {begin, end - begin, table_.gradient + begin});
+    kernel_(*this, factors_, {begin, end - begin, table_.gradient + begin}, once);
   }
 
   HWY_NOINLINE void step_all_rows(std::int64_t begin, std::int64_t end) const {
-    const Factors<Pack<T>> factors(rule_);
     const Factors<Pack<T>> idle_factors(for_unstored_rows(rule_));
     table_.walk(begin, end, [&](Run<S> run) {
-      kernel_(*this, run.gradient != nullptr ? factors : idle_factors, run);
+      kernel_(*this, run.gradient != nullptr ? factors_ : idle_factors, run, once);
     });
   }
 
+  Factors<Pack<T>> factors_;
   const UpdateRule& rule_;
   Kernel kernel_;
   Table<S> table_;
@@ -197,7 +220,7 @@ class SliceStepper {
 
  public:
   SliceStepper(const UpdateRule& rule, const UpdateTensors& tensors)
-      : rule_(rule),
+      : factors_(rule),
         table_(tensors),
         sums_(tensors.states[0].data<T>()),
         slices_(tensors.states[0].numel()),
@@ -218,11 +241,11 @@ class SliceStepper {
   /// Where a slice is one row. `gradient` starts with that of stored row `begin`.
   HWY_NOINLINE void step_stored_rows(std::int64_t begin, std::int64_t end,
                                      const S* gradient) const {
-    const Factors<Pack<T>> factors(rule_);
+    table_.prefetch(table_.parameter, length_, begin, end);
+    table_.prefetch(sums_, 1, begin, end);
     for (std::int64_t i = begin; i < end; ++i) {
-      prefetch_after(i);
       const Run<S> row{table_.start_of(i), length_, gradient + (i - begin) * length_};
-      step_slice(factors, table_.row_ids[i], [&](auto visit) { visit(row); });
+      step_slice(table_.row_ids[i], [&](auto visit) { visit(row); });
     }
   }
 
@@ -247,8 +270,8 @@ class SliceStepper {
 
   /// `for_each_run(visit)` calls `visit` with each part of the slice that takes the step.
   template <class ForEachRun>
-  HWY_INLINE void step_slice(Factors<Pack<T>> factors, std::int64_t slice,
-                             ForEachRun for_each_run) const {
+  HWY_INLINE void step_slice(std::int64_t slice, ForEachRun for_each_run) const {
+    Factors<Pack<T>> factors = factors_;
     double total = 0;
     for_each_run([&](Run<S> run) { total += squares(factors, run); });
     Pack<T> sum(sums_[slice]);
@@ -260,9 +283,8 @@ class SliceStepper {
   }
 
   HWY_NOINLINE void step_all_slices(std::int64_t begin, std::int64_t end) const {
-    const Factors<Pack<T>> factors(rule_);
     for (std::int64_t slice = begin; slice < end; ++slice) {
-      step_slice(factors, slice, [&](auto visit) {
+      step_slice(slice, [&](auto visit) {
         if (table_.is_dense) {
           visit(Run<S>{slice * length_, length_, table_.gradient + slice * length_});
         } else {
@@ -277,29 +299,26 @@ class SliceStepper {
   }
 
   HWY_INLINE void prefetch_after(std::int64_t i) const {
-    if (const std::int64_t ahead = i + prefetch_distance; ahead < table_.stored) {
-      prefetch_row(table_.parameter + table_.start_of(ahead), table_.width);
-      prefetch_row(sums_ + slice_of(ahead), 1);
-    }
+    table_.prefetch(table_.parameter, table_.width, i, i + 1);
+    if (i + rows_ahead < table_.stored) prefetch_line<true>(sums_ + slice_of(i + rows_ahead));
   }
 
   /// Steps the slices whose first stored row is in the range.
   HWY_NOINLINE void step_stored_slices(std::int64_t first, std::int64_t end) const {
-    const Factors<Pack<T>> factors(rule_);
     while (first > 0 && first < end && slice_of(first) == slice_of(first - 1)) ++first;
     while (first < end) {
       prefetch_after(first);
       const std::int64_t slice = slice_of(first);
       std::int64_t next = first + 1;
       while (next < table_.stored && table_.row_ids[next] < (slice + 1) * rows_per_slice_) ++next;
-      step_slice(factors, slice, [&](auto visit) {
+      step_slice(slice, [&](auto visit) {
         for (std::int64_t i = first; i < next; ++i) visit(table_.stored_row(i));
       });
       first = next;
     }
   }
 
-  const UpdateRule& rule_;
+  Factors<Pack<T>> factors_;
   Table<S> table_;
   T* sums_;
   std::int64_t slices_;
@@ -350,11 +369,10 @@ void CpuBackend::update_tables(std::span<const TableUpdate> tables) {
     const DeferredGradient& gradient = table.gradient;
     // A step on every row costs far more than building the gradient.
     if (gradient.is_reduced || table.tensors.every_row) return reduce_and_update(*this, table);
-    const Groups groups = group(gradient.ids.unsqueeze(0), {gradient.rows}, gradient.skip);
-    const GatherTask sums = gather_for(gradient, groups);
+    const SumsById sums = sums_by_id(gradient);
     UpdateTensors tensors = table.tensors;
-    tensors.rows = groups.keys.select(0, 0);
-    EMBER_FOR_TARGET(update_parameter)(table.rule, tensors, &sums);
+    tensors.rows = sums.ids;
+    EMBER_FOR_TARGET(update_parameter)(table.rule, tensors, &sums.task);
   });
 }
 

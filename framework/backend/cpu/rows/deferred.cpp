@@ -1,20 +1,17 @@
 // Kernels on deferred gradients. The host knows how many ids are distinct, so it pads nothing
 // itself. A compiled step does, to keep its shapes.
 
-#include "framework/backend/common/deferred.hpp"
-
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/backend/cpu/cpu.hpp"
+#include "framework/backend/cpu/rows/tables.hpp"
 
 namespace ember::detail::cpu {
 
 DeferredGradient CpuBackend::reduce_by_id(const DeferredGradient& gradient) {
-  const Groups groups = group(gradient.ids.unsqueeze(0), {gradient.rows}, gradient.skip);
-  const GatherTask task = gather_for(gradient, groups);
-  const Tensor sums =
-      Tensor::empty({groups.offsets.numel(), task.table.size(1)}, task.table.dtype());
+  const auto [ids, task] = sums_by_id(gradient);
+  const Tensor sums = Tensor::empty({ids.numel(), task.table.size(1)}, task.table.dtype());
   gather_reduce(task.plan, task.table, sums);
-  return DeferredGradient::reduced(gradient.rows, groups.keys.select(0, 0), sums);
+  return DeferredGradient::reduced(gradient.rows, ids, sums);
 }
 
 void CpuBackend::padded_norm(const Tensor& elements, double order, const Tensor& out) {
@@ -29,7 +26,9 @@ void CpuBackend::padded_norm(const Tensor& elements, double order, const Tensor&
 }
 
 void CpuBackend::copy_all(std::span<const Tensor> from, std::span<const Tensor> to) {
-  for (std::size_t i = 0; i < from.size(); ++i) copy(from[i], to[i]);
+  for_each_table(
+      from, [](const Tensor& tensor) { return tensor.numel(); },
+      [&](const Tensor& tensor) { copy(tensor, to[&tensor - from.data()]); });
 }
 
 }  // namespace ember::detail::cpu

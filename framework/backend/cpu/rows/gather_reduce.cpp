@@ -23,13 +23,43 @@ namespace {
 
 using Kind = GatherReduce::Kind;
 
-template <class S, class Stored = S>
+/// `only_where` as a bit for each column of each entry, which is far less to read for each slot.
+Tensor chosen_columns(const GatherReduce& plan) {
+  if (!plan.only_where.defined()) return {};
+  const std::int64_t height = plan.only_where.size(0);
+  const std::int64_t width = plan.only_where.size(1);
+  const std::int64_t entries = plan.rows.defined() ? plan.rows.numel() : height;
+  const std::int64_t words = ceil_div(width, 64);
+  Tensor chosen = Tensor::empty({entries * words}, DType::int64);
+  auto* const bits = reinterpret_cast<std::uint64_t*>(chosen.data<std::int64_t>());
+  parallel_for(entries * words, 16384, [&](std::int64_t begin, std::int64_t end) {
+    std::fill(bits + begin, bits + end, 0);
+  });
+  parallel_for(
+      height, ceil_div(16384, width + 1),
+      [=, rows = plan.rows.data_or_null<const std::int64_t>(),
+       wanted = plan.only_where.data<const std::int64_t>()](std::int64_t begin, std::int64_t end) {
+        for (std::int64_t row = begin; row < end; ++row) {
+          for (std::int64_t column = 0; column < width; ++column) {
+            const std::int64_t entry = wanted[row * width + column];
+            if (entry >= 0 && entry < entries && (rows != nullptr ? rows[entry] : entry) == row)
+              bits[entry * words + (column >> 6)] |= std::uint64_t{1} << (column & 63);
+          }
+        }
+      });
+  return chosen;
+}
+
+template <class S, class Stored, bool is_plain>
 class SegmentLoop {
+  using Reducer = SegmentReducer<S, Stored, is_plain>;
+
  public:
   /// Results go to `out`, or if that is undefined, to `sink`.
   SegmentLoop(const GatherReduce& plan, const Tensor& table, const Tensor& out,
               const TileSink* sink)
-      : reducer_(plan, table),
+      : chosen_(chosen_columns(plan)),
+        reducer_(plan, table, chosen_),
         kind_(plan.kind),
         offsets_(plan.offsets.data_or_null<const std::int64_t>()),
         slots_(plan.slots),
@@ -47,24 +77,22 @@ class SegmentLoop {
     const std::int64_t work = slots_ + segments_;
     parallel_for(work, grain_, [this](std::int64_t begin, std::int64_t end) {
       const std::int64_t first = first_from(begin);
-      if (sink_ != nullptr) return reduce_tiles(first, first_from(end));
-      reduce_range(first, first_from(end), out_ + first * out_stride_);
+      const std::int64_t last = first_from(end);
+      if (first == last) return;
+      if (kind_ == Kind::max) return find_maxima(first, last);
+      // A segment that is split is longer than a task, so it is the last of its own.
+      sum_range(first, is_split(last - 1) ? last - 1 : last);
+      if (is_split(last - 1) && !is_shared(last - 1)) sum_in_parts(last - 1);
     });
 
-    // A segment that is left out is longer than a task, so it was the last of its own.
     for (std::int64_t end = grain_, previous = -1; end < work; end += grain_) {
       const std::int64_t segment = first_from(end) - 1;
-      if (std::exchange(previous, segment) == segment || !is_split(segment)) continue;
-      const Scratch<S> row(sink_ != nullptr ? width_ : 0);
-      sum_in_parallel(segment, sink_ != nullptr ? row.data() : out_ + segment * out_stride_);
-      if (sink_ != nullptr) (*sink_)(segment, segment + 1, row.data());
+      if (std::exchange(previous, segment) != segment && is_shared(segment)) sum_in_parts(segment);
     }
   }
 
  private:
   static constexpr std::int64_t elements_per_task = 65536;
-  /// Few, so that the prefetches of what takes a tile overlap with reducing the next.
-  static constexpr std::int64_t tile_rows = 8;
 
   [[nodiscard]] HWY_INLINE std::int64_t start(std::int64_t segment) const {
     return segment == segments_ ? slots_ : offsets_ != nullptr ? offsets_[segment] : segment;
@@ -88,76 +116,87 @@ class SegmentLoop {
     return start(segment + 1) - start(segment) > 4 * grain_ && kind_ != Kind::max;
   }
 
-  void reduce_tiles(std::int64_t first, std::int64_t last) const {
-    if (first < last && is_split(last - 1)) --last;
-    const Scratch<S> tile(tile_rows * width_);
-    for (; first < last; first += tile_rows) {
-      const std::int64_t end = std::min(first + tile_rows, last);
-      reduce_range(first, end, tile.data());
-      (*sink_)(first, end, tile.data());
+  /// Whether it is so much of the work that all threads should take its parts.
+  [[nodiscard]] bool is_shared(std::int64_t segment) const {
+    return is_split(segment) && start(segment + 1) - start(segment) > slots_ / 4 / threads_;
+  }
+
+  void sum_range(std::int64_t first, std::int64_t last) const {
+    const Scratch<S> rows(sink_ != nullptr ? SegmentTile::capacity * width_ : 0);
+    std::int64_t counts[SegmentTile::capacity];
+    SegmentTile tile{.count = 0, .bounds = {}, .divisors = kind_ == Kind::mean ? counts : nullptr};
+    for (; first < last; first += tile.count) {
+      tile.count = std::min(SegmentTile::capacity, last - first);
+      for (std::int64_t i = 0; i <= tile.count; ++i) tile.bounds[i] = start(first + i);
+      if (kind_ == Kind::mean || counts_ != nullptr) {
+        for (std::int64_t i = 0; i < tile.count; ++i) counts[i] = note_count(first + i);
+      }
+      reducer_.sum(tile, sink_ != nullptr ? rows.data() : out_ + first * out_stride_, out_stride_);
+      if (sink_ != nullptr) (*sink_)(first, first + tile.count, rows.data());
     }
   }
 
-  HWY_NOINLINE void reduce_range(std::int64_t first, std::int64_t last, S* out) const {
-    const auto reducer = reducer_;  // a local, which the stores below cannot alias
+  /// Returns the number of the segment's entries that count.
+  HWY_INLINE std::int64_t note_count(std::int64_t segment) const {
+    const std::int64_t count = reducer_.count(start(segment), start(segment + 1));
+    if (counts_ != nullptr) counts_[segment] = count;
+    return count;
+  }
+
+  HWY_NOINLINE void find_maxima(std::int64_t first, std::int64_t last) const {
+    const Reducer reducer = reducer_;
     for (std::int64_t segment = first; segment < last; ++segment) {
       const std::int64_t begin = start(segment);
       const std::int64_t end = start(segment + 1);
-      const std::int64_t count = reducer.count(begin, end);
-      S* const row = out + (segment - first) * out_stride_;
-      if (counts_ != nullptr) counts_[segment] = count;
-      if (kind_ == Kind::max) {
-        find_max(segment, begin, count > 0 ? end : begin, row);
-      } else if (!is_split(segment)) {
-        reducer.sum(begin, end, kind_ == Kind::mean ? count : 1, row);
+      if (end - begin > UINT32_MAX)
+        fail("a maximum over {} rows is beyond the limit of 2^32", end - begin);
+      S* const row = out_ + segment * out_stride_;
+      if (note_count(segment) == 0) {
+        std::fill_n(row, width_, S(0));
+        if (winners_ != nullptr) std::fill_n(winners_ + segment * width_, width_, -1);
+      } else if (winners_ != nullptr) {
+        reducer.template max<true>(begin, end, row, winners_ + segment * width_);
+      } else {
+        reducer.template max<false>(begin, end, row, nullptr);
       }
     }
   }
 
-  HWY_NOINLINE void find_max(std::int64_t segment, std::int64_t begin, std::int64_t end,
-                             S* out) const {
-    if (end - begin > UINT32_MAX)
-      fail("a maximum over {} rows is beyond the limit of 2^32", end - begin);
-    if (begin == end) {
-      std::fill_n(out, width_, S(0));
-      if (winners_ != nullptr) std::fill_n(winners_ + segment * width_, width_, -1);
-    } else if (winners_ != nullptr) {
-      reducer_.template max<true>(begin, end, out, winners_ + segment * width_);
-    } else {
-      reducer_.template max<false>(begin, end, out, nullptr);
-    }
-  }
-
-  /// One long segment on all threads.
-  void sum_in_parallel(std::int64_t segment, S* out) const {
+  /// One long segment. It has the same bits whether one thread takes the parts or all do.
+  void sum_in_parts(std::int64_t segment) const {
     const std::int64_t first = start(segment);
     const std::int64_t length = start(segment + 1) - first;
     const std::int64_t part_size = std::max(grain_, ceil_div(length, 256));
     const std::int64_t parts = ceil_div(length, part_size);
     const Scratch<Widened<S>> sums(parts * width_);
     parallel_for(length, part_size, [&](std::int64_t begin, std::int64_t end) {
-      sum_part(first + begin, first + end, sums.data() + begin / part_size * width_);
+      reducer_.sum({.count = 1, .bounds = {first + begin, first + end}, .divisors = nullptr},
+                   sums.data() + begin / part_size * width_, width_);
     });
-    const std::int64_t divisor =
-        kind_ == Kind::mean ? std::max<std::int64_t>(reducer_.count(first, first + length), 1) : 1;
-    for (std::int64_t column = 0; column < width_; ++column) {
-      double total = 0;
-      for (std::int64_t part = 0; part < parts; ++part) total += sums[part * width_ + column];
-      out[column] = S(total / static_cast<double>(divisor));
+    const std::int64_t count = note_count(segment);
+    const std::int64_t divisor = kind_ == Kind::mean ? std::max<std::int64_t>(count, 1) : 1;
+    const Scratch<double> totals(width_);
+    std::fill_n(totals.data(), width_, 0);
+    for (std::int64_t part = 0; part < parts; ++part) {
+      for (std::int64_t column = 0; column < width_; ++column)
+        totals[column] += sums[part * width_ + column];
     }
+    const Scratch<S> row(sink_ != nullptr ? width_ : 0);
+    S* const out = sink_ != nullptr ? row.data() : out_ + segment * out_stride_;
+    for (std::int64_t column = 0; column < width_; ++column)
+      out[column] = S(totals[column] / static_cast<double>(divisor));
+    if (sink_ != nullptr) (*sink_)(segment, segment + 1, out);
   }
 
-  HWY_NOINLINE void sum_part(std::int64_t begin, std::int64_t end, Widened<S>* out) const {
-    reducer_.sum(begin, end, 1, out);
-  }
-
-  SegmentReducer<S, Stored> reducer_;
+  Tensor chosen_;
+  Reducer reducer_;
   Kind kind_;
   const std::int64_t* offsets_;
   std::int64_t slots_;
   std::int64_t segments_;
   std::int64_t width_;
   std::int64_t grain_;
+  std::int64_t threads_ = get_num_threads();
   S* out_;
   std::int64_t out_stride_;
   const TileSink* sink_;
@@ -167,10 +206,12 @@ class SegmentLoop {
 
 void reduce_segments(const GatherReduce& plan, const Tensor& table, const Tensor& out,
                      const TileSink* sink) {
-  if (plan.scale_offset.defined())
-    return SegmentLoop<float, std::uint8_t>(plan, table, out, sink).run();
-  dispatch_floating("gather_reduce", table.dtype(),
-                    [&]<class S>() { SegmentLoop<S>(plan, table, out, sink).run(); });
+  const auto run = [&]<class S, class Stored = S>() {
+    if (is_plain_reduction(plan)) return SegmentLoop<S, Stored, true>(plan, table, out, sink).run();
+    SegmentLoop<S, Stored, false>(plan, table, out, sink).run();
+  };
+  if (plan.scale_offset.defined()) return run.operator()<float, std::uint8_t>();
+  dispatch_floating("gather_reduce", table.dtype(), run);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "framework/backend/cpu/cpu.hpp"
+#include "framework/backend/cpu/rows/tables.hpp"
 #include "framework/core/parallel.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -103,7 +104,7 @@ std::optional<BadIndex> CpuBackend::find_bad_index(const Tensor& indices, const 
   const auto check = EMBER_FOR_TARGET(any_bad);
   const auto* data = indices.data<const std::int64_t>();
   std::atomic<bool> found = false;
-  parallel_for(indices.numel(), 65536, [&](std::int64_t begin, std::int64_t end) {
+  parallel_for(indices.numel(), 16384, [&](std::int64_t begin, std::int64_t end) {
     if (check(data, begin, end, rule)) found = true;
   });
   if (!found) return std::nullopt;
@@ -113,9 +114,13 @@ std::optional<BadIndex> CpuBackend::find_bad_index(const Tensor& indices, const 
 }
 
 bool CpuBackend::all_valid(std::span<const IndexCheck> checks) {
-  return std::ranges::none_of(checks, [this](const IndexCheck& check) {
-    return find_bad_index(check.indices, check.rule).has_value();
-  });
+  std::atomic<bool> valid = true;
+  for_each_table(
+      checks, [](const IndexCheck& check) { return check.indices.numel(); },
+      [&](const IndexCheck& check) {
+        if (find_bad_index(check.indices, check.rule)) valid = false;
+      });
+  return valid;
 }
 
 void CpuBackend::count_below(const Tensor& sorted, const Tensor& values, bool or_equal,

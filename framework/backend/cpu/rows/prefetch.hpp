@@ -19,4 +19,26 @@ template <class T>
   }
 }
 
+/// A line that is fetched to be written arrives owned, so the store need not wait for other cores
+/// to give up their copies. Compilers emit that instruction only for targets that name it.
+template <bool to_write>
+[[gnu::always_inline]] inline void prefetch_line(const void* address) {
+#ifdef __x86_64__
+  if constexpr (to_write) {
+    asm volatile("prefetchw (%0)" : : "r"(address));
+    return;
+  }
+#endif
+  __builtin_prefetch(address, to_write ? 1 : 0, 3);
+}
+
+/// `prefetch_row`, but to L1, for a loop that does too little with a row to hide L2's latency.
+template <bool to_write = false, class T>
+[[gnu::always_inline]] inline void prefetch_row_to_l1(const T* row, std::int64_t width) {
+  const auto* const first = reinterpret_cast<const std::byte*>(row);
+  const std::int64_t bytes = std::min<std::int64_t>(width * std::int64_t{sizeof(T)}, 512);
+  for (std::int64_t line = 0; line < bytes; line += 64) prefetch_line<to_write>(first + line);
+  if (bytes % 64 != 0) prefetch_line<to_write>(first + bytes - 1);
+}
+
 }  // namespace ember::detail::cpu

@@ -18,15 +18,33 @@
 HWY_BEFORE_NAMESPACE();
 namespace ember::detail::cpu::HWY_NAMESPACE {
 
+/// Whether one look-up gives a slot's row, which then counts as it is.
+inline bool is_plain_reduction(const GatherReduce& plan) {
+  return plan.order.defined() != plan.rows.defined() && !plan.weights.defined() &&
+         !plan.only_where.defined() && !plan.more_rows.defined();
+}
+
+/// Neighbouring segments, which share the cost of setting up a block of columns.
+struct SegmentTile {
+  /// Few, so that the prefetches of what takes their sums overlap with reducing the next.
+  static constexpr std::int64_t capacity = 8;
+
+  std::int64_t count;
+  std::int64_t bounds[capacity + 1];  ///< segment i takes the slots from `bounds[i]` up to the next
+  const std::int64_t* divisors;       ///< optional
+};
+
 /// A GatherReduce that gives `S`, as plain pointers. Its table holds `Stored`: `S`, or 8-bit codes.
-template <class S, class Stored>
+/// With `is_plain`, the plan is a plain reduction.
+template <class S, class Stored, bool is_plain>
 class SegmentReducer {
   using T = Widened<S>;
   using P = Pack<T>;
   static constexpr bool is_quantized = std::same_as<Stored, std::uint8_t>;
 
  public:
-  SegmentReducer(const GatherReduce& plan, const Tensor& table)
+  /// `chosen` stands for `only_where`, with a bit for each column of each entry.
+  SegmentReducer(const GatherReduce& plan, const Tensor& table, const Tensor& chosen)
       : table_(table.data<const Stored>()),
         more_rows_(plan.more_rows.data_or_null<const Stored>()),
         scale_offset_(plan.scale_offset.data_or_null<const float>()),
@@ -38,30 +56,36 @@ class SegmentReducer {
         order_(plan.order.data_or_null<const std::int64_t>()),
         rows_(plan.rows.data_or_null<const std::int64_t>()),
         weights_(plan.weights.data_or_null<const S>()),
-        only_where_(plan.only_where.data_or_null<const std::int64_t>()),
+        picks_(order_ != nullptr ? order_ : rows_),
+        chosen_(chosen.data_or_null<const std::int64_t>()),
+        words_(ceil_div(width_, 64)),
         prefetches_(table.size(0) * row_stride_ * size_of(table.dtype()) > cached_table_bytes) {}
 
   /// The entries in [begin, end) that are not skipped.
   [[nodiscard]] HWY_INLINE std::int64_t count(std::int64_t begin, std::int64_t end) const {
     std::int64_t counted = end - begin;
     if (skip_ == skip_nothing) return counted;
-    for (std::int64_t slot = begin; slot < end; ++slot)
-      counted -= row_of(entry_at(slot)) == skip_ ? 1 : 0;
+    for (std::int64_t slot = begin; slot < end; ++slot) counted -= row_at(slot) == skip_ ? 1 : 0;
     return counted;
   }
 
   template <class Out>
-  HWY_INLINE void sum(std::int64_t begin, std::int64_t end, std::int64_t divisor, Out* out) const {
+  HWY_INLINE void sum(const SegmentTile& tile, Out* out, std::int64_t out_stride) const {
     std::int64_t column = 0;
+    if constexpr (is_plain && has_long_packs) {
+      for (; column + 16 * P::lanes <= width_; column += 16 * P::lanes)
+        sum_block<16>(tile, column, out + column, out_stride);
+    }
     for (; column + wide * P::lanes <= width_; column += wide * P::lanes)
-      sum_block<wide>(begin, end, column, divisor, out);
-    for (; column < width_; column += P::lanes) sum_block<1>(begin, end, column, divisor, out);
+      sum_block<wide>(tile, column, out + column, out_stride);
+    for (; column < width_; column += P::lanes)
+      sum_block<1>(tile, column, out + column, out_stride);
   }
 
   /// Of a segment that counts at least one entry.
   template <bool tracks_winners>
   HWY_INLINE void max(std::int64_t begin, std::int64_t end, S* out, std::int64_t* winners) const {
-    while (row_of(entry_at(begin)) == skip_) ++begin;
+    while (row_at(begin) == skip_) ++begin;
     std::int64_t column = 0;
     for (; column + wide * P::lanes <= width_; column += wide * P::lanes)
       max_block<wide, tracks_winners>(begin, end, column, out, winners);
@@ -70,7 +94,8 @@ class SegmentReducer {
   }
 
  private:
-  static constexpr int wide = P::lanes * sizeof(T) >= 64 ? 4 : 8;  ///< packs per block
+  static constexpr bool has_long_packs = P::lanes * sizeof(T) >= 64;
+  static constexpr int wide = has_long_packs ? 4 : 8;  ///< packs per block
   /// A longer sum is added up in pieces of this many rows, and the pieces in double.
   static constexpr std::int64_t piece = 64;
   static constexpr std::int64_t cached_table_bytes = 1 << 20;
@@ -81,11 +106,13 @@ class SegmentReducer {
   [[nodiscard]] HWY_INLINE std::int64_t entry_at(std::int64_t slot) const {
     return order_ != nullptr ? order_[slot] : slot;
   }
-  [[nodiscard]] HWY_INLINE std::int64_t row_of(std::int64_t entry) const {
-    return rows_ != nullptr ? rows_[entry] : entry;
+  [[nodiscard]] HWY_INLINE std::int64_t row_at(std::int64_t slot) const {
+    if constexpr (is_plain) return picks_[slot];
+    return rows_ != nullptr ? rows_[entry_at(slot)] : entry_at(slot);
   }
 
   [[nodiscard]] HWY_INLINE const Stored* address_of(std::int64_t row) const {
+    if constexpr (is_plain) return table_ + row * row_stride_;
     const bool is_own = row < own_rows_;
     return (is_own ? table_ : more_rows_) +
            (is_own ? row * row_stride_ : (row - own_rows_) * width_);
@@ -97,23 +124,25 @@ class SegmentReducer {
     return packs > 1 ? P::lanes : std::min(P::lanes, width_ - column);
   }
 
-  /// Entries that are out of order make `rows_` a scattered read too, which must come first.
+  /// Entries that are out of order make `rows_` and its like scattered reads, which come first.
   HWY_INLINE void prefetch_for(std::int64_t slot) const {
-    if (order_ != nullptr && rows_ != nullptr)
-      __builtin_prefetch(rows_ + order_[slot + 2 * prefetch_distance]);
+    if (!is_plain && order_ != nullptr) {
+      const std::int64_t entry = order_[slot + 2 * prefetch_distance];
+      if (rows_ != nullptr) prefetch_line<false>(rows_ + entry);
+      if (weights_ != nullptr) prefetch_line<false>(weights_ + entry);
+      if (chosen_ != nullptr) prefetch_line<false>(chosen_ + entry * words_);
+    }
     if (!prefetches_) return;
-    const std::int64_t row = row_of(entry_at(slot + prefetch_distance));
-    prefetch_row(address_of(row), width_);
-    if constexpr (is_quantized) prefetch_row(scale_offset_ + 2 * row, 2);
+    const std::int64_t row = row_at(slot + prefetch_distance);
+    prefetch_row_to_l1(address_of(row), width_);
+    if constexpr (is_quantized) prefetch_line<false>(scale_offset_ + 2 * row);
   }
 
-  /// Loads a block of the slot's row, unless it is skipped. `is_plain` promises neither weights nor
-  /// `only_where`.
-  template <bool is_plain = false, int packs>
+  /// Loads a block of the slot's row, unless it is skipped.
+  template <int packs>
   HWY_INLINE bool fetch(std::int64_t slot, std::int64_t column, P (&values)[packs]) const {
     if (column == 0 && slot + 2 * prefetch_distance < slots_) prefetch_for(slot);
-    const std::int64_t entry = entry_at(slot);
-    const std::int64_t row = row_of(entry);
+    const std::int64_t row = row_at(slot);
     if (row == skip_) return false;
     const std::int64_t lanes = lanes_at<packs>(column);
     const Stored* const block = address_of(row) + column;
@@ -126,38 +155,28 @@ class SegmentReducer {
       }
     }
     if constexpr (is_plain) return true;
-    if (HWY_UNLIKELY(weights_ != nullptr)) {
+    const std::int64_t entry = entry_at(slot);
+    if (weights_ != nullptr) {
       for (P& value : values) value = value * T{weights_[entry]};
     }
-    if (HWY_UNLIKELY(only_where_ != nullptr)) {
-      HWY_ALIGN T chosen[packs * P::lanes] = {};
-      mark_equal(only_where_ + row * width_ + column, entry, packs * lanes, chosen);
-      for (int k = 0; k < packs; ++k)
-        values[k] = select(load(chosen + k * P::lanes) != 0, values[k], 0);
+    if (chosen_ != nullptr) {
+      static_assert(64 % (wide * P::lanes) == 0, "a block's bits lie in one word");
+      const auto word = static_cast<std::uint64_t>(chosen_[entry * words_ + (column >> 6)]);
+      for (int k = 0; k < packs; ++k) {
+        const std::uint64_t bits = word >> ((column & 63) + k * P::lanes);
+        const auto* const bytes = reinterpret_cast<const std::uint8_t*>(&bits);
+        values[k] = hn::IfThenElseZero(hn::LoadMaskBits(typename P::Tag(), bytes), values[k].raw);
+      }
     }
     return true;
-  }
-
-  static HWY_NOINLINE void mark_equal(const std::int64_t* entries, std::int64_t entry,
-                                      std::int64_t count, T* marks) {
-    for (std::int64_t i = 0; i < count; ++i) marks[i] = entries[i] == entry ? 1 : 0;
   }
 
   template <int packs>
   HWY_INLINE void add_up(std::int64_t begin, std::int64_t end, std::int64_t column,
                          P (&sums)[packs]) const {
-    // Without branches between the loads and the additions, the sums stay in registers.
-    if (weights_ == nullptr && only_where_ == nullptr)
-      return add_rows<true>(begin, end, column, sums);
-    add_rows<false>(begin, end, column, sums);
-  }
-
-  template <bool is_plain, int packs>
-  HWY_INLINE void add_rows(std::int64_t begin, std::int64_t end, std::int64_t column,
-                           P (&sums)[packs]) const {
     for (std::int64_t slot = begin; slot < end; ++slot) {
       P values[packs];
-      if (!fetch<is_plain>(slot, column, values)) continue;
+      if (!fetch(slot, column, values)) continue;
       for (int k = 0; k < packs; ++k) sums[k] = sums[k] + values[k];
     }
   }
@@ -176,19 +195,25 @@ class SegmentReducer {
   }
 
   template <int packs, class Out>
-  HWY_INLINE void sum_block(std::int64_t begin, std::int64_t end, std::int64_t column,
-                            std::int64_t divisor, Out* out) const {
-    P sums[packs];
-    if (HWY_LIKELY(end - begin <= piece)) {
-      add_up(begin, end, column, sums);
-    } else {
-      HWY_ALIGN T totals[packs * P::lanes];
-      add_up_pieces<packs>(begin, end, column, totals);
-      for (int k = 0; k < packs; ++k) sums[k] = load(totals + k * P::lanes);
-    }
-    for (int k = 0; k < packs; ++k) {
-      store(divisor > 1 ? sums[k] / divisor : sums[k], out + column + k * P::lanes,
-            lanes_at<packs>(column));
+  HWY_NOINLINE void sum_block(const SegmentTile& tile, std::int64_t column, Out* out,
+                              std::int64_t out_stride) const {
+    const SegmentReducer local = *this;  // which the stores below cannot alias
+    for (std::int64_t i = 0, count = tile.count; i < count; ++i, out += out_stride) {
+      const std::int64_t begin = tile.bounds[i];
+      const std::int64_t end = tile.bounds[i + 1];
+      P sums[packs];
+      if (HWY_LIKELY(end - begin <= piece)) {
+        local.add_up(begin, end, column, sums);
+      } else {
+        HWY_ALIGN T totals[packs * P::lanes];
+        add_up_pieces<packs>(begin, end, column, totals);
+        for (int k = 0; k < packs; ++k) sums[k] = load(totals + k * P::lanes);
+      }
+      if (tile.divisors != nullptr && tile.divisors[i] > 1) {
+        for (P& sum : sums) sum = sum / tile.divisors[i];
+      }
+      for (int k = 0; k < packs; ++k)
+        store(sums[k], out + k * P::lanes, local.template lanes_at<packs>(column));
     }
   }
 
@@ -209,15 +234,13 @@ class SegmentReducer {
       }
     }
     const std::int64_t lanes = lanes_at<packs>(column);
-    for (int k = 0; k < packs; ++k) {
-      store(best[k], out + column + k * P::lanes, lanes);
-      if constexpr (tracks_winners) {
-        HWY_ALIGN T distances[P::lanes];
-        store(best_at[k], distances);
-        for (std::int64_t i = 0; i < lanes; ++i) {
-          winners[column + k * P::lanes + i] =
-              entry_at(begin + static_cast<std::int64_t>(std::bit_cast<Distance>(distances[i])));
-        }
+    for (int k = 0; k < packs; ++k) store(best[k], out + column + k * P::lanes, lanes);
+    if constexpr (tracks_winners) {
+      HWY_ALIGN T distances[packs * P::lanes];
+      for (int k = 0; k < packs; ++k) store(best_at[k], distances + k * P::lanes);
+      for (std::int64_t i = 0; i < packs * lanes; ++i) {
+        winners[column + i] =
+            entry_at(begin + static_cast<std::int64_t>(std::bit_cast<Distance>(distances[i])));
       }
     }
   }
@@ -233,7 +256,9 @@ class SegmentReducer {
   const std::int64_t* order_;
   const std::int64_t* rows_;
   const S* weights_;
-  const std::int64_t* only_where_;
+  const std::int64_t* picks_;  ///< of a plain reduction: the row of each slot
+  const std::int64_t* chosen_;
+  std::int64_t words_;  ///< of `chosen_`, for each entry
   bool prefetches_;
 };
 

@@ -18,6 +18,14 @@ using TileSink = FunctionRef<void(std::int64_t first, std::int64_t last, const v
 /// `gather_reduce` of sums or means, whose results go to `sink` while they are in L1.
 void reduce_into(TileSink sink, const GatherReduce& plan, const Tensor& table);
 
+/// A gradient that is not built: its distinct ids, and the reduction that gives the row of each.
+struct SumsById {
+  Tensor ids;
+  GatherTask task;
+};
+
+[[nodiscard]] SumsById sums_by_id(const DeferredGradient& gradient);
+
 /// Calls `body` with each table. One that is a small part of the work runs on a single thread
 /// beside others, which spares the threads a barrier for each. `elements_of` measures that work.
 template <class Table, class Measure, class Body>
@@ -27,8 +35,8 @@ void for_each_table(std::span<const Table> tables, Measure elements_of, Body bod
   for (const Table& table : tables) total += elements_of(table);
   std::vector<const Table*> small;
   for (const Table& table : tables) {
-    if (elements_of(table) * 4 * get_num_threads() > total &&
-        elements_of(table) > elements_per_task) {
+    if (elements_of(table) > elements_per_task &&
+        elements_of(table) * 4 * get_num_threads() > total) {
       body(table);
     } else {
       small.push_back(&table);
