@@ -91,8 +91,10 @@ TEST_CASE_TEMPLATE("a recurrent layer has the same bits on any number of threads
   const int threads = get_num_threads();
   set_num_threads(1);
   const Variables expected = with_recurrent_gradients(layer, x, layer(x).output);
-  set_num_threads(3);
-  check_all_near(with_recurrent_gradients(layer, x, layer(x).output), expected, 0);
+  for (const int count : {2, 3, 8}) {
+    set_num_threads(count);
+    check_all_near(with_recurrent_gradients(layer, x, layer(x).output), expected, 0);
+  }
   set_num_threads(threads);
 }
 

@@ -196,6 +196,25 @@ void by_panels(const Product<T>& product, const PackedPanels<T>& packed) {
 }
 
 template <class T>
+void fetching(const Product<T>& product, const PackedPanels<T>& panels, CacheLines ahead) {
+  const std::int64_t depth = even_share(product.k, block_depth);
+  std::size_t tiles =
+      ceil_div(product.k, depth) * ceil_div(product.m, mr) * ceil_div(product.n, nr<T>);
+  for (std::int64_t p = 0; p < product.k; p += depth) {
+    for (std::int64_t i = 0; i < product.m; i += sliver_height(product.m - i)) {
+      for (std::int64_t j = 0; j < product.n; j += nr<T>) {
+        Product<T> tile = product.tile(i, j, sliver_height(product.m - i), nr<T>).k_slice(p, depth);
+        tile.b = {&panels(p, j), nr<T>};
+        if (p > 0) tile.addend = tile.c.as_input();
+        const CacheLines share = ahead.first(tiles > 1 ? ahead.size() / tiles-- : ahead.size());
+        multiply_tile(tile, share);
+        ahead = ahead.subspan(share.size());
+      }
+    }
+  }
+}
+
+template <class T>
 std::int64_t panels_size(const Product<T>& product) {
   const bool streams = product.m <= 2 * mr && product.b.column_stride == 1 && product.n > nr<T>;
   if (streams || columns_in_place(product, false) == product.n) return 0;
@@ -215,6 +234,11 @@ void multiply_by_panels(const Product<T>& product, const PackedPanels<T>& panels
 }
 
 template <class T>
+void multiply_fetching(const Product<T>& product, const PackedPanels<T>& panels, CacheLines ahead) {
+  EMBER_FOR_TARGET(fetching<T>)(product, panels, ahead);
+}
+
+template <class T>
 std::int64_t size_of_panels(const Product<T>& product) {
   return EMBER_FOR_TARGET(panels_size<T>)(product);
 }
@@ -229,10 +253,11 @@ void multiply_by_dots(const Product<T>& product) {
   EMBER_FOR_TARGET(by_dots<T>)(product);
 }
 
-#define EMBER_INSTANTIATE(T)                                                   \
-  template void multiply_by_panels(const Product<T>&, const PackedPanels<T>&); \
-  template std::int64_t size_of_panels(const Product<T>&);                     \
-  template PackedPanels<T> pack_b(const Product<T>&, T*);                      \
+#define EMBER_INSTANTIATE(T)                                                              \
+  template void multiply_by_panels(const Product<T>&, const PackedPanels<T>&);            \
+  template void multiply_fetching(const Product<T>&, const PackedPanels<T>&, CacheLines); \
+  template std::int64_t size_of_panels(const Product<T>&);                                \
+  template PackedPanels<T> pack_b(const Product<T>&, T*);                                 \
   template void multiply_by_dots(const Product<T>&)
 EMBER_INSTANTIATE(float);
 EMBER_INSTANTIATE(double);

@@ -4,12 +4,18 @@
 // `addend` have a column stride of 1.
 
 #include "framework/backend/cpu/gemm/gemm.hpp"
+#include "framework/backend/cpu/gemm/lookahead.hpp"
 
 namespace ember::detail::cpu {
 
 /// Adds up rows of `b`, scaled by elements of `a`. Both may have any strides.
 template <class T>
 void multiply_by_panels(const Product<T>& product, const PackedPanels<T>& panels);
+
+/// The same for a few rows and `panels` that are in the cache, which leaves memory free to bring
+/// the lines `ahead` meanwhile.
+template <class T>
+void multiply_fetching(const Product<T>& product, const PackedPanels<T>& panels, CacheLines ahead);
 
 /// As `packed_size`, for a product that `multiply_by_panels` takes.
 template <class T>

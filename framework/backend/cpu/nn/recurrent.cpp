@@ -1,13 +1,16 @@
 // LSTM and GRU. At each time step a task multiplies the state by the weights of a block of units,
 // and finishes their gates while the product is in L1. The weights are packed once, and a thread
-// meets the same blocks at every step, so they stay in its L2.
+// meets the same blocks at every step, so they stay in its L2. The gates' operands do not, so
+// the product prefetches them.
 
 #include <algorithm>
+#include <atomic>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "framework/backend/cpu/cpu.hpp"
-#include "framework/backend/cpu/gemm/gemm.hpp"
+#include "framework/backend/cpu/gemm/gemm_kernels.hpp"
 #include "framework/backend/formulas/gate_operands.hpp"
 #include "framework/core/memory/allocator.hpp"
 #include "framework/core/parallel.hpp"
@@ -76,6 +79,51 @@ struct StateTile {
   std::int64_t rows;
 };
 
+/// Takes tiles through rounds without a barrier: a band of sequences waits only for its own blocks.
+/// A thread waits only for a tile that another is working on, so any one could finish alone.
+class Rounds {
+ public:
+  using Work = FunctionRef<void(std::int64_t round, std::int64_t block, std::int64_t band)>;
+
+  Rounds(std::int64_t blocks, std::int64_t bands)
+      : blocks_(blocks),
+        begun_(static_cast<std::size_t>(blocks * bands)),
+        finished_(static_cast<std::size_t>(bands)) {}
+
+  /// Works on a tile whose band has reached this round, unless another thread came first.
+  bool attempt(std::int64_t round, std::int64_t block, std::int64_t band, Work work) {
+    std::atomic<std::int64_t>& begun = begun_[band * blocks_ + block].value;
+    if (std::int64_t seen = begun; seen != round || !begun.compare_exchange_strong(seen, round + 1))
+      return false;
+    try {
+      work(round, block, band);
+    } catch (...) {
+      ++finished_[band].value;  // or the others would wait for ever
+      throw;
+    }
+    ++finished_[band].value;
+    return true;
+  }
+
+  /// Helps with the band's rounds before `goal`, until they are finished.
+  void reach(std::int64_t goal, std::int64_t band, Work work) {
+    for (std::int64_t round = 0; (round = finished_[band].value / blocks_) < goal;) {
+      std::int64_t block = blocks_ - 1;
+      while (block >= 0 && !attempt(round, block, band, work)) --block;
+      if (block < 0) std::this_thread::yield();
+    }
+  }
+
+ private:
+  struct alignas(64) Counter {
+    std::atomic<std::int64_t> value = 0;
+  };
+
+  std::int64_t blocks_;
+  std::vector<Counter> begun_;     ///< the rounds of each tile
+  std::vector<Counter> finished_;  ///< the tiles of each band, over all rounds
+};
+
 class StateTiles {
  public:
   explicit StateTiles(const RecurrentLayer& layer)
@@ -87,19 +135,34 @@ class StateTiles {
   [[nodiscard]] std::int64_t rows() const { return rows_; }
   [[nodiscard]] std::int64_t blocks() const { return ceil_div(units_, block_units); }
 
+  /// Calls `body(round, tile, ahead)` for each tile, once its sequences have finished the round
+  /// before. `ahead` comes empty.
   template <class Body>
-  void for_each(const Body& body) const {
-    const std::int64_t down = ceil_div(batch_, rows_);
-    const std::int64_t cost = gates_ * product_cost(rows_, std::min(block_units, units_), units_);
-    parallel_for(blocks() * down, ceil_div(min_parallel_cost, cost),
-                 [&](std::int64_t begin, std::int64_t end) {
-                   for (std::int64_t task = begin; task < end; ++task) {
-                     const std::int64_t first = task / down * block_units;
-                     const std::int64_t row = task % down * rows_;
-                     body(StateTile{task / down, first, std::min(first + block_units, units_), row,
-                                    std::min(rows_, batch_ - row)});
-                   }
-                 });
+  void sweep(std::int64_t rounds, const Body& body) const {
+    const std::int64_t bands = ceil_div(batch_, rows_);
+    const std::int64_t tiles = blocks() * bands;
+    // A lone block waits for no other, so its rounds are one piece of work.
+    const std::int64_t cost = gates_ * product_cost(rows_, std::min(block_units, units_), units_) *
+                              (blocks() == 1 ? rounds : 1);
+    const std::int64_t workers = std::min<std::int64_t>(
+        get_num_threads(), ceil_div(tiles, ceil_div(min_parallel_cost, cost)));
+    Rounds progress(blocks(), bands);
+    parallel_for(workers, 1, [&](std::int64_t worker, std::int64_t /*end*/) {
+      Lookahead ahead;
+      const auto take = [&](std::int64_t round, std::int64_t block, std::int64_t band) {
+        const std::int64_t first = block * block_units, row = band * rows_;
+        const std::int64_t last = std::min(first + block_units, units_);
+        ahead.clear();
+        body(round, {block, first, last, row, std::min(rows_, batch_ - row)}, ahead);
+      };
+      for (std::int64_t round = 0; round < rounds; ++round) {
+        for (std::int64_t i = tiles * worker / workers; i < tiles * (worker + 1) / workers; ++i) {
+          progress.reach(round, i % bands, take);
+          progress.attempt(round, i / bands, i % bands, take);
+        }
+      }
+      for (std::int64_t band = 0; band < bands; ++band) progress.reach(rounds, band, take);
+    });
   }
 
  private:
@@ -129,9 +192,18 @@ class WeightBlock {
     }
   }
 
+  [[nodiscard]] bool prefetches() const {
+    return std::floating_point<S> && panels_.data != nullptr;
+  }
+
   /// `a` has contiguous rows.
-  void multiply(const S* a, std::int64_t rows, Matrix<T> c, Matrix<const T> addend = {}) const {
-    gemm<S, T>({rows, columns_, depth_, {a, depth_}, b_, c, addend}, panels_);
+  void multiply(const S* a, std::int64_t rows, Matrix<T> c, Matrix<const T> addend,
+                CacheLines ahead) const {
+    const Product<S, T> product{rows, columns_, depth_, {a, depth_}, b_, c, addend};
+    if constexpr (std::floating_point<S>) {
+      if (prefetches()) return multiply_fetching(product, panels_, ahead);
+    }
+    gemm(product, panels_);
   }
 
  private:
@@ -141,6 +213,13 @@ class WeightBlock {
   std::optional<Scratch<S>> room_;
   PackedPanels<S> panels_;
 };
+
+/// Adds a tile's part of the rows at `first`, each of which has `gates` times `units` elements.
+template <class T>
+void add_rows(Lookahead& ahead, const StateTile& tile, const T* first, std::int64_t units,
+              std::int64_t gates = 1) {
+  ahead.add(Matrix<const T>{first + tile.first, units}, tile.rows * gates, tile.last - tile.first);
+}
 
 template <class S>
 void sweep_forward(const RecurrentLayer& plan) {
@@ -158,19 +237,24 @@ void sweep_forward(const RecurrentLayer& plan) {
   parallel_for(std::ssize(weights), 1, prepare);
 
   const auto finish_row = EMBER_FOR_TARGET(forward_row<S>);
-  for (std::int64_t count = 0; count < plan.steps(); ++count) {
-    tiles.for_each([&](const StateTile& tile) {
-      constexpr std::int64_t pitch = max_tile_rows * block_units;
-      alignas(64) T products[4 * pitch];
-      const std::int64_t item = layer.item(plan.time_of(count), tile.row);
-      for (std::int64_t gate = 0; gate < gates; ++gate) {
-        weights[tile.block * gates + gate].multiply(layer.hidden + layer.before(item), tile.rows,
-                                                    {products + gate * pitch, block_units});
-      }
-      for (std::int64_t i = 0; i < tile.rows; ++i)
-        finish_row(layer, item + i, tile.first, tile.last, products + i * block_units, pitch);
-    });
-  }
+  tiles.sweep(plan.steps(), [&](std::int64_t count, const StateTile& tile, Lookahead& ahead) {
+    constexpr std::int64_t pitch = max_tile_rows * block_units;
+    alignas(64) T products[4 * pitch];
+    const std::int64_t item = layer.item(plan.time_of(count), tile.row);
+    const WeightBlock<S>* const own = &weights[tile.block * gates];
+    if (own->prefetches()) {
+      add_rows(ahead, tile, layer.gates + item * gates * units, units, gates);
+      add_rows(ahead, tile, layer.cells + layer.after(item), units);
+      add_rows(ahead, tile, layer.hidden + layer.after(item), units);
+    }
+    ahead.divide(gates);
+    for (std::int64_t gate = 0; gate < gates; ++gate) {
+      own[gate].multiply(layer.hidden + layer.before(item), tile.rows,
+                         {products + gate * pitch, block_units}, {}, ahead.take_share());
+    }
+    for (std::int64_t i = 0; i < tile.rows; ++i)
+      finish_row(layer, item + i, tile.first, tile.last, products + i * block_units, pitch);
+  });
 }
 
 template <class S>
@@ -187,17 +271,27 @@ void sweep_backward(const RecurrentLayer& plan, const RecurrentGradients& gradie
 
   // A round takes the product of one step, and then the gates of the step before it.
   const auto finish_row = EMBER_FOR_TARGET(backward_row<S>);
-  for (std::int64_t count = plan.steps(); count >= 0; --count) {
-    tiles.for_each([&](const StateTile& tile) {
-      if (count < plan.steps()) {
-        const auto carried = Matrix<Widened<S>>{of.hidden, layer.units}.from(tile.row, tile.first);
-        const S* later = of.hidden_product + layer.item(plan.time_of(count), tile.row) * depth;
-        weights[tile.block].multiply(later, tile.rows, carried, carried.as_input());
-      }
-      for (std::int64_t i = 0; count > 0 && i < tile.rows; ++i)
-        finish_row(layer, of, plan.time_of(count - 1), tile.row + i, tile.first, tile.last);
-    });
-  }
+  const std::int64_t steps = plan.steps();
+  const std::int64_t units = layer.units;
+  tiles.sweep(steps + 1, [&](std::int64_t round, const StateTile& tile, Lookahead& ahead) {
+    const std::int64_t count = steps - round;
+    if (count > 0 && weights[tile.block].prefetches()) {
+      const std::int64_t item = layer.item(plan.time_of(count - 1), tile.row);
+      add_rows(ahead, tile, layer.gates + item * depth, units, layer.gate_count());
+      add_rows(ahead, tile, layer.cells + layer.before(item), units);
+      add_rows(ahead, tile, of.output + item * units, units);
+      add_rows(ahead, tile, of.input_product + item * depth, units, layer.gate_count());
+    }
+    ahead.divide(1);
+    if (count < steps) {
+      const auto carried = Matrix<Widened<S>>{of.hidden, units}.from(tile.row, tile.first);
+      const S* later = of.hidden_product + layer.item(plan.time_of(count), tile.row) * depth;
+      weights[tile.block].multiply(later, tile.rows, carried, carried.as_input(),
+                                   ahead.take_share());
+    }
+    for (std::int64_t i = 0; count > 0 && i < tile.rows; ++i)
+      finish_row(layer, of, plan.time_of(count - 1), tile.row + i, tile.first, tile.last);
+  });
 }
 
 }  // namespace
