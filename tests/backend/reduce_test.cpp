@@ -329,7 +329,7 @@ TEST_CASE("softmax and its gradient follow their definitions") {
 TEST_CASE("cross entropy and its gradient follow their definitions") {
   constexpr std::int64_t rows = 300;
   constexpr std::int64_t ignored = 1;
-  for (const std::int64_t classes : {3, 16, 77}) {
+  for (const std::int64_t classes : {3, 10, 16, 77}) {
     const Tensor x = random_tensor({rows, classes}, DType::float32);
     Values weights(static_cast<std::size_t>(classes));
     std::iota(weights.begin(), weights.end(), 1);

@@ -18,6 +18,8 @@ namespace {
 
 /// The fewest elements per task.
 constexpr std::int64_t grain = 16384;
+/// Rows up to this long that would leave lanes idle are transposed, to take a lane each.
+constexpr std::int64_t short_row = 10;
 
 /// A row's loss is the sum over classes of `-share * log(probability)`. The target's share is
 /// `confidence_` times its weight, and smoothing gives every class `smoothing_` times its weight
@@ -49,8 +51,9 @@ class Loss {
 
   void forward(T* out) const {
     T* const losses = kind_ == CrossEntropy::Kind::each ? out : losses_;
-    if (inner_ > 1) {
-      for_columns([&](const Columns& some) HWY_ATTR { forward_columns(some, losses + some.row); });
+    if (takes_columns()) {
+      for_columns(nullptr,
+                  [&](const Columns& some) HWY_ATTR { forward_columns(some, losses + some.row); });
     } else {
       for_rows([&](std::int64_t begin, std::int64_t end) HWY_ATTR {
         normalise(begin, end);
@@ -64,10 +67,10 @@ class Loss {
 
   void backward(const T* gradient, S* out) const {
     const bool each = kind_ == CrossEntropy::Kind::each;
-    if (inner_ > 1) {
-      return for_columns([&](const Columns& some) HWY_ATTR {
+    if (takes_columns()) {
+      return for_columns(out, [&](const Columns& some) HWY_ATTR {
         const Pack<T> own = each ? load(gradient + some.row, some.walk.lines) : Pack<T>(*gradient);
-        backward_columns(some, own / *divisor_, out + some.start);
+        backward_columns(some, own / *divisor_);
       });
     }
     for_rows([&](std::int64_t begin, std::int64_t end) HWY_ATTR {
@@ -82,21 +85,45 @@ class Loss {
 
   /// Rows that lie side by side, one in each lane.
   struct Columns {
-    std::int64_t row;    ///< the first
-    std::int64_t start;  ///< among the logits
+    std::int64_t row;  ///< the first
+    const S* logits;
+    S* gradients;
     ColumnWalk<T> walk;
   };
 
-  void for_columns(FunctionRef<void(const Columns&)> body) const {
-    const std::int64_t groups = ceil_div(inner_, lanes);
-    parallel_for(rows_ / inner_ * groups, ceil_div(grain, line_.length * lanes),
+  bool takes_columns() const {
+    return inner_ > 1 || (line_.length <= short_row && line_.length % lanes != 0);
+  }
+
+  /// `gradients` is null in the forward pass.
+  void for_columns(S* gradients, FunctionRef<void(const Columns&)> body) const {
+    if (rows_ == 0) return;
+    const std::int64_t length = line_.length;
+    const std::int64_t abreast = inner_ > 1 ? inner_ : rows_;
+    const std::int64_t groups = ceil_div(abreast, lanes);
+    const auto take = [&](std::int64_t item, std::int64_t first) {
+      const std::int64_t row = item * abreast + first, lines = std::min(lanes, abreast - first);
+      if (inner_ > 1) {
+        const std::int64_t start = item * inner_ * length + first;
+        return body({row,
+                     logits_ + start,
+                     gradients ? gradients + start : nullptr,
+                     {length, inner_, lines}});
+      }
+      S given[short_row * lanes], found[short_row * lanes];
+      for (std::int64_t j = 0; j < length; ++j) {
+        for (std::int64_t i = 0; i < lines; ++i) given[j * lanes + i] = logits_of(row + i)[j];
+      }
+      body({row, given, found, {length, lanes, lines}});
+      for (std::int64_t j = 0; gradients && j < length; ++j) {
+        for (std::int64_t i = 0; i < lines; ++i)
+          gradients[(row + i) * length + j] = found[j * lanes + i];
+      }
+    };
+    parallel_for(rows_ / abreast * groups, ceil_div(grain, length * lanes),
                  [&](std::int64_t begin, std::int64_t end) {
-                   for (std::int64_t group = begin; group < end; ++group) {
-                     const std::int64_t item = group / groups, first = group % groups * lanes;
-                     body({item * inner_ + first,
-                           item * inner_ * line_.length + first,
-                           {line_.length, inner_, std::min(lanes, inner_ - first)}});
-                   }
+                   for (std::int64_t group = begin; group < end; ++group)
+                     take(group / groups, group % groups * lanes);
                  });
   }
 
@@ -161,7 +188,7 @@ class Loss {
   }
 
   HWY_INLINE void forward_columns(const Columns& some, T* losses) const {
-    const S* const x = logits_ + some.start;
+    const S* const x = some.logits;
     const MaxAndSumExp<T> found = max_and_sum_exp(some.walk, x);
     const Pack<T> log_total = log(divisor(found));
     store(found.max, maxima_ + some.row, some.walk.lines);
@@ -175,14 +202,16 @@ class Loss {
     }
     for (std::int64_t i = 0; i < some.walk.lines; ++i) {
       const std::int64_t target = targets_[some.row + i];
-      losses[i] =
-          target == ignored_ ? 0 : target_loss(some.row + i, x[target * inner_ + i]) + smoothed[i];
+      losses[i] = target == ignored_
+                      ? 0
+                      : target_loss(some.row + i, x[target * some.walk.stride + i]) + smoothed[i];
     }
   }
 
   /// Treats no class as the target at first, and then writes the targets' gradients again.
-  HWY_INLINE void backward_columns(const Columns& some, Pack<T> gradient, S* out) const {
-    const S* const x = logits_ + some.start;
+  HWY_INLINE void backward_columns(const Columns& some, Pack<T> gradient) const {
+    const S* const x = some.logits;
+    S* const out = some.gradients;
     const std::int64_t* const targets = targets_ + some.row;
     T counts[lanes] = {}, owns[lanes] = {}, shares[lanes] = {}, picked[lanes] = {};
     for (std::int64_t i = 0; i < some.walk.lines; ++i) {
@@ -190,7 +219,7 @@ class Loss {
       counts[i] = 1;
       owns[i] = confidence_ * weight_of(targets[i]);
       shares[i] = owns[i] + smoothing_of(targets[i]);
-      picked[i] = x[targets[i] * inner_ + i];
+      picked[i] = x[targets[i] * some.walk.stride + i];
     }
     const Mask<T> is_counted = load(counts) != 0;
     const Pack<T> max = load(maxima_ + some.row, some.walk.lines);
@@ -204,7 +233,7 @@ class Loss {
     S of_targets[lanes];
     store(slope(load(picked), load(shares)), of_targets);
     for (std::int64_t i = 0; i < some.walk.lines; ++i) {
-      if (targets[i] != ignored_) out[targets[i] * inner_ + i] = of_targets[i];
+      if (targets[i] != ignored_) out[targets[i] * some.walk.stride + i] = of_targets[i];
     }
   }
 
