@@ -32,18 +32,37 @@ UpdateRule adagrad_rule(Kind kind, const AdagradOptions& options, std::int64_t s
                     options.weight_decay, options.lazy_decay);
 }
 
+struct BiasCorrections {
+  double beta1 = 0;
+  double beta2 = 0;
+  std::int64_t step = 0;
+  double mean_share = 0;
+  double root_scale = 0;
+};
+
+/// The powers take longer than the step of a small parameter, and the next one mostly has the same.
+BiasCorrections bias_corrections(double beta1, double beta2, std::int64_t step) {
+  constinit thread_local BiasCorrections last;
+  if (last.step != step || last.beta1 != beta1 || last.beta2 != beta2) {
+    const auto steps = static_cast<double>(step);
+    last = {beta1, beta2, step, 1 - std::pow(beta1, steps),
+            1 / std::sqrt(1 - std::pow(beta2, steps))};
+  }
+  return last;
+}
+
 /// Adam's step without weight decay.
 template <class Options>
 UpdateRule adam_rule(bool amsgrad, const Options& options, std::int64_t step) {
   const auto [beta1, beta2] = options.betas;
-  const auto steps = static_cast<double>(step);
+  const BiasCorrections corrections = bias_corrections(beta1, beta2, step);
   return {.kind = amsgrad ? Kind::amsgrad : Kind::adam,
-          .lr = options.lr / (1 - std::pow(beta1, steps)),
+          .lr = options.lr / corrections.mean_share,
           .gradient_sign = gradient_sign(options.maximize),
           .momentum = beta1,
           .dampening = beta1,
           .beta2 = beta2,
-          .root_scale = 1 / std::sqrt(1 - std::pow(beta2, steps)),
+          .root_scale = corrections.root_scale,
           .eps = options.eps};
 }
 
