@@ -274,5 +274,17 @@ TEST_CASE("channels-last pooling") {
   }
 }
 
+TEST_CASE("channels-last pooling declines sums that would drift") {
+  Pooling plan{.kind = Pooling::Kind::mean, .adaptive = true};
+  plan.axes.back().input = 100'000;
+  plan.axes.back().output = 1;
+  const Tensor input = Tensor::empty({1, 4, 100'000}, DType::float64);
+  const Tensor out = Tensor::empty({1, 4, 1}, DType::float64);
+  fill(input, 0.1);
+  fill(out, 0);
+  CHECK(!cpu::prepare_channels_last_pool(plan, channels_last(input, DType::float32),
+                                         channels_last(out, DType::float32)));
+}
+
 }  // namespace
 }  // namespace ember::test::folded

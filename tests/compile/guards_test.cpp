@@ -182,6 +182,22 @@ TEST_CASE("a guard undoes writes to a large cache without a copy of it") {
   CHECK(step.packed_bytes() < 20'000);
 }
 
+TEST_CASE("a guard undoes a write by an index that has changed since") {
+  const CompileStats stats = Twin::check([](Twin& twin) {
+    const Variable cache = full({8, 2}, 0.0625);
+    const auto step = twin.step([&](const Variables& in) {
+      const Variable place = in[0] + 1;
+      cache.scatter_add_(0, place, in[1]);
+      place += 1;
+      return bernoulli(cache.sum(0) + place / 1000);
+    });
+    for (int i = 0; i < 5; ++i) step({full({1, 2}, i), full({1, 2}, 0.0625)});
+    CHECK_REFUSED(step({full({1, 2}, 2), full({1, 2}, 9.0)}), "bernoulli");
+    twin.note(cache);
+  });
+  CHECK(stats.replays == 2);
+}
+
 TEST_CASE("ids that the function captured are checked again when they change") {
   const Variable table = randn({5, 2});
   const Variable ids = ints({1, 2});

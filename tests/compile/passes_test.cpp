@@ -48,12 +48,48 @@ TEST_CASE("products and convolutions take their activation and residual") {
                    {{2, 8, 9, 9}}) == Kernels{"convolve+add+relu"});
 }
 
+TEST_CASE("a product stays ahead of what reads its result or writes its operand") {
+  const CompileStats stats = Twin::check([](Twin& twin) {
+    const Variable w = randn({40, 40});
+    const auto reads = twin.step([&](const Variables& in) {
+      const Variable y = matmul(in[0], w);
+      const Variable shares = softmax(y, 1);
+      return Variables{shares, relu(y)};
+    });
+    const auto writes = twin.step([&](const Variables& in) {
+      const Variable y = matmul(in[0], w);
+      w.copy_(softmax(w, 0));
+      return relu(y);
+    });
+    for (int i = 0; i < 5; ++i) reads({randn({70, 40})});
+    for (int i = 0; i < 5; ++i) writes({randn({70, 40})});
+  });
+  CHECK(stats.replays == 4);
+}
+
+TEST_CASE("a sum of a view of a map's result follows the view") {
+  const CompileStats stats = Twin::check([](Twin& twin) {
+    for (const int dim : {0, 1}) {
+      const auto turned =
+          twin.step([dim](const Variables& in) { return sum(exp(in[0]).t(), dim); });
+      const auto narrowed =
+          twin.step([dim](const Variables& in) { return sum(exp(in[0]).narrow(0, 1, 299), dim); });
+      for (int i = 0; i < 5; ++i) turned({randn({300, 300})});
+      for (int i = 0; i < 5; ++i) narrowed({randn({300, 300})});
+    }
+  });
+  CHECK(stats.replays == 8);
+}
+
 TEST_CASE("without exact, batch norm folds and activations stay channels-last") {
   const auto block = [](std::int64_t in, std::int64_t kernel, std::int64_t groups) {
     nn::Sequential layers(nn::Conv2d(in, 32, kernel, {.padding = kernel / 2, .groups = groups}),
                           nn::BatchNorm2d(32));
     for (const Variable& statistic : layers.buffers()) {
       if (is_floating(statistic.dtype())) statistic.copy_(rand({32}) + 0.5);
+    }
+    for (const Variable& parameter : layers.parameters()) {
+      if (parameter.dim() == 1) parameter.detach().copy_(randn({32}));
     }
     layers.eval();
     return layers;
@@ -78,6 +114,17 @@ TEST_CASE("without exact, batch norm folds and activations stay channels-last") 
   CHECK(compiled.packed_bytes() > 0);
 }
 
+TEST_CASE("without exact, a pool still gives its indices") {
+  const nn::Conv2d conv(3, 32, 3);
+  const NoGrad no_grad;
+  const auto function = [&](const Variables& in) {
+    const Variable x = conv(in[0]);
+    const auto [values, indices] = max_pool2d_with_indices(x, 2);
+    return values - gather(x.flatten(2), 2, indices.flatten(2)).reshape(values.shape());
+  };
+  CHECK(kernels_of(function, {{2, 3, 10, 12}}, false).front() == "convolve");
+}
+
 TEST_CASE("a replay allocates only its results, and plans for what lives at once") {
   const auto function = [](const Variables& in) {
     Variable x = in[0];
@@ -97,6 +144,18 @@ TEST_CASE("a replay allocates only its results, and plans for what lives at once
   profiler.stop();
   CHECK(to_string(profiler).find("replay") != std::string::npos);
   CHECK(to_string(profiler).find("softmax") != std::string::npos);
+}
+
+TEST_CASE("in a long program, no result takes the place of its own input") {
+  const CompileStats stats = Twin::check([](Twin& twin) {
+    const auto step = twin.step([](const Variables& in) {
+      Variable x = in[0];
+      for (int i = 0; i < 1501; ++i) x = flip(x, {0});
+      return x;
+    });
+    for (int i = 0; i < 5; ++i) step({randn({9, 5})});
+  });
+  CHECK(stats.replays == 2);
 }
 
 TEST_CASE("a long program of small steps replays") {

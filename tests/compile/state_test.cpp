@@ -318,6 +318,8 @@ TEST_CASE("inputs may overlap, be written to, and be what the function captured"
     const auto shifted = twin.step([](const Variables& in) { return in[0] * in[1]; });
     for (int i = 0; i < 7; ++i) shifted({data[i].slice(0, 0, 5), data[i].slice(0, 1)});
     for (int i = 0; i < 7; ++i) shifted({data[i].slice(0, 0, 5), data[3 * i].slice(0, 1)});
+    const auto within = twin.step([](const Variables& in) { return in[0].sum() * in[1]; });
+    for (int i = 0; i < 7; ++i) within({data[i], data[i].narrow(0, i < 5 ? 1 : 3, 2)});
 
     const auto written = twin.step([](const Variables& in) {
       const Variable before = in[1] + 1;

@@ -89,6 +89,14 @@ TEST_CASE("a long running product stays 0 after a zero") {
   CHECK(detail::holds(all(cumprod(x, 0) == 0)));
 }
 
+TEST_CASE("a scan down many columns equals the scan along rows") {
+  const Variable x = rand({2, 5, 700}, {.dtype = DType::float64}) + 0.5;
+  const Variable rows = x.transpose(1, 2).contiguous();
+  CHECK(check_close(cumprod(x, 1), cumprod(rows, 2).transpose(1, 2)));
+  CHECK(check_close(logcumsumexp(x, 1), logcumsumexp(rows, 2).transpose(1, 2)));
+  CHECK(check_close(cummax(x, 1).indices, cummax(rows, 2).indices.transpose(1, 2)));
+}
+
 TEST_CASE("logcumsumexp has right gradients at any magnitude, and none at -inf") {
   const auto function = [](const Variable& x) { return logcumsumexp(x, 0); };
   CHECK(gradient_of_sum(from_values({1e30F, 1e30F}), function) == Numbers{1.5, 0.5});

@@ -82,6 +82,14 @@ TEST_CASE("long lines sort stably, and topk is their start") {
   CHECK_REFUSED(topk(ones({3}), 4), "k is 4");
 }
 
+TEST_CASE("every bit of a key counts in a long sort") {
+  for (int shift = 0; shift <= 54; shift += 6) {
+    const Variable order = randperm(500);
+    const Variable keys = (order - 250) * (std::int64_t{1} << shift);
+    CHECK(same(order[sort(keys, 0).indices], arange(500)));
+  }
+}
+
 TEST_CASE("values and indices are written to their outs") {
   const Variable x = from_values<std::int64_t>({3, 1, 2, 4, 6, 5}, {2, 3});
   const Variable both = full({2, 3}, -1);

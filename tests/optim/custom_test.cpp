@@ -90,6 +90,17 @@ TEST_CASE("a custom optimizer takes sparse gradients as their dense equals, or l
   check_against(optim::SparseAdam({lazy}, {.lr = 0.1, .weight_decay = 0.5}), lazy, true);
 }
 
+TEST_CASE("a custom step, lazy or not, outdates what the tape has saved") {
+  for (const bool lazy : {false, true}) {
+    const Variable table = weights_of({5, 2});
+    HandmadeAdam optimizer({table}, {{"lazy", lazy}});
+    embedding(ints({3}), table, {.sparse = true}).sum().backward();
+    const Variable loss = sin(table).sum();
+    optimizer.step();
+    CHECK_REFUSED(loss.backward(), "in place");
+  }
+}
+
 TEST_CASE("a custom optimizer resumes from a checkpoint, and refuses another's state whole") {
   const Folder folder;
   Variable first = weights_of({2, 3});
