@@ -287,6 +287,18 @@ TEST_CASE("Winograd's convolution agrees with a plain loop") {
   };
   check_route(24, draw, cpu::suits_winograd);
 
+  // With this many tiles and filters, bfloat16 comes here although a dot product could take it.
+  const auto draw_filled = [](Dice& dice) {
+    Convolution plan{3, 1, 16, 16, 2};
+    for (const int i : {1, 2}) {
+      plan.axes[i] =
+          slide("test", 0,
+                {.input = 2 * from_to(dice, 7, 8), .kernel = 3, .padding = 1, .padding_after = 1});
+    }
+    return plan;
+  };
+  check_route(2, draw_filled, cpu::suits_winograd);
+
   // Each extent in turn is cut up: the batch of small planes, the channels, the filters, a row.
   const auto check_cuts = [](std::int64_t batch, std::int64_t channels, std::int64_t filters,
                              std::int64_t width) {

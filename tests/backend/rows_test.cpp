@@ -132,6 +132,24 @@ TEST_CASE("bags and their gradients equal plain loops, on every target") {
   }
 }
 
+TEST_CASE("a bag's gradient is right when threads share out the sort in mid-bag") {
+  Dice dice(3);
+  BagCase c{
+      .rows = 5000, .width = 2, .table = Numbers(10'000), .ids = {}, .offsets = {}, .upstream = {}};
+  while (c.ids.size() < 100'000) {
+    c.offsets.push_back(std::ssize(c.ids));
+    for (std::int64_t left = dice.one_in(3) ? 0 : dice.below(400); left > 0; --left)
+      c.ids.push_back(dice.one_in(5) ? 3 : dice.below(c.rows));
+    for (std::int64_t i = 0; i < c.width; ++i) c.upstream.push_back(dice.below(9) - 4);
+  }
+  const auto expected = by_hand(c, BagMode::sum);
+  for (const int threads : {1, 2, 3}) {
+    const RestoreSettings restore;
+    set_num_threads(threads);
+    CHECK(by_kernel(c, BagMode::sum, DType::float32, true) == expected);
+  }
+}
+
 TEST_CASE("many long bags have the same bits whether one thread takes each or all share it") {
   const Variable table = rand({100, 64});
   const Variable ids = (arange(60'000) % 97).reshape({12, 5000});

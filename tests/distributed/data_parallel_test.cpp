@@ -103,6 +103,25 @@ TEST_CASE("a compiled backward replays within no_sync, and only there") {
   }
 }
 
+TEST_CASE("a compiled backward goes on replaying between the calls that exchange") {
+  ProcessGroup group;
+  Weights model(device_for(group));
+  DataParallel parallel(model, group);
+  const Warnings warnings;
+  const auto backward = compile([&](const Variables& in) {
+    model.zero_grad();
+    (model.c * in[0]).sum().backward();
+  });
+  for (int i = 0; i < 24; ++i) {
+    const bool is_local = i % 4 != 3;
+    const auto local = parallel.no_sync(is_local);
+    backward({full({}, 1.0 * i * group.rank(), {.device = device_for(group)})});
+    CHECK(numbers(model.c.grad())[0] ==
+          doctest::Approx(i * (is_local ? group.rank() : mean_rank(group))));
+  }
+  CHECK(backward.stats().replays >= 10);
+}
+
 TEST_CASE("under Autocast, ranks average float32 gradients and stay equal") {
   ProcessGroup group;
   const auto make = [&](int seed) {

@@ -206,13 +206,16 @@ class DataParallel::Exchange {
 
   /// Within `no_sync` the hooks do nothing, so a backward can be replayed there.
   void tell_capture() const {
-    if (**enabled_) return refuse_capture("exchanges gradients between ranks");
-    if (capture_listener->is_local(this)) return;
-    capture_listener->add_local(this);
-    capture_listener->require([flag = std::weak_ptr(enabled_)] {
-      const auto enabled = flag.lock();
-      return !enabled ? Validity::expired : **enabled ? Validity::unsuitable : Validity::valid;
-    });
+    if (!capture_listener->is_local(this)) {
+      capture_listener->add_local(this);
+      // A refusal has this condition too, so it does not extend to calls within the scope.
+      capture_listener->require([flag = std::weak_ptr(enabled_), was = **enabled_] {
+        const auto enabled = flag.lock();
+        if (!enabled) return Validity::expired;
+        return **enabled == was ? Validity::valid : Validity::unsuitable;
+      });
+    }
+    if (**enabled_) refuse_capture("exchanges gradients between ranks");
   }
 
   void note_gradient_in(Bucket& bucket) {
