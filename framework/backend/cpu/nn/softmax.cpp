@@ -27,6 +27,7 @@ template <class Line, class S, class T = Widened<S>>
 HWY_INLINE void forward(const Line& line, bool logarithm, const S* x, S* out, T* exps) {
   const MaxAndSumExp<T> sum = max_and_sum_exp(line, x, [&](Cursor at, Pack<T> exp_x) EMBER_INLINED {
     if (exps != nullptr) at.put(exp_x, exps);
+    line.prefetch_next(at, out);
   });
   if (logarithm) {
     const Pack<T> log_total = log(divisor(sum));

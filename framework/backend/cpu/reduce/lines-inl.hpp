@@ -146,6 +146,13 @@ struct RowWalk {
   HWY_INLINE void each(Body body) const {
     for (std::int64_t i = 0; i < length; i += lanes) body(Cursor{i, i, length - i});
   }
+
+  /// Memory is idle during a pass of long arithmetic, which can fetch the rows that follow into L2.
+  template <class S>
+  HWY_INLINE void prefetch_next(Cursor at, const S* row) const {
+    if (lanes > 1 && length <= 65536)
+      __builtin_prefetch(row + at.offset + std::max<std::int64_t>(length, 1024), 0, 2);
+  }
 };
 
 /// Neighbouring lines, one in each lane, whose elements are `stride` apart.
@@ -167,6 +174,8 @@ struct ColumnWalk {
   HWY_INLINE void each(Body body) const {
     for (std::int64_t i = 0; i < length; ++i) body(Cursor{i, i * stride, lines});
   }
+
+  static HWY_INLINE void prefetch_next(Cursor /*at*/, const void* /*line*/) {}
 };
 
 /// The sum of a line's exponentials is `total * exp(shift(max))`, which cannot overflow.
@@ -195,6 +204,7 @@ HWY_INLINE MaxAndSumExp<T> max_and_sum_exp(const Line& line, const S* x, Keep ke
   return {max, line.fold(SumOp(), [&](Cursor at) EMBER_INLINED {
             const Pack<T> exp_x = exp(at(x) - by);
             keep(at, exp_x);
+            line.prefetch_next(at, x);
             return exp_x;
           })};
 }
