@@ -181,16 +181,16 @@ void by_panels(const Product<T>& product, const PackedPanels<T>& packed) {
     for (std::int64_t p = 0; p < product.k; p += depth) {
       Product<T> block = product.tile(0, j, product.m, columns).k_slice(p, depth);
       if (p > 0) block.addend = block.c.as_input();
-      const std::int64_t tail = tail_columns(block);
-      if (tail > 0) multiply_tail_columns(block.tile(0, block.n - tail, block.m, tail));
-      block.n -= tail;
+      const std::int64_t head = block.n - tail_columns(block);
       later.clear();
       if (p + depth < product.k && product.m > 2 * mr && b_is_distant) {
         const Product<T> next = product.tile(0, j, 128, columns).k_slice(p + depth, depth);
         if (packed.data == nullptr) later.add(next.b, next.k, next.n);
         if (next.a.column_stride != 1) later.add(next.a, next.m, next.k);
       }
-      multiply_by_block(block, packed.from(p, j), later);
+      multiply_by_block(block.tile(0, 0, block.m, head), packed.from(p, j), later);
+      // The tail comes last, when `a` is in the cache: it has too little work to hide a fetch.
+      if (head < block.n) multiply_tail_columns(block.tile(0, head, block.m, block.n));
     }
   }
 }
