@@ -239,6 +239,16 @@ TEST_CASE("convolution by products agrees with a plain loop") {
         return plan;
       },
       is_by_products);
+  // Planes of 4 KiB are folded a few channels at a time.
+  check_route(
+      2,
+      [](Dice& dice) {
+        Convolution plan{1, 1, from_to(dice, 70, 90), from_to(dice, 9, 12), 2};
+        plan.axes[1] = plan.axes[2] = slide(
+            "test", 0, {.input = 32, .kernel = 3, .stride = 2, .padding = 1, .padding_after = 1});
+        return plan;
+      },
+      is_by_products);
   // Tiles are cut along the channels and along the filters.
   check_route(
       6, [](Dice& dice) { return any_plan(dice, 1, 300, 400); },

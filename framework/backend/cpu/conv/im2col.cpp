@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
 #include <vector>
 
 #include "framework/backend/cpu/conv/algorithms.hpp"
@@ -77,9 +78,15 @@ class Columns {
 
   /// col2im: the transpose of `unfold`, which adds to the input.
   void fold(const T* tile, IndexRange rows, Planes<T> input) const {
-    for_each_input_run(input, rows, tile,
-                       [this](Matrix<T> to, Matrix<const T> from, std::int64_t count,
-                              std::int64_t length) { kernels_.add(from, to, count, length); });
+    // Planes that lie a multiple of 4 KiB apart share the sets of L1, which have room for eight.
+    const std::int64_t period = 4096 / std::gcd(plan_.inputs() * std::int64_t{sizeof(T)}, 4096);
+    const std::int64_t most = 8 * period * plan_.taps();
+    for (std::int64_t first = rows.begin; first < rows.end; first += most) {
+      for_each_input_run(input, {first, std::min(first + most, rows.end)},
+                         tile + (first - rows.begin) * pitch,
+                         [this](Matrix<T> to, Matrix<const T> from, std::int64_t count,
+                                std::int64_t length) { kernels_.add(from, to, count, length); });
+    }
   }
 
   /// Where these columns lie in one image, the matrix [channels, columns] of a tensor that has an
