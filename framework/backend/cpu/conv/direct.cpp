@@ -230,7 +230,10 @@ void forward_direct(const Convolution& plan, const InputDilation& input_dilation
   const std::int64_t size = plan.weight_shape().numel();
   const Scratch<T> wide(size);
   copy_kernels<S>().widen({weight}, {wide.data()}, 1, size);
-  if (input_dilation == undilated && suits_sliding(plan))
+  // Sliding widens an input several times, which without vectors costs more than a strided patch.
+  const bool needs_patch =
+      sizeof(S) == 2 && plan.axes[2].stride > 1 && simd_target() == SimdTarget::scalar;
+  if (input_dilation == undilated && suits_sliding(plan) && !needs_patch)
     return forward_sliding(plan, input, wide.data(), bias, output, epilogue);
   const PatchLayout layout(plan);
   const std::int64_t count = plan.batch * plan.groups * layout.per_image;
