@@ -157,7 +157,8 @@ TEST_CASE("a prepared product has matmul's bits, and finishes each element once"
 }
 
 TEST_CASE("packed bfloat16 has matmul's bits, across blocks and in both orders of the weight") {
-  for (const auto [m, n, k] : {std::array{40, 70, 1235}, std::array{33, 1601, 577}}) {
+  for (const auto [m, n, k] :
+       {std::array{40, 70, 1235}, std::array{33, 1601, 577}, std::array{515, 400, 257}}) {
     const Tensor a = uniform_tensor({m, k}, DType::bfloat16);
     check_fused_product(a, uniform_tensor({k, n}, a.dtype()), false);
     check_fused_product(a, uniform_tensor({n, k}, a.dtype()).transpose(0, 1), true);

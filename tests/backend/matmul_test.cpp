@@ -152,7 +152,8 @@ TEST_CASE("matmul is right across tiles and blocks") {
 
 // The sums outgrow the 8 or 11 bits of the dtype, so rounding a partial one would show.
 TEST_CASE("a 16-bit product is rounded once, across tiles and blocks") {
-  constexpr std::array<Extents, 11> sizes{{{101, 139, 151},
+  constexpr std::array<Extents, 12> sizes{{{101, 139, 151},
+                                           {579, 385, 1027},
                                            {64, 40, 128},
                                            {40, 900, 1200},
                                            {55, 270, 2100},

@@ -3,6 +3,8 @@
 #include "framework/backend/cpu/gemm/gemm.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <vector>
 
 #include "framework/backend/cpu/gemm/bfloat16_unit.hpp"
 #include "framework/backend/cpu/gemm/blas.hpp"
@@ -190,6 +192,41 @@ void multiply_tiles(const Product<T, Out>& whole, Tile tile, const PackedPanels<
   finish(whole, epilogue);
 }
 
+/// Whether a product of bfloat16 has several blocks for `multiply_in_bands`, which each fit in L2.
+/// A taller one has tiles enough to keep the threads busy.
+bool suits_bands(std::int64_t m, std::int64_t n, std::int64_t k) {
+  return m >= 512 && m <= 4096 && n >= 384 && k >= 256 && k <= 2048 &&
+         bfloat16_unit() == BFloat16Unit::dot;
+}
+
+/// A thread packs a block of columns of `b`, and takes bands of rows until the block has none left.
+/// Each starts at a block of its own and goes round, so at the end it helps the slower ones.
+template <class Out>
+void multiply_in_bands(const Product<BFloat16, Out>& whole, const PackedPanels<BFloat16>& panels,
+                       const BoundEpilogue& epilogue) {
+  constexpr std::int64_t rows = 96;
+  const std::int64_t blocks = ceil_div(whole.n, whole.k > 1024 ? 128 : 256);
+  const std::int64_t columns = ceil_div(whole.n, blocks * 64) * 64;
+  const std::int64_t threads = get_num_threads();
+  std::vector<std::atomic<std::int64_t>> next_rows(blocks);
+  parallel_for(threads, 1, [&](std::int64_t thread, std::int64_t /*end*/) {
+    const Scratch<BFloat16> room(
+        panels.data == nullptr ? size_of_panels<BFloat16>({whole.m, columns, whole.k}) : 0);
+    for (std::int64_t turn = 0; turn < blocks; ++turn) {
+      const std::int64_t index = (thread * blocks / threads + turn) % blocks;
+      const Product<BFloat16, Out> block = whole.tile(0, index * columns, whole.m, columns);
+      PackedPanels<BFloat16> packed = panels.from(0, index * columns);
+      for (std::int64_t i = 0; (i = next_rows[index].fetch_add(rows)) < whole.m;) {
+        if (packed.data == nullptr)
+          packed = pack_b<BFloat16>({block.m, block.n, block.k, block.a, block.b}, room.data());
+        const Product<BFloat16, Out> band = block.tile(i, 0, rows, columns);
+        gemm(band, packed);
+        finish(band, epilogue);
+      }
+    }
+  });
+}
+
 }  // namespace
 
 template <class T, class Out>
@@ -211,6 +248,9 @@ void parallel_gemm(const Product<T, Out>& product, const PackedPanels<T>& panels
   }
   const Product<T, Out> whole = oriented(product);
   const auto [m, n, k, a, b, c, addend] = whole;
+  if constexpr (std::same_as<T, BFloat16>) {
+    if (suits_bands(m, n, k)) return multiply_in_bands(whole, panels, epilogue);
+  }
   const Tile tile = choose_tile<T>(m, n, k);
   if constexpr (std::floating_point<T>) {
     // Each tile would pack the same small `b` again.

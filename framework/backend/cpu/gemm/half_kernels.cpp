@@ -133,7 +133,7 @@ PackedPanels<BFloat16> pack_paired([[maybe_unused]] const Product<BFloat16>& pro
   const bool on_amx = bfloat16_unit() == BFloat16Unit::amx;
   const PackedPanels<BFloat16> packed{to, on_amx ? amx::side : nr<Pair>, padded_depth(product.k)};
   const Scratch<Pair> room(lanes * packed.column_stride / 2);
-  std::fill_n(to, paired_size(product), BFloat16{});
+  if (on_amx) std::fill_n(to, paired_size(product), BFloat16{});  // AMX reads the padding
   (on_amx ? pack_pairs<amx::side> : pack_pairs<nr<Pair>>)(panels_in(packed, 0, 0), product.b,
                                                           product.k, product.n, room.data());
   return packed;
