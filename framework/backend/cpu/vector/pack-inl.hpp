@@ -47,6 +47,10 @@ struct Pack {
 template <class T>
 struct Mask {
   hn::Mask<hn::ScalableTag<T>> raw;
+
+  // On NEON, an implicit constructor would be compiled without the target's features.
+  HWY_INLINE Mask() : raw(hn::FirstN(hn::ScalableTag<T>(), 0)) {}
+  HWY_INLINE Mask(hn::Mask<hn::ScalableTag<T>> lanes) : raw(lanes) {}
 };
 
 /// A Pack parameter that also takes a plain number.
