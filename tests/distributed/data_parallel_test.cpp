@@ -103,6 +103,26 @@ TEST_CASE("a compiled backward replays within no_sync, and only there") {
   }
 }
 
+TEST_CASE("a sparse table's compiled backward replays within no_sync") {
+  ProcessGroup group;
+  const Device device = device_for(group);
+  nn::Embedding table(100, 2, {.sparse = true, .device = device});
+  DataParallel parallel(table, group);
+  const auto backward = compile([&](const Variables& in) {
+    table.zero_grad();
+    table(in[0]).sum().backward();
+  });
+  for (int i = 0; i < 8; ++i) {
+    const auto local = parallel.no_sync();
+    backward({full({3}, i + 10 * group.rank(), {DType::int64, device})});
+    parallel.synchronize();
+    const Variable gradient = to_dense(table.weight.grad());
+    CHECK(gradient.sum().item<double>() == doctest::Approx(6));
+    CHECK(numbers(gradient[i])[0] == doctest::Approx(3.0 / group.size()));
+  }
+  CHECK(backward.stats().replays > 0);
+}
+
 TEST_CASE("a compiled backward goes on replaying between the calls that exchange") {
   ProcessGroup group;
   Weights model(device_for(group));

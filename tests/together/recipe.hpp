@@ -83,6 +83,7 @@ struct Recipe : Features {
     autocasts_whole_loop = coin();
     checkpoints_lookup = coin();
     compiles_whole_step = coin() && rank_count == 1 && has(deferred) == has(sparse);
+    synchronizes = between(0, 3) > 0;
   }
 
   /// Without the features that promise to change no bit.
@@ -116,6 +117,7 @@ struct Recipe : Features {
   bool autocasts_whole_loop = false;
   bool checkpoints_lookup = false;
   bool compiles_whole_step = false;  ///< or else a pass and the update, each by itself
+  bool synchronizes = false;         ///< after the passes, or else in the last backward
   bool clips_by_hand = false;
 };
 

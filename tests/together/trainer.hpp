@@ -155,8 +155,9 @@ class Trainer {
     seen_.note(Feature::ranks, group_.bytes_sent() > sent);
     seen_.note(Feature::checkpoint, model.has_recomputed);
     seen_.note(Feature::clipping, results.back().item<double>() > max_norm);
-    for (const auto& function : compiled_)
-      seen_.note(Feature::compile, function.stats().replays > 0);
+    // The backward must replay. A lookup in shards is an exchange, which leaves only the update.
+    const std::size_t replayed = recipe_.has(Feature::shards) ? 1 : 0;
+    seen_.note(Feature::compile, !compiled_.empty() && compiled_[replayed].stats().replays > 0);
     note_deferral();
     return results;
   }
@@ -245,7 +246,7 @@ class Trainer {
     Variables results;
     for (const Variables& batch : batches) {
       if (parallel_) {
-        const auto local = parallel_->no_sync(&batch != &batches.back());
+        const auto local = parallel_->no_sync(recipe_.synchronizes || &batch != &batches.back());
         results.push_back(pass_(batch)[0]);
       } else {
         results.push_back(pass_(batch)[0]);
@@ -256,6 +257,7 @@ class Trainer {
       }
       note_deferral();
     }
+    if (parallel_ && recipe_.synchronizes) parallel_->synchronize();
     results.push_back(update_({})[0]);
     return results;
   }

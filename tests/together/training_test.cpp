@@ -111,10 +111,12 @@ Features check_run(const Recipe& recipe, distributed::ProcessGroup& group) {
   // A call runs eagerly, with a warning, if it exchanges data or meets a sparse gradient that has
   // been built. That happens when it is read or exchanged, or has a fifth pass waiting.
   const bool is_shared = recipe.has(Feature::ranks);
-  const bool is_built = recipe.has(Feature::sparse) &&
-                        (is_shared || !recipe.has(Feature::deferred) || recipe.passes > 4);
+  const bool always_exchanges =
+      recipe.has(Feature::shards) || (is_shared && recipe.passes == 1 && !recipe.synchronizes);
+  const bool is_built =
+      recipe.has(Feature::sparse) && (!recipe.has(Feature::deferred) || recipe.passes > 4);
   Features expected = recipe;
-  if (is_built) {
+  if (always_exchanges || is_built) {
     for (const Feature feature : {Feature::compile, Feature::deferred})
       expected.put(feature, recipe.has(feature) && mixed.seen.has(feature));
   }

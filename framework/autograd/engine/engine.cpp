@@ -207,7 +207,9 @@ class Pass {
     if (node.hooks() == nullptr) return;
     int output = 0;
     for (GradientSum& gradient : slots_of(index)) {
-      if (!gradient.empty()) run_hooks(node, output, gradient.total());
+      // Other kinds of hook must leave a deferred gradient unbuilt.
+      if (!gradient.empty() && !node.hooks()->functions(output).empty())
+        run_hooks(node, output, gradient.total());
       ++output;
     }
   }
