@@ -11,7 +11,7 @@
 #include "framework/autograd/accessor.hpp"
 #include "framework/autograd/span.hpp"
 #include "framework/autograd/variable/state.hpp"
-#include "framework/core/capture.hpp"
+#include "framework/core/capture/capturing.hpp"
 #include "framework/core/scalar.hpp"
 
 namespace ember {

@@ -32,6 +32,11 @@ template <class... Args>
   throw_error(pattern, fmt::make_format_args(args...));
 }
 
+/// Calls the `WarningHandler`, unless it has heard of `cause`. There must be few different causes.
+void warn_once(const std::string& cause, const std::string& message);
+/// Calls it in any case.
+void warn(const std::string& message);
+
 }  // namespace detail
 
 /// Throws an `Error`, with each `{}` of the pattern replaced by the next argument.

@@ -5,6 +5,8 @@
 #include <set>
 #include <utility>
 
+#include "framework/core/fail.hpp"
+
 namespace ember {
 namespace {
 

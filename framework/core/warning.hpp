@@ -15,12 +15,4 @@ using WarningHandler = std::function<void(const std::string& message)>;
 ///     set_warning_handler([](const std::string& message) { throw Error(message); });
 WarningHandler set_warning_handler(WarningHandler handler);
 
-namespace detail {
-
-/// Calls the handler, unless it has heard of `cause`. There must be few different causes.
-void warn_once(const std::string& cause, const std::string& message);
-/// Calls it in any case.
-void warn(const std::string& message);
-
-}  // namespace detail
 }  // namespace ember

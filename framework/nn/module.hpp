@@ -32,6 +32,8 @@ class Module;
 namespace detail {
 
 struct HookedLayer;
+struct ModuleState;
+
 /// An empty list keeps the inputs, and an undefined Variable the output.
 using ForwardPreHook = std::function<Variables(const nn::Module&, const Variables&)>;
 using ForwardHook = std::function<Variable(const nn::Module&, const Variables&, const Variable&)>;

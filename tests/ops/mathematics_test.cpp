@@ -65,6 +65,7 @@ TEST_CASE_TEMPLATE("finfo agrees with numeric_limits", T, float, double) {
   CHECK(info.eps == std::numeric_limits<T>::epsilon());
   CHECK(info.min == std::numeric_limits<T>::lowest());
   CHECK(info.tiny == std::numeric_limits<T>::min());
+  CHECK(info.smallest_normal == std::numeric_limits<T>::min());
 }
 
 TEST_CASE("finfo's greatest 16-bit floats are the last finite ones") {

@@ -6,6 +6,7 @@
 #include "framework/autograd/engine/accumulate.hpp"
 #include "framework/autograd/engine/primitives.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/capture/listener.hpp"
 #include "framework/sparse/algebra.hpp"
 #include "framework/sparse/deferred.hpp"
 

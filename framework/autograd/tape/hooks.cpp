@@ -3,6 +3,8 @@
 #include <memory>
 #include <utility>
 
+#include "framework/core/capture/listener.hpp"
+
 namespace ember {
 namespace detail {
 

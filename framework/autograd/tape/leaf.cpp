@@ -4,6 +4,7 @@
 
 #include "framework/autograd/engine/primitives.hpp"
 #include "framework/autograd/tape/hooks.hpp"
+#include "framework/core/capture/listener.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
 

@@ -2,6 +2,7 @@
 
 #include "framework/autograd/variable.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/capture/listener.hpp"
 #include "framework/core/tensor/print.hpp"
 
 namespace ember {

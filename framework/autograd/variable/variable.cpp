@@ -9,6 +9,7 @@
 #include "framework/autograd/tape/leaf.hpp"
 #include "framework/autograd/variable/write.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/capture/listener.hpp"
 #include "framework/core/fail.hpp"
 
 namespace ember {

@@ -3,7 +3,7 @@
 #include "framework/backend/cpu/cpu.hpp"
 #include "framework/backend/cpu/fuser.hpp"
 #include "framework/backend/runtime/gpu_backend.hpp"
-#include "framework/core/capture.hpp"
+#include "framework/core/capture/listener.hpp"
 
 namespace ember::detail {
 

@@ -5,8 +5,8 @@
 
 #include "framework/autograd/grad_mode.hpp"
 #include "framework/compile/capture/outputs.hpp"
+#include "framework/core/capture/listener.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/warning.hpp"
 
 namespace ember::detail::compiler {
 namespace {

@@ -7,6 +7,7 @@
 #include "framework/autograd/tape/hooks.hpp"
 #include "framework/autograd/tape/leaf.hpp"
 #include "framework/backend/simd.hpp"
+#include "framework/core/capture/listener.hpp"
 
 namespace ember::detail::compiler {
 namespace {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "framework/core/capture/listener.hpp"
+
 namespace ember::detail::compiler {
 namespace {
 

@@ -10,6 +10,7 @@
 #include "framework/autograd/variable/module_state.hpp"
 #include "framework/compile/calls/given.hpp"
 #include "framework/compile/program/program.hpp"
+#include "framework/core/capture/listener.hpp"
 
 namespace ember::detail::compiler {
 

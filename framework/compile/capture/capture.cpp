@@ -10,6 +10,7 @@
 #include "framework/compile/capture/modules.hpp"
 #include "framework/compile/capture/outputs.hpp"
 #include "framework/compile/capture/recording_backend.hpp"
+#include "framework/core/capture/listener.hpp"
 
 namespace ember::detail::compiler {
 namespace {

@@ -5,6 +5,7 @@
 
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/compile/capture/recording_backend.hpp"
+#include "framework/core/capture/listener.hpp"
 
 namespace ember::detail::compiler {
 namespace {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/capture/listener.hpp"
 
 namespace ember::detail::compiler {
 namespace {

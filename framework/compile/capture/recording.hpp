@@ -11,7 +11,7 @@
 
 #include "framework/compile/calls/given.hpp"
 #include "framework/compile/program/program.hpp"
-#include "framework/core/capture.hpp"
+#include "framework/core/capture/listener.hpp"
 #include "framework/core/profiler/operation_names.hpp"
 
 namespace ember::detail::compiler {

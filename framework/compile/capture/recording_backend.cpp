@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "framework/core/capture/listener.hpp"
+
 namespace ember::detail::compiler {
 namespace {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "framework/core/capture.hpp"
+#include "framework/core/capture/listener.hpp"
 #include "framework/core/threads/thread_scopes.hpp"
 
 namespace ember {

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <new>
 
-#include "framework/core/capture.hpp"
+#include "framework/core/capture/listener.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/memory/allocator.hpp"
 #include "framework/core/memory/small_blocks.hpp"

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <utility>
 
-#include "framework/core/capture.hpp"
+#include "framework/core/capture/listener.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/memory/small_blocks.hpp"
 #include "framework/core/shape.hpp"

@@ -1,8 +1,8 @@
 #include "framework/core/threads/thread_pool.hpp"
 
+#include "framework/core/fail.hpp"
 #include "framework/core/memory/sanitizers.hpp"
 #include "framework/core/system/host.hpp"
-#include "framework/core/warning.hpp"
 
 #if EMBER_THREAD_SANITIZER
 #include <thread>

@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "framework/autograd/grad_mode.hpp"
+#include "framework/core/fail.hpp"
 #include "framework/core/system/host.hpp"
 #include "framework/core/threads/thread_scopes.hpp"
-#include "framework/core/warning.hpp"
 
 namespace ember::detail {
 

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "framework/core/fail.hpp"
-#include "framework/core/warning.hpp"
 #include "framework/data/metrics.hpp"
 #include "framework/ops/creation.hpp"
 

@@ -7,7 +7,6 @@
 #include <string>
 
 #include "framework/core/fail.hpp"
-#include "framework/core/warning.hpp"
 
 namespace ember::detail {
 

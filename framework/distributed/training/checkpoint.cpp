@@ -12,6 +12,7 @@
 #include "framework/distributed/group/collectives.hpp"
 #include "framework/distributed/sharding/slabs.hpp"
 #include "framework/distributed/training/replicas.hpp"
+#include "framework/io/checkpoint/plan_copies.hpp"
 #include "framework/io/checkpoint/unpacking.hpp"
 #include "framework/io/detail/elements.hpp"
 #include "framework/io/detail/file.hpp"

@@ -6,7 +6,7 @@
 #include "framework/autograd/engine/pass_scope.hpp"
 #include "framework/autograd/tape/hooks.hpp"
 #include "framework/autograd/tape/leaf.hpp"
-#include "framework/core/capture.hpp"
+#include "framework/core/capture/listener.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/distributed/group/worker.hpp"
 #include "framework/distributed/training/averaging.hpp"

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "framework/backend/common/tensor_ops.hpp"
-#include "framework/core/capture.hpp"
+#include "framework/core/capture/listener.hpp"
 #include "framework/core/fail.hpp"
 
 namespace ember::detail {

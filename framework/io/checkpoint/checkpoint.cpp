@@ -5,6 +5,7 @@
 
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/tensor/slabs.hpp"
+#include "framework/io/checkpoint/plan_copies.hpp"
 #include "framework/io/checkpoint/unpacking.hpp"
 #include "framework/io/detail/elements.hpp"
 #include "framework/io/detail/file.hpp"

@@ -9,7 +9,7 @@
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/tensor/slabs.hpp"
-#include "framework/core/warning.hpp"
+#include "framework/io/checkpoint/plan_copies.hpp"
 #include "framework/io/detail/elements.hpp"
 
 namespace ember::detail {

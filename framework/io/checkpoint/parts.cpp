@@ -3,6 +3,7 @@
 #include <span>
 
 #include "framework/autograd/grad_mode.hpp"
+#include "framework/io/checkpoint/plan_copies.hpp"
 #include "framework/io/checkpoint/unpacking.hpp"
 #include "framework/io/detail/file.hpp"
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/capture/listener.hpp"
 #include "framework/io/detail/file.hpp"
 
 namespace ember::detail {

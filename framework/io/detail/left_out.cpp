@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "framework/core/warning.hpp"
+#include "framework/core/fail.hpp"
 
 namespace ember::detail {
 namespace {

@@ -8,6 +8,7 @@
 
 #include "framework/autograd/grad_mode.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/capture/listener.hpp"
 #include "framework/io/detail/file.hpp"
 #include "framework/ops/blob.hpp"
 

@@ -7,7 +7,7 @@
 
 #include "framework/backend/common/tensor_ops.hpp"
 #include "framework/core/tensor/slabs.hpp"
-#include "framework/io/checkpoint/load_plan.hpp"
+#include "framework/io/checkpoint/plan_copies.hpp"
 #include "framework/io/detail/left_out.hpp"
 #include "framework/io/detail/recognize.hpp"
 #include "framework/io/detail/sparse_arrays.hpp"

@@ -9,7 +9,6 @@
 #include "framework/autograd/grad_mode.hpp"
 #include "framework/autograd/variable/state.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/warning.hpp"
 #include "framework/nn/init.hpp"
 #include "framework/nn/linear.hpp"
 #include "framework/nn/module/type_name.hpp"

@@ -2,7 +2,6 @@
 
 #include "framework/autograd/checkpoint.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/warning.hpp"
 #include "framework/ops/arithmetic.hpp"
 #include "framework/ops/creation.hpp"
 #include "framework/ops/normalization.hpp"

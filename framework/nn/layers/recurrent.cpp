@@ -6,6 +6,7 @@
 #include <string>
 
 #include "framework/autograd/autocast/policy.hpp"
+#include "framework/core/capture/listener.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/nn/init.hpp"
 #include "framework/ops/compare.hpp"

@@ -5,6 +5,7 @@
 #include <typeinfo>
 
 #include "framework/autograd/variable/module_state.hpp"
+#include "framework/core/capture/listener.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/nn/module.hpp"
 #include "framework/nn/module/type_name.hpp"

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "framework/core/capture/listener.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/system/gpu_driver.hpp"
 

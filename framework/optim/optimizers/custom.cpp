@@ -4,7 +4,9 @@
 
 #include <cmath>
 
+#include "framework/core/capture/listener.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/io/checkpoint/plan_copies.hpp"
 #include "framework/io/detail/file.hpp"
 #include "framework/io/parts.hpp"
 

@@ -3,6 +3,7 @@
 #include <new>
 
 #include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/capture/listener.hpp"
 
 namespace ember::detail {
 

@@ -6,7 +6,9 @@
 
 #include "framework/autograd/tape/leaf.hpp"
 #include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/capture/listener.hpp"
 #include "framework/core/fail.hpp"
+#include "framework/io/checkpoint/plan_copies.hpp"
 #include "framework/io/parts.hpp"
 #include "framework/optim/optimizers/state_roles.hpp"
 #include "framework/sparse/algebra.hpp"

@@ -3,6 +3,7 @@
 #include <concepts>
 #include <string>
 
+#include "framework/core/capture/listener.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/io/parts.hpp"
 

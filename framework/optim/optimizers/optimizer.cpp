@@ -6,9 +6,9 @@
 
 #include "framework/autograd/tape/leaf.hpp"
 #include "framework/autograd/variable/write.hpp"
+#include "framework/core/capture/listener.hpp"
 #include "framework/core/fail.hpp"
 #include "framework/core/profile_scope.hpp"
-#include "framework/core/warning.hpp"
 #include "framework/optim/optimizers/state_roles.hpp"
 
 void ember::detail::check_option(const char* optimizer, const char* option, double value,

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "framework/backend/common/tensor_ops.hpp"
+#include "framework/core/capture/listener.hpp"
 #include "framework/io/detail/file.hpp"
 #include "framework/io/parts.hpp"
 #include "framework/optim/optimizer.hpp"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "framework/core/capture/listener.hpp"
 #include "framework/io/detail/file.hpp"
 #include "framework/io/parts.hpp"
 

@@ -6,7 +6,8 @@
 #include <numbers>
 #include <string>
 
-#include "framework/core/warning.hpp"
+#include "framework/core/capture/listener.hpp"
+#include "framework/core/fail.hpp"
 #include "framework/io/detail/file.hpp"
 #include "framework/io/parts.hpp"
 

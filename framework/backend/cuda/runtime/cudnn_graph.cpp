@@ -4,7 +4,6 @@
 
 #include "framework/backend/cuda/runtime/graph.hpp"
 #include "framework/core/fail.hpp"
-#include "framework/core/warning.hpp"
 
 namespace ember::detail::cuda {
 namespace {

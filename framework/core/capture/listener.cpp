@@ -1,4 +1,4 @@
-#include "framework/core/capture.hpp"
+#include "framework/core/capture/listener.hpp"
 
 namespace ember::detail {
 

@@ -7,6 +7,8 @@
 #include <functional>
 #include <utility>
 
+#include "framework/core/capture/capturing.hpp"
+
 namespace ember {
 struct RandomState;
 }
@@ -16,7 +18,6 @@ namespace ember::detail {
 class Backend;
 class Storage;
 struct ModuleState;
-struct State;
 
 /// Whether a captured program may run now. One that has expired never will again.
 enum class Validity : std::uint8_t { valid, unsuitable, expired };
@@ -69,9 +70,6 @@ class CaptureListener {
   ~CaptureListener() = default;
 };
 
-/// Null unless this thread is capturing.
-inline constinit thread_local CaptureListener* capture_listener = nullptr;
-
 /// Sets the listener until the end of the scope. By default it pauses a capture.
 class [[nodiscard]] CaptureScope {
  public:
@@ -88,8 +86,5 @@ class [[nodiscard]] CaptureScope {
 inline void refuse_capture(const char* cause) {
   if (capture_listener != nullptr) capture_listener->refuse(cause);
 }
-
-/// `on_variable`, out of line to keep its many callers small.
-[[gnu::cold]] void report_variable(State& state);
 
 }  // namespace ember::detail
