@@ -34,7 +34,8 @@ class Unit:
 def read_unit(entry: dict[str, str]) -> Unit:
     """From an entry of compile_commands.json."""
     compiler, *words = shlex.split(entry["command"])
-    flags = [word for word in words[: words.index("-o")] if word != "-Werror"]
+    unwanted = ("-Werror", "-fschedule-insns", "-fsched-pressure")  # clang lacks the last two
+    flags = [word for word in words[: words.index("-o")] if word not in unwanted]
     file = Path(entry["file"])
     if file.parent.name != "Unity":
         return Unit([file], compiler, [flag for flag in flags if flag != "-Wno-shadow"])

@@ -41,6 +41,10 @@ set_source_files_properties(backend/cpu/gemm/blas.cpp PROPERTIES
   COMPILE_OPTIONS "-isystem;${EMBER_OPENBLAS_INCLUDE_DIR}"
   COMPILE_DEFINITIONS EMBER_OPENBLAS_LIBRARY="${EMBER_OPENBLAS_LIBRARY}")
 
+# On x86, g++ mixes independent instructions only when it is asked to.
+set_property(SOURCE backend/cpu/elementwise/map_kernels.cpp APPEND PROPERTY COMPILE_OPTIONS
+             "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+
 # The static and the shared library are made of the same objects, so either can go into a plugin.
 set_target_properties(ember PROPERTIES
   POSITION_INDEPENDENT_CODE ON

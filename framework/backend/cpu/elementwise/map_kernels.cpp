@@ -24,27 +24,46 @@ namespace floats {
 template <class T, std::size_t>
 using Repeat = T;
 
+/// GELU's steps wait for one another, and are too many for the processor to overlap two turns of a
+/// loop. With 32 registers, the compiler can mix the steps of four vectors.
+template <Map map, class T>
+constexpr bool is_interleaved = HWY_TARGET == HWY_AVX3 && std::same_as<T, float> &&
+                                (map == Map::gelu || map == Map::gelu_backward);
+
 template <Map map, class T, std::size_t... k>
   requires requires(Repeat<Pack<T>, k>... x) { floats::formula(Of<map>(), x...); }
 void float_strip(const Strip& strip) {
+  constexpr std::int64_t lanes = Pack<T>::lanes;
   const T* const inputs[] = {static_cast<const T*>(strip.inputs[k])...};
-  const std::int64_t steps[] = {(Pack<T>::lanes & strip.masks[k])...};
+  const std::int64_t steps[] = {(lanes & strip.masks[k])...};
   std::int64_t at[sizeof...(k)] = {};
   T* const out = static_cast<T*>(strip.out);
   const std::int64_t count = strip.count;
   const bool streaming = strip.streaming;
 
-  // The tail takes the same path as the rest, so a result cannot depend on its position.
-  for (std::int64_t i = 0; i < count; i += Pack<T>::lanes) {
-    const std::int64_t left = count - i;
+  const auto next = [&](std::int64_t left) HWY_ATTR __attribute__((always_inline)) {
     const Pack<T> result = floats::formula(Of<map>(), load(inputs[k] + at[k], left)...);
     ((at[k] += steps[k]), ...);
-    if (HWY_UNLIKELY(streaming) && left >= Pack<T>::lanes) {
-      hn::Stream(result.raw, typename Pack<T>::Tag(), out + i);
-    } else {
-      store(result, out + i, left);
+    return result;
+  };
+  const auto put = [&](Pack<T> result, std::int64_t i, std::int64_t left) HWY_ATTR
+      __attribute__((always_inline)) {
+        if (HWY_UNLIKELY(streaming) && left >= lanes) {
+          hn::Stream(result.raw, typename Pack<T>::Tag(), out + i);
+        } else {
+          store(result, out + i, left);
+        }
+      };
+
+  std::int64_t i = 0;
+  if constexpr (is_interleaved<map, T>) {
+    for (; i + 4 * lanes <= count; i += 4 * lanes) {
+      const Pack<T> results[] = {next(lanes), next(lanes), next(lanes), next(lanes)};
+      for (int j = 0; j < 4; ++j) put(results[j], i + j * lanes, lanes);
     }
   }
+  // The tail takes the same formula as the rest, so a result cannot depend on its position.
+  for (; i < count; i += lanes) put(next(count - i), i, count - i);
 }
 
 /// Plain loops over one widest vector at a time, which the compiler vectorises for the target.
