@@ -5,8 +5,8 @@
 namespace ember::detail::cpu {
 namespace {
 
-/// The elements that a tile should have. Large windows make it larger.
-constexpr std::int64_t tile_size = 16384;
+/// The elements that a tile should have, so that it stays in L1. Large windows make it larger.
+constexpr std::int64_t tile_size = 4096;
 /// Along a cut axis, a tile advances by at least this many times what it shares with the next.
 constexpr std::int64_t advance_per_overlap = 3;
 /// Rows are not cut into pieces shorter than this.
@@ -39,7 +39,7 @@ bool suits_tiles(const Pooling& plan, bool transposed) {
     overlap *= static_cast<double>(axis.kernel) * static_cast<double>(axis.output) /
                static_cast<double>(axis.input);
   }
-  const bool is_large = window > tile_size || (transposed && plan.axes.back().kernel >= 8);
+  const bool is_large = window > 16384 || (transposed && plan.axes.back().kernel >= 8);
   if (plan.adaptive || (is_large && overlap <= 2)) return false;
   return std::ranges::all_of(plan.axes, [](const WindowAxis& axis) {
     return axis.span() / 4 <= axis.input && axis.stride / 4 <= axis.kernel;
