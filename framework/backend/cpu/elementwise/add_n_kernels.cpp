@@ -22,8 +22,12 @@ void add_terms(const SumStrip& strip) {
   const std::int64_t count = strip.count;
 
   std::int64_t i = 0;
-  for (; i + lanes <= count; i += lanes)
+  for (; i + lanes <= count; i += lanes) {
+    // The hardware prefetcher falls behind on so many streams.
+    if constexpr (!is_scalar_target)
+      (__builtin_prefetch(terms[k] + (i & masks[k]) + 1024 / sizeof(T)), ...);
     hn::StoreU((... + hn::LoadU(tag, terms[k] + (i & masks[k]))), tag, out + i);
+  }
   for (; i < count; ++i) out[i] = static_cast<T>((... + terms[k][i & masks[k]]));
 }
 
